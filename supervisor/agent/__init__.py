@@ -1,0 +1,1 @@
+"""The agent: its life, and the views that it shows."""

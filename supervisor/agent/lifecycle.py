@@ -1,0 +1,174 @@
+"""The agent as the rest of the supervisor sees it: a state, and requests that wait for it."""
+
+import asyncio
+import contextlib
+import dataclasses
+import secrets
+import sys
+
+from supervisor.agent.views import Views, parse_views
+from supervisor.child.launch import Launch, plan_launch
+from supervisor.child.rpc import CallFailed, Notify
+from supervisor.child.runner import Runner, State
+from supervisor.child.session import Session
+from supervisor.contract import INTERACTION_TOOLS, VIEWS, Clock, Json
+from supervisor.errors import Problem, RpcError
+from supervisor.lifetime import Lifetime
+from supervisor.settings.model import Settings
+
+_VIEWS_SECONDS = 5.0
+
+
+class Agent:
+    def __init__(self, settings: Settings, lifetime: Lifetime, clock: Clock) -> None:
+        self.views = Views(self._fetch_views, clock)
+        self.tools: dict[str, Json] = {}
+        self.secret = secrets.token_urlsafe(32)
+        self._settings = settings.agent
+        self._wait_seconds = settings.limits.agent_wait
+        self._lifetime = lifetime
+        self._mcp_url: str | None = None
+        self._tools_error: str | None = None
+        self._wanted = asyncio.Event()
+        self._tools_changed = asyncio.Event()
+        self._runner = Runner(
+            self._plan,
+            self._prepare,
+            self._on_notification,
+            start_timeout=settings.agent.start_timeout,
+            result_limit=settings.limits.mcp_result,
+            clock=clock,
+        )
+        if settings.agent.autoload:
+            self.load()
+
+    async def run(self, mcp_url: str | None) -> None:
+        """Keep the agent running from when it is loaded until this is cancelled."""
+        self._mcp_url = mcp_url
+        await self._wanted.wait()
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._follow_tools())
+            await self._runner.run()
+
+    def load(self) -> None:
+        if not self._wanted.is_set():
+            self._runner.state = State.LOADING
+            self._wanted.set()
+
+    @property
+    def state(self) -> State:
+        return State.DRAINING if self._lifetime.draining else self._runner.state
+
+    @property
+    def ready(self) -> bool:
+        return self._runner.session is not None and not self._lifetime.draining
+
+    @property
+    def instructions(self) -> str | None:
+        return self._runner.session.instructions if self._runner.session else None
+
+    def status(self) -> Json:
+        return {
+            "kind": self._settings.kind,
+            "state": self.state,
+            "pid": self._runner.pid,
+            "restarts": self._runner.restarts,
+            "error": self._runner.error,
+            "warnings": self._warnings() if self.ready else [],
+        }
+
+    def why_not_ready(self) -> Problem:
+        match self.state:
+            case State.DRAINING:
+                return Problem("draining", "The supervisor is shutting down.")
+            case State.FAILED:
+                return Problem("agent_failed", self._runner.error or "")
+            case State.UNLOADED:
+                return Problem(
+                    "agent_loading",
+                    "The agent is not loaded, because autoload is off. Run: supervisor call load",
+                )
+            case State.LOADING:
+                return Problem("agent_loading", "The agent is starting. Try again in a moment.")
+        return Problem("agent_loading", "The agent is restarting. Try again in a moment.")
+
+    async def session(self) -> Session:
+        """Wait a bounded time for the agent to be ready, or raise the `Problem` with it."""
+        if not self.ready and self.state not in (State.UNLOADED, State.DRAINING):
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(self._wait_seconds):
+                    await self._runner.settled()
+        if self._runner.session is None:
+            raise self.why_not_ready()
+        return self._runner.session
+
+    async def call_tool(self, params: Json, notify: Notify | None = None) -> Json:
+        session = await self.session()
+        try:
+            return await session.request("tools/call", params, notify)
+        finally:
+            self.views.drop()  # any tool may have opened or closed a view
+
+    def _plan(self) -> Launch:
+        self.secret = secrets.token_urlsafe(32)  # what an earlier launch left behind gets nothing
+        launch = plan_launch("agent", self._settings)
+        env = {**launch.env, "SUPERVISOR_MCP_SECRET": self.secret}
+        if self._mcp_url:
+            env["SUPERVISOR_MCP_URL"] = self._mcp_url
+        command = launch.command
+        if self._settings.kind == "demo":
+            # -P keeps a folder named `supervisor` in the working folder from standing in for ours.
+            command = (sys.executable, "-P", "-m", "supervisor.bundled.demo")
+        return dataclasses.replace(
+            launch, command=command, env=env, secrets=(*launch.secrets, self.secret)
+        )
+
+    async def _prepare(self, session: Session) -> None:
+        self.tools, self._tools_error = {}, None
+        await self._list_tools(session)
+
+    async def _list_tools(self, session: Session) -> None:
+        try:
+            self.tools, self._tools_error = await session.list_tools(), None
+        except (RpcError, CallFailed) as error:
+            self._tools_error = str(error)[:500]
+        self.views.drop()
+
+    def _on_notification(self, method: str, params: Json) -> None:
+        if method == "notifications/tools/list_changed":
+            self._tools_changed.set()
+
+    async def _follow_tools(self) -> None:
+        while await self._tools_changed.wait():
+            await self._runner.settled()
+            self._tools_changed.clear()
+            if session := self._runner.session:
+                await self._list_tools(session)
+
+    def _warnings(self) -> list[str]:
+        warnings = []
+        if self._tools_error:
+            warnings.append(f"The agent did not list its tools: {self._tools_error}")
+        if missing := [name for name in INTERACTION_TOOLS if name not in self.tools]:
+            effect = ", so it has no views" if VIEWS in missing else ""
+            warnings.append(f"The agent does not offer {', '.join(missing)}{effect}.")
+        if self._mcp_url is None:
+            warnings.append("The agent has no SUPERVISOR_MCP_URL: no port listens on loopback.")
+        return warnings
+
+    async def _fetch_views(self) -> list[Json]:
+        session = self._runner.session
+        if session is None or VIEWS not in self.tools:
+            return []
+        try:
+            async with asyncio.timeout(_VIEWS_SECONDS):
+                result = await session.request("tools/call", {"name": VIEWS, "arguments": {}})
+        except TimeoutError:
+            cause = f"no answer in {_VIEWS_SECONDS:g} s"
+        except (RpcError, CallFailed) as error:
+            cause = str(error)[:500]
+        else:
+            if not result.get("isError"):
+                return parse_views(result)
+            cause = "it answered with an error"
+        raise Problem("agent_unresponsive", f"The agent's {VIEWS} failed: {cause}")

@@ -1,0 +1,123 @@
+"""A small MCP server on stdio, for the bundled agents.
+
+The SDK would cost each of them a second at every start and 55 MB, on Machines that may have 256.
+Their only client is the supervisor, which speaks the whole protocol on their behalf.
+"""
+
+import asyncio
+import json
+import sys
+import threading
+import traceback
+from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from supervisor.contract import SELF, VERSION, Json
+from supervisor.errors import RpcError, SupervisorError
+
+_METHOD_NOT_FOUND = -32601
+_INVALID_PARAMS = -32602
+_INTERNAL_ERROR = -32603
+
+
+class ToolError(SupervisorError):
+    """Ends a tool call with `isError`."""
+
+
+@dataclass(frozen=True)
+class Tool:
+    name: str
+    description: str
+    run: Callable[..., Awaitable[Json]]  # takes the values of `arguments`, in order
+    arguments: dict[str, str] = field(default_factory=dict)  # required strings, with descriptions
+
+    def describe(self) -> Json:
+        described = {**self.arguments, "agentId": f"The agent to address; by default {SELF}."}
+        properties = {
+            key: {"type": "string", "description": text} for key, text in described.items()
+        }
+        schema = {"type": "object", "properties": properties, "required": list(self.arguments)}
+        return {"name": self.name, "description": self.description, "inputSchema": schema}
+
+    async def call(self, given: Json) -> Json:
+        try:
+            self._check(given)
+            result = await self.run(*(given[key] for key in self.arguments))
+        except ToolError as error:
+            return {"content": [{"type": "text", "text": str(error)}], "isError": True}
+        text = json.dumps(result, ensure_ascii=False)
+        return {"content": [{"type": "text", "text": text}], "structuredContent": result}
+
+    def _check(self, given: Json) -> None:
+        for key in self.arguments:
+            if not isinstance(given.get(key), str):
+                raise ToolError(f"{self.name} needs the argument {key!r}, as a string.")
+        if unknown := given.keys() - {*self.arguments, "agentId"}:
+            raise ToolError(f"{self.name} has no argument {min(unknown)[:100]!r}.")
+        if given.get("agentId") not in (None, SELF):
+            raise ToolError(f"Unknown agentId: the only agent here is {SELF}.")
+
+
+class StdioServer:
+    def __init__(self, name: str, tools: Iterable[Tool]) -> None:
+        self._name = name
+        self._tools = {tool.name: tool for tool in tools}
+        self._running: dict[Any, asyncio.Task[None]] = {}
+
+    async def serve(self) -> None:
+        """Answer requests side by side until stdin ends."""
+        loop = asyncio.get_running_loop()
+        ended = asyncio.Event()
+
+        def read() -> None:
+            with open(sys.stdin.fileno(), "rb", closefd=False) as lines:
+                for line in lines:
+                    loop.call_soon_threadsafe(self._on_line, line)
+            loop.call_soon_threadsafe(ended.set)
+
+        threading.Thread(target=read, daemon=True).start()
+        await ended.wait()
+
+    def _on_line(self, line: bytes) -> None:
+        match json.loads(line):
+            case {"id": ident, "method": method, "params": params}:
+                answering = self._answer(ident, method, params)
+                self._running[ident] = task = asyncio.create_task(answering)
+                task.add_done_callback(lambda _: self._running.pop(ident, None))
+            case {"method": "notifications/cancelled", "params": {"requestId": ident}}:
+                if ident in self._running:
+                    self._running[ident].cancel()
+
+    async def _answer(self, ident: Any, method: str, params: Json) -> None:
+        try:
+            _send({"id": ident, "result": await self._handle(method, params)})
+        except RpcError as error:
+            _send({"id": ident, "error": {"code": error.code, "message": str(error)}})
+        except Exception as error:
+            traceback.print_exc()
+            _send({"id": ident, "error": {"code": _INTERNAL_ERROR, "message": repr(error)}})
+
+    async def _handle(self, method: str, params: Json) -> Json:
+        match method:
+            case "initialize":
+                return {
+                    "protocolVersion": "2025-11-25",
+                    "capabilities": {"tools": {}},
+                    "serverInfo": {"name": self._name, "version": VERSION},
+                }
+            case "ping":
+                return {}
+            case "tools/list":
+                return {"tools": [tool.describe() for tool in self._tools.values()]}
+            case "tools/call" if params["name"] in self._tools:
+                return await self._tools[params["name"]].call(params.get("arguments") or {})
+            case "tools/call":
+                known = ", ".join(self._tools)
+                message = f"Unknown tool {params['name'][:100]!r}. The agent offers: {known}."
+                raise RpcError(_INVALID_PARAMS, message)
+        raise RpcError(_METHOD_NOT_FOUND, f"Method not found: {method}")
+
+
+def _send(message: Json) -> None:
+    print(json.dumps({"jsonrpc": "2.0", **message}), flush=True)

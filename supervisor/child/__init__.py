@@ -1,0 +1,1 @@
+"""Running an MCP server as a child on stdio, and keeping it running."""

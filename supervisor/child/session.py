@@ -1,0 +1,114 @@
+"""An MCP conversation with a child, in whichever protocol era it speaks."""
+
+import asyncio
+from dataclasses import dataclass
+
+from mcp_types import (
+    CLIENT_CAPABILITIES_META_KEY,
+    CLIENT_INFO_META_KEY,
+    PROTOCOL_VERSION_META_KEY,
+)
+from mcp_types.version import LATEST_HANDSHAKE_VERSION, LATEST_MODERN_VERSION
+
+from supervisor.child.rpc import CallFailed, Channel, Notify
+from supervisor.contract import NAME, VERSION, Json
+from supervisor.errors import RpcError
+
+_CLIENT_INFO = {"name": NAME, "version": VERSION}
+_ENVELOPE = {
+    PROTOCOL_VERSION_META_KEY: LATEST_MODERN_VERSION,
+    CLIENT_INFO_META_KEY: _CLIENT_INFO,
+    CLIENT_CAPABILITIES_META_KEY: {},
+}
+_SILENCE_SECONDS = 2.0
+_MOST_PAGES = 1000
+
+
+@dataclass
+class Session:
+    channel: Channel
+    modern: bool  # the 2026 era: no handshake, and an envelope on every request
+    capabilities: Json
+    instructions: str | None
+
+    async def request(self, method: str, params: Json, notify: Notify | None = None) -> Json:
+        """Send a request from a caller of either era."""
+        params = dict(params)
+        meta = params.pop("_meta", None) or {}
+        if self.modern:
+            meta = {**_ENVELOPE, **meta, PROTOCOL_VERSION_META_KEY: LATEST_MODERN_VERSION}
+        else:
+            meta = {key: value for key, value in meta.items() if key not in _ENVELOPE}
+        if meta:
+            params["_meta"] = meta
+        return await self.channel.request(method, params, notify)
+
+    async def list_tools(self) -> dict[str, Json]:
+        """Every tool on every page, by name."""
+        tools: dict[str, Json] = {}
+        cursors: list[str] = []
+        while True:
+            page = await self.request("tools/list", {"cursor": cursors[-1]} if cursors else {})
+            listed = page.get("tools")
+            for tool in listed if isinstance(listed, list) else ():
+                if isinstance(tool, dict) and isinstance(tool.get("name"), str):
+                    tools[tool["name"]] = tool
+            cursor = page.get("nextCursor")
+            if not cursor:
+                return tools
+            if cursor in cursors or len(cursors) == _MOST_PAGES:
+                raise CallFailed("Its list of tools never ends.")
+            cursors.append(cursor)
+
+
+async def open_session(channel: Channel, *, probe: bool) -> Session:
+    """Greet a child in the 2026 era and then in the 2025 era; without `probe`, the other way.
+
+    An older server may answer the 2026 greeting with an error, ignore it, or die of it. So the
+    second greeting follows a refusal or a silence, and `Runner` leaves out the probe after a death.
+    """
+    first, second = (_discover, _initialize) if probe else (_initialize, _discover)
+    attempts = [asyncio.create_task(first(channel))]
+    try:
+        done, _ = await asyncio.wait(attempts, timeout=_SILENCE_SECONDS if probe else None)
+        if not done or attempts[0].exception():
+            attempts.append(asyncio.create_task(second(channel)))
+        for attempt in asyncio.as_completed(attempts):
+            try:
+                return await attempt
+            except RpcError as error:
+                refusal = error
+        raise refusal
+    finally:
+        for task in attempts:
+            task.cancel()
+        await asyncio.gather(*attempts, return_exceptions=True)
+
+
+async def _discover(channel: Channel) -> Session:
+    result = await channel.request("server/discover", {"_meta": _ENVELOPE})
+    versions = result.get("supportedVersions")
+    if not isinstance(versions, list) or LATEST_MODERN_VERSION not in versions:
+        raise RpcError(0, f"it does not speak MCP {LATEST_MODERN_VERSION}")
+    return _session(channel, result, modern=True)
+
+
+async def _initialize(channel: Channel) -> Session:
+    params = {
+        "protocolVersion": LATEST_HANDSHAKE_VERSION,
+        "capabilities": {},
+        "clientInfo": _CLIENT_INFO,
+    }
+    result = await channel.request("initialize", params)
+    channel.notify("notifications/initialized", {})
+    return _session(channel, result, modern=False)
+
+
+def _session(channel: Channel, greeting: Json, *, modern: bool) -> Session:
+    capabilities, instructions = greeting.get("capabilities"), greeting.get("instructions")
+    return Session(
+        channel,
+        modern,
+        capabilities if isinstance(capabilities, dict) else {},
+        instructions if isinstance(instructions, str) else None,
+    )

@@ -1,0 +1,102 @@
+"""Talking to a running supervisor."""
+
+import contextlib
+import functools
+import json
+from collections.abc import Callable
+from typing import Any, Concatenate, ParamSpec
+
+import click
+import httpx
+
+from supervisor.cli.output import FAILED, UNREACHABLE, Failure, spinner
+from supervisor.contract import CONTROL_PREFIX, DEFAULT_PORT, FLOW_HEADER, Json
+from supervisor.results import structured, text_of
+
+P = ParamSpec("P")
+
+_CONNECT_SECONDS = 10.0
+
+
+class Client:
+    def __init__(self, url: str) -> None:
+        try:
+            parsed = httpx.URL(url if "://" in url else f"http://{url}")
+        except httpx.InvalidURL:
+            parsed = httpx.URL()
+        if parsed.scheme not in ("http", "https") or not parsed.host or (parsed.port or 0) > 65535:
+            raise click.BadParameter("it must look like http://host:port", param_hint="--url")
+        self._origin = f"{parsed.scheme}://{parsed.netloc.decode()}"
+        self._http = httpx.Client(
+            base_url=self._origin + CONTROL_PREFIX,
+            timeout=httpx.Timeout(None, connect=_CONNECT_SECONDS),
+            verify=parsed.scheme == "https",  # loading the certificates is slow
+            trust_env=parsed.scheme == "https",  # a proxy has no way to our loopback
+        )
+
+    def close(self) -> None:
+        self._http.close()
+
+    def get(self, path: str) -> Json:
+        return self._request("GET", path)
+
+    def call(self, tool: str, arguments: Json | None = None) -> Json:
+        """A tool's structured result, or else its whole result."""
+        params = {"name": tool, "arguments": arguments or {}}
+        request = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}
+        with spinner(f"waiting for {tool}"):
+            answer = self._request("POST", "/mcp", json.dumps(request))
+        if "error" in answer:
+            raise Failure(FAILED, answer["error"]["message"])
+        result: Json = answer["result"]
+        if result.get("isError"):
+            raise Failure(FAILED, text_of(result) or f"{tool} failed, and did not say why.")
+        return structured(result) or result
+
+    def _request(self, method: str, path: str, body: str | None = None) -> Json:
+        try:
+            headers = {"content-type": "application/json"} if body else {}
+            response = self._http.request(method, path, content=body, headers=headers)
+        except (httpx.ConnectError, httpx.ConnectTimeout) as error:
+            raise Failure(
+                UNREACHABLE,
+                f"Cannot reach {self._origin}: {error}. "
+                "Start it with `supervisor serve`, or name another with --url.",
+            ) from None
+        except httpx.HTTPError as error:
+            raise Failure(UNREACHABLE, f"The connection to {self._origin} broke: {error}") from None
+        return self._read(response)
+
+    def _read(self, response: httpx.Response) -> Json:
+        try:
+            answer: Json = response.json()
+        except ValueError:
+            answer = {}
+        if FLOW_HEADER.decode() not in response.headers or not answer:
+            raise Failure(
+                UNREACHABLE,
+                f"{self._origin} answered {response.status_code}, but not as a supervisor does. "
+                "Check --url.",
+            )
+        if response.is_error and "detail" in answer:
+            raise Failure(UNREACHABLE, f"{answer['detail']} ({answer['code']})")
+        return answer
+
+
+def with_client(command: Callable[Concatenate[Client, P], None]) -> Callable[..., None]:
+    """Give a command the options that choose a server, and a client for it."""
+
+    @click.option(
+        "--url",
+        default=f"http://localhost:{DEFAULT_PORT}",
+        envvar="SUPERVISOR_URL",
+        show_default=True,
+        show_envvar=True,
+        help="The supervisor's address.",
+    )
+    @functools.wraps(command)
+    def run(url: str, **arguments: Any) -> None:
+        with contextlib.closing(Client(url)) as client:
+            command(client, **arguments)  # type: ignore[call-arg]
+
+    return run

@@ -1,0 +1,88 @@
+"""Commands that drive the agent."""
+
+import json
+
+import click
+
+from supervisor.cli.client import Client, with_client
+from supervisor.cli.output import FAILED, Failure, emit, say
+from supervisor.contract import AWAIT, CANCEL, START, STATUS, Json
+
+
+@click.command()
+@click.argument("text")
+@with_client
+def start(client: Client, text: str) -> None:
+    """Start an interaction, and print its id."""
+    emit(client.call(START, {"input": text}))
+
+
+@click.command("await")
+@click.argument("ident", metavar="ID")
+@with_client
+def wait(client: Client, ident: str) -> None:
+    """Wait for an interaction, and print its value."""
+    emit(_wait(client, ident))
+
+
+@click.command()
+@click.argument("text")
+@with_client
+def run(client: Client, text: str) -> None:
+    """Start an interaction, wait for it, and print its value."""
+    started = client.call(START, {"input": text})
+    if "interactionId" not in started:
+        raise Failure(FAILED, f"The agent's {START} returned no interactionId.")
+    emit(_wait(client, started["interactionId"]))
+
+
+@click.command()
+@click.argument("ident", metavar="ID")
+@with_client
+def cancel(client: Client, ident: str) -> None:
+    """Cancel an interaction."""
+    emit(client.call(CANCEL, {"interactionId": ident}))
+
+
+@click.command()
+@click.argument("ident", metavar="[ID]", required=False)
+@with_client
+def status(client: Client, ident: str | None) -> None:
+    """Print an interaction's state, or without ID the agent's."""
+    emit(client.get("/status") if ident is None else client.call(STATUS, {"interactionId": ident}))
+
+
+@click.command()
+@with_client
+def views(client: Client) -> None:
+    """List the agent's web views. The first is the default."""
+    emit({"views": client.get("/status")["views"]})
+
+
+@click.command()
+@click.argument("tool")
+@click.argument("arguments", metavar="[JSON]", default="{}")
+@with_client
+def call(client: Client, tool: str, arguments: str) -> None:
+    """Call any tool, with a JSON object as its arguments.
+
+    For example: supervisor call interaction_start '{"input": "hello"}'
+    """
+    try:
+        parsed = json.loads(arguments)
+    except (ValueError, RecursionError) as error:
+        raise click.BadParameter(f"it is not JSON: {error}", param_hint="JSON") from None
+    if not isinstance(parsed, dict):
+        raise click.BadParameter('it must be an object, like {"input": "hi"}', param_hint="JSON")
+    emit(client.call(tool, parsed))
+
+
+def _wait(client: Client, ident: str) -> Json:
+    try:
+        return client.call(AWAIT, {"interactionId": ident})
+    except KeyboardInterrupt:
+        say(f"Interaction {ident} goes on. To end it: supervisor cancel {ident}")
+        raise click.exceptions.Exit(130) from None
+
+
+COMMANDS = (start, wait, run, cancel, status, views, call)

@@ -1,0 +1,53 @@
+"""What commands print: JSON on stdout, and one message on stderr if they fail."""
+
+import contextlib
+import json
+import sys
+from collections.abc import Iterator
+from typing import IO, Any
+
+import click
+
+from supervisor.logs import printable
+
+FAILED = 1
+USAGE = 2
+UNREACHABLE = 3
+
+
+class Failure(click.ClickException):
+    def __init__(self, exit_code: int, message: str) -> None:
+        super().__init__(message)
+        self.exit_code = exit_code  # type: ignore[misc]
+
+    def show(self, file: IO[Any] | None = None) -> None:
+        say(f"supervisor: {self.message}")
+
+
+def say(message: str) -> None:
+    """Tell the user something. Text from an agent cannot drive the terminal."""
+    click.echo(printable(message, keep="\n\t"), err=True)
+
+
+def emit(result: Any) -> None:
+    """Print a result: one line for a pipe, and indented in colour for a terminal."""
+    if not sys.stdout.isatty():
+        click.echo(json.dumps(result))
+        return
+    from rich.console import Console
+    from rich.highlighter import JSONHighlighter
+
+    text = printable(json.dumps(result, indent=2, ensure_ascii=False), keep="\n")
+    Console().print(JSONHighlighter()(text), soft_wrap=True)
+
+
+@contextlib.contextmanager
+def spinner(label: str) -> Iterator[None]:
+    if not sys.stderr.isatty():
+        yield
+        return
+    from rich.console import Console
+    from rich.text import Text
+
+    with Console(stderr=True).status(Text(printable(label))):
+        yield

@@ -1,0 +1,35 @@
+"""The names that the supervisor, its agent and its clients agree on."""
+
+from collections.abc import Callable
+from typing import Any
+
+VERSION = "0.1.0"
+NAME = "fly-supervisor"
+
+Json = dict[str, Any]
+Headers = list[tuple[bytes, bytes]]
+Clock = Callable[[], float]
+
+DEFAULT_PORT = 8080
+DEFAULT_MCP_PORT = 442
+CONTROL_PREFIX = "/_supervisor"
+OPEN_PATHS = frozenset({"/ping", "/healthz", "/readyz"})
+
+FORWARDED_PORT_HEADER = b"fly-forwarded-port"
+AGENT_HEADER = b"dc-agent-mcp"
+FLOW_HEADER = b"supervisor-flow"
+
+# The tools of an agent.
+START = "interaction_start"
+AWAIT = "interaction_await"
+CANCEL = "interaction_cancel"
+STATUS = "interaction_status"
+VIEWS = "interaction_views"
+INTERACTION_TOOLS = (START, AWAIT, CANCEL, STATUS, VIEWS)
+SELF = "@self"
+
+# Keys on the ASGI scope. The last three come from `supervisor serve` alone.
+ROUTE = "supervisor.route"
+TARGET = "supervisor.target"  # the request target, byte for byte; marks the server as ours
+REFUSAL = "supervisor.refusal"  # the `Problem` with a request that could not be read
+TAKEOVER = "supervisor.takeover"  # an ASGI message that hands a WebSocket over as raw bytes

@@ -1,0 +1,88 @@
+"""The one path of every request: classify, admit, serve, log."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Awaitable, Callable, Mapping
+
+from starlette.types import Receive, Scope, Send
+
+from supervisor.access import Grant, Rules, admit
+from supervisor.caller import read_caller
+from supervisor.classify import Flow, classify
+from supervisor.contract import FLOW_HEADER, REFUSAL, ROUTE, Clock
+from supervisor.errors import ClientGone, Problem
+from supervisor.exchange import Exchange
+from supervisor.lifetime import Lifetime
+from supervisor.logs import RequestLog
+from supervisor.settings.model import Settings
+from supervisor.surfaces.problems import describe
+
+log = logging.getLogger(__name__)
+
+Surface = Callable[[Exchange, Grant], Awaitable[None]]
+
+_CLIENT_GONE = 499  # in the log only, as nginx has it
+
+
+class Dispatcher:
+    def __init__(
+        self,
+        settings: Settings,
+        rules: Rules,
+        surfaces: Mapping[Flow, Surface],
+        lifetime: Lifetime,
+        requests: RequestLog | None,
+        clock: Clock,
+    ) -> None:
+        self._mcp_port = settings.mcp_port
+        self._head_limit = settings.limits.request_head
+        self._rules = rules
+        self._surfaces = surfaces
+        self._lifetime = lifetime
+        self._requests = requests
+        self._clock = clock
+        self._stamps = {flow: [(FLOW_HEADER, flow.encode())] for flow in Flow}
+
+    async def dispatch(self, scope: Scope, receive: Receive, send: Send) -> None:
+        began = self._clock()
+        route = scope[ROUTE] = classify(scope["headers"], scope["path"], mcp_port=self._mcp_port)
+        exchange = Exchange(scope, receive, send, route, self._stamps[route.flow])
+        try:
+            if refusal := scope.get(REFUSAL):
+                raise refusal
+            exchange.caller = read_caller(scope, self._head_limit)
+            grant = admit(route, exchange.caller, self._rules)
+            await self._surfaces[route.flow](exchange, grant)
+        except Problem as problem:
+            await _refuse(exchange, problem)
+        except ClientGone:
+            pass
+        except asyncio.CancelledError:
+            if not self._lifetime.draining:
+                raise
+            await _refuse(exchange, Problem("draining", "The supervisor has shut down."))
+        except Exception:
+            log.exception("a request failed")
+            await _refuse(
+                exchange, Problem("internal_error", "The supervisor's log has the cause.")
+            )
+        finally:
+            if self._requests is not None:
+                self._requests.add(
+                    route.flow,
+                    exchange.port,
+                    scope.get("method", "GET"),
+                    scope["path"],
+                    exchange.status or _CLIENT_GONE,
+                    self._clock() - began,
+                )
+
+
+async def _refuse(exchange: Exchange, problem: Problem) -> None:
+    if exchange.status:
+        # Leaving the response unfinished breaks the connection, which is all a client can be told.
+        log.info("a response was cut off: %s", problem)
+        return
+    with contextlib.suppress(ClientGone, OSError):
+        await exchange.respond(describe(problem, exchange.scope["headers"]))

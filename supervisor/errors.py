@@ -1,0 +1,67 @@
+"""What can go wrong, and the HTTP status of each thing that a caller is told."""
+
+from typing import Any, NamedTuple
+
+
+class SupervisorError(Exception):
+    """An expected failure. Its message names the cause, and needs no traceback."""
+
+
+class SettingsError(SupervisorError):
+    """The settings cannot be used, so start-up stops."""
+
+
+class ClientGone(SupervisorError):
+    """The client left before its response was complete."""
+
+
+class RpcError(SupervisorError):
+    """A JSON-RPC error, from a child or for a client."""
+
+    def __init__(self, code: int, message: str, data: Any = None) -> None:
+        super().__init__(message)
+        self.code = code
+        self.data = data
+
+
+class Kind(NamedTuple):
+    status: int
+    title: str
+    passing: bool = False  # likely to end by itself, so worth asking again
+
+
+KINDS = {
+    "bad_request": Kind(400, "Malformed request"),
+    "peer_not_local": Kind(403, "Not from this machine"),
+    "host_not_allowed": Kind(403, "Host not allowed"),
+    "origin_not_allowed": Kind(403, "Origin not allowed"),
+    "port_not_allowed": Kind(403, "Port not allowed"),
+    "not_found": Kind(404, "Not found"),
+    "method_not_allowed": Kind(405, "Method not allowed"),
+    "request_timeout": Kind(408, "Request too slow"),
+    "request_too_large": Kind(413, "Request too large"),
+    "head_too_large": Kind(431, "Request head too large"),
+    "internal_error": Kind(500, "Internal error"),
+    "port_closed": Kind(502, "Nothing is listening", passing=True),
+    "not_http": Kind(502, "The port does not speak HTTP"),
+    "view_broke": Kind(502, "The view gave no answer"),
+    "agent_loading": Kind(503, "The agent is loading", passing=True),
+    "agent_failed": Kind(503, "The agent failed", passing=True),
+    "agent_unresponsive": Kind(503, "The agent does not list its views", passing=True),
+    "not_ready": Kind(503, "Not ready", passing=True),
+    "no_view": Kind(503, "No views yet", passing=True),
+    "draining": Kind(503, "Shutting down", passing=True),
+    "overloaded": Kind(503, "Out of connections", passing=True),
+    "connect_timeout": Kind(504, "The view does not accept connections", passing=True),
+    "own_port": Kind(508, "That is the supervisor's own port"),
+}
+
+
+class Problem(SupervisorError):
+    """A refusal or a failure, as RFC 9457 describes it to a caller."""
+
+    def __init__(self, code: str, detail: str, headers: dict[str, str] | None = None) -> None:
+        super().__init__(detail)
+        self.code = code
+        self.kind = KINDS[code]
+        self.headers = headers or {}

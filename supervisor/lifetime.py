@@ -1,0 +1,24 @@
+"""The decision to shut down, and everyone who must hear of it."""
+
+import logging
+from collections.abc import Callable
+
+log = logging.getLogger(__name__)
+
+
+class Lifetime:
+    def __init__(self) -> None:
+        self.draining = False
+        self._listeners: list[Callable[[], None]] = []
+
+    def on_drain(self, listener: Callable[[], None]) -> None:
+        self._listeners.append(listener)
+
+    def drain(self, reason: str) -> None:
+        """Take no new work, let open work finish, then exit 0."""
+        if self.draining:
+            return
+        self.draining = True
+        log.info("shutting down: %s", reason)
+        for listener in self._listeners:
+            listener()

@@ -1,0 +1,1 @@
+"""The reverse proxy, from a client to a port on loopback."""

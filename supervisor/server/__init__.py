@@ -1,0 +1,1 @@
+"""The HTTP server: our own lean protocol in uvicorn, and our hold on a plain uvicorn."""

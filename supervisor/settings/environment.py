@@ -1,0 +1,25 @@
+"""Every read of the process's environment. Light, because client commands import it too."""
+
+import os
+from collections.abc import Iterable
+
+# What a child needs to find programs, speak the user's language and reach the network.
+_INHERITED = (
+    *("PATH", "HOME", "USER", "LOGNAME", "SHELL", "TERM", "TMPDIR", "TZ"),
+    *("LANG", "LC_ALL", "LC_CTYPE", "SSL_CERT_FILE", "SSL_CERT_DIR"),
+)
+
+
+def variable(name: str) -> str | None:
+    """A variable's value without surrounding white space, or None if that leaves nothing."""
+    return os.environ.get(name, "").strip() or None
+
+
+def variables(names: Iterable[str]) -> dict[str, str]:
+    """Those of the named variables that are set, unchanged."""
+    return {name: os.environ[name] for name in names if name in os.environ}
+
+
+def inherited() -> dict[str, str]:
+    """The short allowlist that every child gets."""
+    return variables(_INHERITED)

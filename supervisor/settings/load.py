@@ -1,0 +1,116 @@
+"""Settings from the file and the environment, with errors that say where and what to change."""
+
+import difflib
+import tomllib
+import typing
+from pathlib import Path
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from supervisor import textfile
+from supervisor.contract import Json
+from supervisor.errors import SettingsError
+from supervisor.settings.environment import variable
+from supervisor.settings.model import Settings
+
+DEFAULT_FILE = Path("supervisor.toml")
+
+Key = tuple[int | str, ...]
+
+VARIABLES: dict[str, tuple[str, ...]] = {
+    "PORT": ("port",),
+    "MCP_PORT": ("mcp_port",),
+    "SUPERVISOR_AGENT": ("agent", "command"),
+    "SUPERVISOR_ALLOWED_HOSTS": ("web", "allowed_hosts"),
+    "SUPERVISOR_LOG": ("log",),
+    "SUPERVISOR_STATE_DIR": ("state_dir",),
+}
+
+_WORDING = {
+    "model_type": "must be a table, under a heading in [brackets]",
+    "dict_type": "must be a table",
+    "tuple_type": "must be a list",
+    "missing": "is missing",
+}
+
+
+def load_settings(path: Path | None = None) -> Settings:
+    """Read `path`, else `SUPERVISOR_CONFIG`, else `supervisor.toml` if there is one.
+
+    The environment wins over the file. Raises `SettingsError`.
+    """
+    if path is None and (named := variable("SUPERVISOR_CONFIG")):
+        path = Path(named)
+    file = path or DEFAULT_FILE
+    data = _read(file) if path or file.exists() else {}
+    overridden = _override(data)
+    try:
+        return Settings.model_validate(data, context={"folder": file.parent})
+    except ValidationError as error:
+        lines = (_explain(details, file, overridden) for details in error.errors())
+        raise SettingsError("\n".join(lines)) from None
+
+
+def _read(file: Path) -> Json:
+    try:
+        return tomllib.loads(textfile.decode(file.read_bytes()))
+    except OSError as error:
+        raise SettingsError(f"{file}: cannot read the settings: {error.strerror}") from None
+    except (ValueError, RecursionError) as error:
+        raise SettingsError(f"{file}: not valid TOML: {error}") from None
+
+
+def _override(data: Json) -> dict[Key, str]:
+    """Write the environment into `data`, and return the variable behind each key that it set."""
+    overridden: dict[Key, str] = {}
+    for name, key in VARIABLES.items():
+        value = variable(name)
+        if value is None:
+            continue
+        table = data if len(key) == 1 else data.setdefault(key[0], {})
+        if not isinstance(table, dict):
+            continue  # validation reports it
+        # A path in the file is relative to the file, but one in a variable to the working folder.
+        table[key[-1]] = Path(value).expanduser().absolute() if name.endswith("_DIR") else value
+        if name == "SUPERVISOR_AGENT":
+            table["kind"] = "mcp"
+        overridden[key] = name
+    return overridden
+
+
+def _explain(details: ErrorDetails, file: Path, overridden: dict[Key, str]) -> str:
+    key = details["loc"]
+    if details["type"] == "extra_forbidden":
+        return f"{file}: unknown key {_dotted(key)}; the nearest valid one is {_nearest(key)}"
+    message = _WORDING.get(details["type"]) or details["msg"].removeprefix("Value error, ")
+    message = message.replace("Input should", "must")
+    name = overridden.get(key[:1]) or overridden.get(key[:2])
+    return ": ".join(filter(None, (name, message) if name else (str(file), _dotted(key), message)))
+
+
+def _dotted(key: Key) -> str:
+    return "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in key)[1:]
+
+
+def _nearest(key: Key) -> str:
+    """The valid key most like an unknown one, which may also be right but in the wrong table."""
+    *table, name = (part for part in key if isinstance(part, str))
+
+    def likeness(valid: tuple[str, ...]) -> float:
+        ratio = difflib.SequenceMatcher(None, name.lower(), valid[-1]).ratio()
+        return ratio + (0.15 if list(valid[:-1]) == table else 0)
+
+    return ".".join(max(valid_keys(), key=likeness))
+
+
+def valid_keys(annotation: object = Settings) -> list[tuple[str, ...]]:
+    """The path of every table and key that a settings file may have."""
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        return [
+            (name, *rest)
+            for name, field in annotation.model_fields.items()
+            if not field.exclude
+            for rest in [(), *valid_keys(field.annotation)]
+        ]
+    return [key for argument in typing.get_args(annotation) for key in valid_keys(argument)]

@@ -1,0 +1,85 @@
+"""Every setting, with its type and its default."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, model_validator
+
+from supervisor.contract import DEFAULT_MCP_PORT, DEFAULT_PORT
+from supervisor.settings.values import (
+    Command,
+    Count,
+    HostPattern,
+    Listed,
+    LocalPath,
+    Lower,
+    Origin,
+    Port,
+    Seconds,
+    Text,
+    VariableName,
+)
+
+KIB = 1024
+MIB = 1024 * KIB
+
+
+class Table(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
+
+
+class ChildSettings(Table):
+    """How to run a program."""
+
+    command: Command = ()
+    cwd: LocalPath | None = None
+    env: dict[VariableName, Text] = {}
+    pass_env: Annotated[tuple[VariableName, ...], Listed] = ()
+    start_timeout: Seconds = 120
+
+
+class AgentSettings(ChildSettings):
+    kind: Annotated[Literal["demo", "mcp"], Lower] = "demo"
+    autoload: bool = True
+
+    @model_validator(mode="before")
+    @classmethod
+    def _a_bare_command_is_mcp(cls, data: Any) -> Any:
+        return {"kind": "mcp", **data} if isinstance(data, dict) and data.get("command") else data
+
+    @model_validator(mode="after")
+    def _command_fits_kind(self) -> Self:
+        if self.kind == "demo" and self.command:
+            raise ValueError('the kind "demo" takes no command; set kind = "mcp" to run it')
+        if self.kind != "demo" and not self.command:
+            raise ValueError(f'the kind "{self.kind}" needs a command')
+        return self
+
+
+class WebSettings(Table):
+    allowed_hosts: Annotated[tuple[HostPattern, ...], Listed] = ()
+    allowed_origins: Annotated[tuple[Origin, ...], Listed] = ()
+
+
+class Limits(Table):
+    request_head: Count = 64 * KIB
+    mcp_request: Count = 32 * MIB
+    mcp_result: Count = 64 * MIB
+    websocket_message: Count = 128 * MIB
+    client_timeout: Seconds = 75
+    connect_timeout: Seconds = 5
+    agent_wait: Seconds = 30
+
+
+class Settings(Table):
+    """The supervisor's settings. `Settings()` is the defaults; it reads no file or variable."""
+
+    port: Port = DEFAULT_PORT
+    mcp_port: Port = DEFAULT_MCP_PORT
+    log: Annotated[Literal["debug", "info", "warning"], Lower] = "info"
+    state_dir: LocalPath = Path(".supervisor")
+    drain_timeout: Seconds = 10
+    heartbeat: Seconds = 10
+    agent: AgentSettings = AgentSettings()
+    web: WebSettings = WebSettings()
+    limits: Limits = Limits()

@@ -1,0 +1,81 @@
+"""The kinds of value that settings have, each lenient about form and strict about meaning."""
+
+import re
+import shlex
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo
+
+_HOST_NAME = r"[a-z0-9_-]+(\.[a-z0-9_-]+)*|\[[0-9a-f:.]+\]"
+
+
+def _not_boolean(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("must be a number, not true or false")
+    return value
+
+
+def _as_text(value: Any) -> Any:
+    if isinstance(value, bool):
+        return str(value).lower()
+    return str(value) if isinstance(value, int | float) else value
+
+
+def _without_nul(text: str) -> str:
+    if "\0" in text:
+        raise ValueError("must not contain a NUL character")
+    return text
+
+
+def _split_command(value: Any) -> Any:
+    return shlex.split(value) if isinstance(value, str) else value
+
+
+def _split_list(value: Any) -> Any:
+    if isinstance(value, str):
+        return value.replace(",", " ").split()
+    return [value] if isinstance(value, int) else value
+
+
+def _lower(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def _variable_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+        raise ValueError("must be the name of an environment variable, not its value")
+    return name
+
+
+def _host_pattern(text: str) -> str:
+    host = re.sub(r":\d+$", "", text.lower())
+    if not re.fullmatch(rf"(\*\.)?({_HOST_NAME})", host):
+        raise ValueError("must be a host name like agent.example.com or *.example.com")
+    return host
+
+
+def _origin(text: str) -> str:
+    origin = text.strip().lower().rstrip("/")
+    if not re.fullmatch(rf"https?://({_HOST_NAME})(:\d{{1,5}})?", origin):
+        raise ValueError("must be an origin like https://example.com, with no path")
+    return origin.removesuffix(":443" if origin.startswith("https") else ":80")
+
+
+def _beside_the_file(path: Path, info: ValidationInfo) -> Path:
+    folder: Path = (info.context or {}).get("folder", Path())
+    return (folder / path.expanduser()).absolute()
+
+
+Listed = BeforeValidator(_split_list)
+Lower = BeforeValidator(_lower)
+
+Port = Annotated[int, Field(ge=1, le=65535), BeforeValidator(_not_boolean)]
+Count = Annotated[int, Field(gt=0), BeforeValidator(_not_boolean)]
+Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False), BeforeValidator(_not_boolean)]
+Text = Annotated[str, BeforeValidator(_as_text), AfterValidator(_without_nul)]
+Command = Annotated[tuple[Text, ...], BeforeValidator(_split_command)]
+VariableName = Annotated[str, AfterValidator(_variable_name)]
+HostPattern = Annotated[str, AfterValidator(_host_pattern)]
+Origin = Annotated[str, AfterValidator(_origin)]
+LocalPath = Annotated[Path, AfterValidator(_beside_the_file)]

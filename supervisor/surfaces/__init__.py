@@ -1,0 +1,1 @@
+"""What each flow answers. These modules translate; the services below them do the work."""

@@ -1,0 +1,64 @@
+"""The control flow: a few plain routes, and MCP for every POST."""
+
+import json
+from collections.abc import Awaitable, Callable, Mapping
+
+from starlette.responses import PlainTextResponse, Response
+
+from supervisor.access import Grant
+from supervisor.agent.lifecycle import Agent
+from supervisor.contract import CONTROL_PREFIX, Json
+from supervisor.errors import Problem
+from supervisor.exchange import Exchange
+from supervisor.surfaces.mcp.transport import McpEndpoint
+
+Page = Callable[[Exchange], Awaitable[Response]]
+
+_MCP_PATHS = ("", "/", "/mcp")
+
+
+def json_response(content: Json) -> Response:
+    headers = {"cache-control": "no-store", "x-content-type-options": "nosniff"}
+    return Response(json.dumps(content) + "\n", headers=headers, media_type="application/json")
+
+
+class Control:
+    def __init__(self, mcp: McpEndpoint, pages: Mapping[str, Page]) -> None:
+        self._mcp = mcp
+        self._pages = pages
+
+    async def serve(self, exchange: Exchange, grant: Grant) -> None:
+        caller = exchange.caller
+        path = caller.path.removeprefix(CONTROL_PREFIX)
+        if caller.method == "POST" or caller.websocket or path in _MCP_PATHS:
+            await self._mcp.serve(exchange, grant)
+        elif path not in self._pages:
+            paths = ", ".join(["/mcp", *self._pages])
+            raise Problem("not_found", f"The supervisor has no such path. It has: {paths}.")
+        elif caller.method not in ("GET", "HEAD"):
+            raise Problem("method_not_allowed", f"Use GET for {path}.", {"allow": "GET, HEAD"})
+        else:
+            await exchange.respond(await self._pages[path](exchange))
+
+
+def agent_pages(agent: Agent) -> dict[str, Page]:
+    async def ping(exchange: Exchange) -> Response:
+        return PlainTextResponse("pong")
+
+    async def healthz(exchange: Exchange) -> Response:
+        return PlainTextResponse("ok")
+
+    async def readyz(exchange: Exchange) -> Response:
+        if not agent.ready:
+            raise Problem("not_ready", "The agent is not ready. /status tells why.")
+        return PlainTextResponse("ready")
+
+    async def status(exchange: Exchange) -> Response:
+        report: Json = {"agent": agent.status(), "views": []}
+        try:
+            report["views"] = await agent.views.promptly()
+        except Problem as problem:
+            report["agent"]["warnings"].append(str(problem))
+        return json_response(report)
+
+    return {"/ping": ping, "/healthz": healthz, "/readyz": readyz, "/status": status}

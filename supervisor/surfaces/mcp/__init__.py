@@ -1,0 +1,1 @@
+"""The two MCP servers, and what they share."""

@@ -1,0 +1,67 @@
+"""Tools that the supervisor answers itself."""
+
+import json
+from collections.abc import Awaitable, Callable
+from functools import cached_property
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic.alias_generators import to_camel
+
+from supervisor.contract import Json
+from supervisor.errors import SupervisorError
+from supervisor.surfaces.mcp.message import Call
+
+
+class Arguments(BaseModel):
+    """A tool's arguments. As it stands, it takes none."""
+
+    model_config = ConfigDict(extra="forbid", alias_generator=to_camel)
+
+
+class Tool:
+    """`run` is a function of the arguments and the call. Its name and docstring are the tool's."""
+
+    def __init__(
+        self, run: Callable[[Any, Call], Awaitable[Json]], arguments: type[Arguments] = Arguments
+    ) -> None:
+        self.name = run.__name__
+        self._run = run
+        self._arguments = arguments
+
+    @cached_property
+    def listing(self) -> Json:
+        schema = self._arguments.model_json_schema()
+        for part in (schema, *schema["properties"].values()):
+            part.pop("title", None)
+        schema.pop("description", None)
+        description = " ".join((self._run.__doc__ or "").split())
+        return {"name": self.name, "description": description, "inputSchema": schema}
+
+    async def call(self, call: Call) -> Json:
+        try:
+            arguments = self._arguments.model_validate(call.params.get("arguments") or {})
+        except ValidationError as error:
+            return failure(f"Wrong arguments for {self.name}: {explain(error)}")
+        try:
+            return await self._run(arguments, call)
+        except SupervisorError as error:
+            return failure(str(error))
+
+
+def success(content: Json) -> Json:
+    text = json.dumps(content, ensure_ascii=False)
+    return {"content": [{"type": "text", "text": text}], "structuredContent": content}
+
+
+def failure(text: str) -> Json:
+    return {"content": [{"type": "text", "text": text}], "isError": True}
+
+
+def explain(error: ValidationError) -> str:
+    """The first few faults, without their values."""
+    faults = (
+        f"{'.'.join(map(str, fault['loc']))[:100]}: {fault['msg'].lower()}"
+        for fault in error.errors()[:3]
+    )
+    return "; ".join(faults) + "."

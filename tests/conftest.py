@@ -1,0 +1,60 @@
+import contextlib
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support.running import SERVERS, Supervisor
+
+settings.register_profile(
+    "quick",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=100,
+    suppress_health_check=[HealthCheck.too_slow, HealthCheck.function_scoped_fixture],
+)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def anyio_backend():
+    return "asyncio", {"use_uvloop": True}
+
+
+@pytest.fixture(scope="module", params=SERVERS)
+def server(request):
+    """Runs a test under `supervisor serve`, and again under plain uvicorn."""
+    return request.param
+
+
+@pytest.fixture
+def closing():
+    """Closes what it is given when the test ends."""
+    with contextlib.ExitStack() as stack:
+        yield lambda thing: stack.enter_context(contextlib.closing(thing))
+
+
+@contextlib.contextmanager
+def _launcher(tmp_path_factory):
+    with contextlib.ExitStack() as stack:
+
+        def launch(settings="", folder=None, **options):
+            folder = folder or tmp_path_factory.mktemp("supervisor")
+            supervisor = Supervisor(folder, settings, **options)
+            stack.callback(supervisor.stop)
+            return supervisor
+
+        yield launch
+
+
+@pytest.fixture
+def launch(tmp_path_factory):
+    """Starts supervisors. One that logs a traceback fails the test."""
+    with _launcher(tmp_path_factory) as launch:
+        yield launch
+
+
+@pytest.fixture(scope="module")
+def launch_shared(tmp_path_factory):
+    with _launcher(tmp_path_factory) as launch:
+        yield launch

@@ -1,0 +1,1 @@
+"""Real processes, views and clients for the tests."""

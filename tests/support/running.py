@@ -1,0 +1,147 @@
+"""A supervisor in a process of its own.
+
+It is forked from a server that has done the imports, which saves each test a second.
+"""
+
+import multiprocessing
+import os
+import re
+import socket
+import sys
+import time
+from pathlib import Path
+
+import httpx
+import psutil
+
+SCRIPTED = str(Path(__file__).with_name("scripted_agent.py"))
+SERVERS = ("serve", "uvicorn")
+PATIENCE = 20
+
+_FORKS = multiprocessing.get_context("forkserver")
+_FORKS.set_forkserver_preload(["supervisor.app", "supervisor.cli", "pytest", __name__])
+
+
+def eventually(check, patience=PATIENCE):
+    """Wait until `check` returns something true, and return that."""
+    deadline = time.monotonic() + patience
+    while not (result := check()):
+        assert time.monotonic() < deadline, f"still {result!r} after {patience} s"
+        time.sleep(0.01)
+    return result
+
+
+def closed_port():
+    with socket.socket() as sock:
+        sock.bind(("127.0.0.1", 0))
+        return sock.getsockname()[1]
+
+
+def is_gone(process):
+    try:
+        return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def scripted(*flags):
+    """Settings that make the scripted agent the agent."""
+    return f"[agent]\ncommand = {[sys.executable, '-S', SCRIPTED, *flags]!r}\n"
+
+
+def clean_environment():
+    ours = ("SUPERVISOR_", "FLY_", "PORT", "MCP_PORT")
+    return {name: value for name, value in os.environ.items() if not name.startswith(ours)}
+
+
+def _main(server, arguments, folder, env):
+    os.chdir(folder)
+    os.environ.clear()
+    os.environ.update(env)
+    log = os.open("log", os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
+    os.dup2(log, 1)
+    os.dup2(log, 2)
+    if server == "serve":
+        from supervisor.cli import main
+
+        main(["serve", *arguments])
+    else:
+        from uvicorn.main import main
+
+        main(["supervisor.app:app", *arguments])
+
+
+class Supervisor:
+    def __init__(self, folder, settings="", *, server="serve", env=None, arguments=("--port", "0")):
+        self.folder = folder
+        self.server = server
+        (folder / "supervisor.toml").write_text(settings)
+        (folder / "log").write_text("")
+        env = {**clean_environment(), **(env or {})}
+        self.token = env.get("SUPERVISOR_TOKEN")
+        self.process = _FORKS.Process(target=_main, args=(server, arguments, folder, env))
+        self.process.start()
+        self.http = None
+
+    def listening(self):
+        def announced():
+            assert self.process.is_alive(), self.log
+            return re.search(r"listening on (http://\S+:(\d+))", self.log)
+
+        found = eventually(announced)
+        self.url, self.port = found[1], int(found[2])
+        self.operator = {"authorization": f"Bearer {self.token}"} if self.token else {}
+        self.http = httpx.Client(base_url=self.url, timeout=PATIENCE, verify=False, trust_env=False)
+        return self
+
+    def ready(self):
+        self.listening()
+        eventually(lambda: self.http.get("/_supervisor/readyz").status_code == 200)
+        return self
+
+    @property
+    def log(self):
+        return (self.folder / "log").read_text(errors="replace")
+
+    @property
+    def inspect(self):
+        return psutil.Process(self.process.pid)
+
+    def get(self, path, **options):
+        """A control route's JSON."""
+        response = self.http.get(f"/_supervisor{path}", headers=self.operator, **options)
+        return response.raise_for_status().json()
+
+    def agent(self):
+        return self.get("/status")["agent"]
+
+    def rpc(self, method, params=None, headers=None):
+        message = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params or {}}
+        headers = {**self.operator, **(headers or {})}
+        return self.http.post("/_supervisor/mcp", json=message, headers=headers).json()
+
+    def result(self, tool, /, **arguments):
+        return self.rpc("tools/call", {"name": tool, "arguments": arguments})["result"]
+
+    def call(self, tool, /, **arguments):
+        result = self.result(tool, **arguments)
+        assert not result.get("isError"), result
+        return result["structuredContent"]
+
+    def refusal(self, tool, /, **arguments):
+        result = self.result(tool, **arguments)
+        assert result.get("isError"), result
+        return result["content"][0]["text"]
+
+    def exit_code(self):
+        self.process.join(PATIENCE)
+        return self.process.exitcode
+
+    def stop(self):
+        if self.http:
+            self.http.close()
+        self.process.terminate()
+        if self.exit_code() is None:
+            self.process.kill()
+            raise AssertionError(f"it did not stop:\n{self.log}")
+        assert "Traceback" not in self.log, self.log

@@ -1,0 +1,179 @@
+"""A 2025-era MCP server on stdio that misbehaves on request."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+import urllib.request
+from pathlib import Path
+
+FLAGS = sys.argv[1:]
+STATE = {
+    "handshakes": 0,
+    "views": [],
+    "view_calls": 0,
+    "cancelled": [],
+    "waiting": [],
+    "early": None,
+}
+RELEASED = threading.Event()
+LOCK = threading.Lock()
+TOOLS = {}
+
+
+def write(data):
+    with LOCK:
+        sys.stdout.buffer.write(data + b"\n")
+        sys.stdout.buffer.flush()
+
+
+def send(**message):
+    write(json.dumps({"jsonrpc": "2.0", **message}).encode())
+
+
+def tool(function):
+    TOOLS[function.__name__] = function
+    return function
+
+
+@tool
+def echo(request, **arguments):
+    return arguments
+
+
+@tool
+def state(request):
+    return {**STATE, "env": dict(os.environ), "cwd": str(Path.cwd())}
+
+
+@tool
+def set_views(request, ports):
+    STATE["views"] = [{"name": str(port), "port": port, "protocol": "http"} for port in ports]
+    return {}
+
+
+@tool
+def interaction_views(request):
+    STATE["view_calls"] += 1
+    return {"views": STATE["views"]}
+
+
+@tool
+def wait(request):
+    STATE["waiting"].append(request["id"])
+    RELEASED.wait()
+    return {"released": True}
+
+
+@tool
+def release(request):
+    RELEASED.set()
+    return {}
+
+
+@tool
+def progress(request, steps):
+    token = request["params"]["_meta"]["progressToken"]
+    for step in steps:
+        params = {"progressToken": token, "progress": 1, "message": step}
+        send(method="notifications/progress", params=params)
+    return {}
+
+
+@tool
+def spawn(request, detached=False):
+    """Start a grandchild that holds our stdout and ignores SIGTERM."""
+    command = ["sh", "-c", "trap '' TERM; sleep 600" if "--stubborn" in FLAGS else "sleep 600"]
+    return {"pid": subprocess.Popen(command, start_new_session=detached).pid}
+
+
+@tool
+def die(request, status=7):
+    print("last words", file=sys.stderr, flush=True)
+    os._exit(status)
+
+
+@tool
+def noise(request):
+    sys.stderr.write(("e" * 99 + "\n") * 1500 + "E" * 150_000 + "\n\x1b[2Jforged\n")
+    sys.stderr.flush()
+    for line in (b"Server v1 ready!", b"{}", b"\xff\xfe", b"[1]", b"", b'{"id":999,"result":{}}'):
+        write(line)
+    return {"survived": True}
+
+
+@tool
+def big(request, size):
+    return {"text": "x" * size}
+
+
+@tool
+def add_tool(request, name):
+    TOOLS[name] = echo
+    send(method="notifications/tools/list_changed")
+    return {}
+
+
+@tool
+def ask_supervisor(request, method, params=None):
+    message = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params or {}}
+    headers = {"dc-agent-mcp": os.environ["SUPERVISOR_MCP_SECRET"]}
+    post = urllib.request.Request(
+        os.environ["SUPERVISOR_MCP_URL"], json.dumps(message).encode(), headers
+    )
+    with urllib.request.urlopen(post) as response:
+        return {"flow": response.headers["supervisor-flow"], **json.load(response)}
+
+
+def initialize(request):
+    STATE["handshakes"] += 1
+    if "--call-early" in FLAGS:
+        STATE["early"] = ask_supervisor(request, "tools/list")
+    while "--gated" in FLAGS and not Path("gate").exists():
+        time.sleep(0.01)
+    info = {"name": "scripted", "version": "1"}
+    return {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}, "serverInfo": info}
+
+
+def list_tools(request):
+    """Two to a page."""
+    at = int(request["params"].get("cursor", 0))
+    page = [{"name": name, "inputSchema": {"type": "object"}} for name in list(TOOLS)[at : at + 2]]
+    return {"tools": page, **({"nextCursor": str(at + 2)} if at + 2 < len(TOOLS) else {})}
+
+
+def call_tool(request):
+    params = request["params"]
+    content = TOOLS[params["name"]](request, **params.get("arguments", {}))
+    return content.get("raw") or {"content": [], "structuredContent": content}
+
+
+def answer(request):
+    methods = {"initialize": initialize, "tools/list": list_tools, "tools/call": call_tool}
+    if request["method"] in methods:
+        send(id=request["id"], result=methods[request["method"]](request))
+    elif "--dies-of-probe" in FLAGS:
+        os._exit(1)
+    else:
+        send(id=request["id"], error={"code": -32601, "message": "no such method"})
+
+
+def main():
+    if "--crash" in FLAGS and not Path("gate").exists():
+        sys.exit("cannot find my config")
+    if "--stubborn" in FLAGS:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    for line in sys.stdin:
+        message = json.loads(line)
+        if message.get("method") == "notifications/cancelled":
+            STATE["cancelled"].append(message["params"]["requestId"])
+        elif "id" in message:
+            threading.Thread(target=answer, args=(message,), daemon=True).start()
+    if "--stubborn" in FLAGS:
+        time.sleep(600)
+
+
+main()
