@@ -15,6 +15,7 @@ from supervisor.agent.lifecycle import Agent
 from supervisor.classify import Flow
 from supervisor.dispatch import Dispatcher
 from supervisor.errors import SettingsError
+from supervisor.exchange import AsgiExchange
 from supervisor.lifetime import Lifetime
 from supervisor.logs import RequestLog, configure_logging
 from supervisor.proxy.http import HttpProxy
@@ -41,7 +42,7 @@ class App:
         self._settings = settings
         self._lifetime = lifetime = Lifetime()
         self._agent = agent = Agent(settings, lifetime, clock)
-        self._pool = Pool(settings.limits.connect_timeout)
+        self._pool = Pool(settings.limits.connect_timeout, on_refused=agent.views.drop)
         self._requests = RequestLog()
 
         websockets = WebSocketProxy(self._pool, settings.limits.websocket_message)
@@ -54,14 +55,14 @@ class App:
         }
         requests = None if settings.log == "warning" else self._requests
         dispatcher = Dispatcher(settings, _rules(settings), surfaces, lifetime, requests, clock)
-        self._dispatch = dispatcher.dispatch
+        self.dispatch = dispatcher.dispatch
         self._lifespan = Router(lifespan=self._running)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
             await self._lifespan(scope, receive, send)
         else:
-            await self._dispatch(scope, receive, send)
+            await self.dispatch(AsgiExchange(scope, receive, send))
 
     @contextlib.asynccontextmanager
     async def _running(self, app: object) -> AsyncIterator[None]:

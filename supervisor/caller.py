@@ -9,6 +9,7 @@ from supervisor.errors import Problem
 
 _HOST = re.compile(rb"([a-z0-9._-]*|\[[0-9a-f:.]+\])(?::([0-9]{0,5}))?")
 _SINGLE = (b"host", b"origin", b"content-length", b"transfer-encoding")
+_TLS = ("https", "wss")
 _DEFAULT_PORTS = {b"http": b"80", b"https": b"443"}
 
 
@@ -40,7 +41,7 @@ def read_caller(scope: Scope, head_limit: int) -> Caller:
     """Raise a `Problem` for a request that two readers could understand differently."""
     headers = scope["headers"]
     fields = dict(headers)
-    size = len(scope.get("raw_path") or b"") + len(scope["query_string"])
+    size = len(scope["path"]) + len(scope["query_string"])
     for name, value in headers:
         size += len(name) + len(value) + 4
     if size > head_limit:
@@ -56,7 +57,7 @@ def read_caller(scope: Scope, head_limit: int) -> Caller:
     authority, hostname, port = host.group(0, 1, 2)
 
     forwarded = fields.get(b"x-forwarded-proto")
-    secure = forwarded.startswith((b"https", b"wss")) if forwarded else _is_tls(scope)
+    secure = forwarded.startswith((b"https", b"wss")) if forwarded else scope["scheme"] in _TLS
     scheme = b"https" if secure else b"http"
     if not port or port == _DEFAULT_PORTS[scheme]:
         authority = hostname
@@ -82,10 +83,6 @@ def head_too_large(limit: int) -> Problem:
         f"The request's head is over {limit} bytes ([limits] request_head). "
         "Send fewer or shorter headers and cookies.",
     )
-
-
-def _is_tls(scope: Scope) -> bool:
-    return scope.get("scheme") in ("https", "wss")
 
 
 def _true_address(scope: Scope, address: str) -> str:

@@ -28,8 +28,4 @@ VIEWS = "interaction_views"
 INTERACTION_TOOLS = (START, AWAIT, CANCEL, STATUS, VIEWS)
 SELF = "@self"
 
-# Keys on the ASGI scope. The last three come from `supervisor serve` alone.
-ROUTE = "supervisor.route"
-TARGET = "supervisor.target"  # the request target, byte for byte; marks the server as ours
-REFUSAL = "supervisor.refusal"  # the `Problem` with a request that could not be read
-TAKEOVER = "supervisor.takeover"  # an ASGI message that hands a WebSocket over as raw bytes
+ROUTE = "supervisor.route"  # the key of the classification on the ASGI scope

@@ -5,12 +5,10 @@ import contextlib
 import logging
 from collections.abc import Awaitable, Callable, Mapping
 
-from starlette.types import Receive, Scope, Send
-
 from supervisor.access import Grant, Rules, admit
 from supervisor.caller import read_caller
 from supervisor.classify import Flow, classify
-from supervisor.contract import FLOW_HEADER, REFUSAL, ROUTE, Clock
+from supervisor.contract import FLOW_HEADER, ROUTE, Clock
 from supervisor.errors import ClientGone, Problem
 from supervisor.exchange import Exchange
 from supervisor.lifetime import Lifetime
@@ -44,16 +42,19 @@ class Dispatcher:
         self._clock = clock
         self._stamps = {flow: [(FLOW_HEADER, flow.encode())] for flow in Flow}
 
-    async def dispatch(self, scope: Scope, receive: Receive, send: Send) -> None:
+    async def dispatch(self, exchange: Exchange) -> None:
         began = self._clock()
-        route = scope[ROUTE] = classify(scope["headers"], scope["path"], mcp_port=self._mcp_port)
-        exchange = Exchange(scope, receive, send, route, self._stamps[route.flow])
+        scope = exchange.scope
+        route = classify(scope["headers"], scope["path"], mcp_port=self._mcp_port)
+        exchange.route = scope[ROUTE] = route
+        flow, exchange.port = route
+        exchange.stamp = self._stamps[flow]
         try:
-            if refusal := scope.get(REFUSAL):
-                raise refusal
+            if exchange.refusal is not None:
+                raise exchange.refusal
             exchange.caller = read_caller(scope, self._head_limit)
             grant = admit(route, exchange.caller, self._rules)
-            await self._surfaces[route.flow](exchange, grant)
+            await self._surfaces[flow](exchange, grant)
         except Problem as problem:
             await _refuse(exchange, problem)
         except ClientGone:
@@ -70,7 +71,7 @@ class Dispatcher:
         finally:
             if self._requests is not None:
                 self._requests.add(
-                    route.flow,
+                    flow,
                     exchange.port,
                     scope.get("method", "GET"),
                     scope["path"],
@@ -84,5 +85,5 @@ async def _refuse(exchange: Exchange, problem: Problem) -> None:
         # Leaving the response unfinished breaks the connection, which is all a client can be told.
         log.info("a response was cut off: %s", problem)
         return
-    with contextlib.suppress(ClientGone, OSError):
+    with contextlib.suppress(ClientGone):
         await exchange.respond(describe(problem, exchange.scope["headers"]))

@@ -1,64 +1,49 @@
-"""One request and its response, for HTTP and WebSocket alike."""
+"""One request and its response, for HTTP and WebSocket alike, whichever server carries them."""
 
-from collections.abc import Awaitable
+from collections.abc import Callable
+from typing import Any
 
 from starlette.responses import Response
 from starlette.types import Message, Receive, Scope, Send
 
 from supervisor.caller import Caller
 from supervisor.classify import Route
-from supervisor.contract import TARGET, Headers
+from supervisor.contract import Headers
 from supervisor.errors import ClientGone, Problem
+
+# Plain uvicorn adds its own Date and Server, and raises on a length that no body follows.
+_UVICORNS = (b"date", b"server")
+_UVICORNS_IF_EMPTY = (*_UVICORNS, b"content-length")
 
 
 class Exchange:
-    """Stamps the response with our headers, and remembers what the log needs."""
+    __slots__ = ("caller", "port", "refusal", "route", "scope", "stamp", "status", "target")
 
-    __slots__ = ("_stamp", "caller", "port", "receive", "route", "scope", "send", "status")
+    scope: Scope
+    target: bytes  # the path and query, as the client sent them
+    refusal: Problem | None  # why the server could not read the request
+    status: int  # 0 until the response starts
 
-    caller: Caller  # set once the request has been read as well-formed
+    # Set by the dispatcher.
+    route: Route
+    port: int | None
+    stamp: Headers  # ours, for every response
+    caller: Caller
 
-    def __init__(
-        self, scope: Scope, receive: Receive, send: Send, route: Route, stamp: Headers
-    ) -> None:
-        self.scope = scope
-        self.receive = receive
-        self.send = send
-        self.route = route
-        self.port = route.port
-        self.status = 0  # until the response starts
-        self._stamp = stamp
+    async def receive(self) -> Message:
+        """The next ASGI message from the client."""
+        raise NotImplementedError
 
-    @property
-    def target(self) -> bytes:
-        """The path and query, as the client sent them."""
-        scope = self.scope
-        target: bytes | None = scope.get(TARGET)
-        if target is None:
-            target = scope.get("raw_path") or scope["path"].encode()
-            if scope["query_string"]:
-                target += b"?" + scope["query_string"]
-        return target
+    def start(self, status: int, headers: Headers) -> None:
+        """Set the response's head. It leaves with the first `write`."""
+        raise NotImplementedError
 
-    def start(self, status: int, headers: Headers) -> Awaitable[None]:
-        """Start the response. Follow it with `write` at once, if only with no bytes."""
-        self.status = status
-        http = self.scope["type"] == "http"
-        kind = "http.response.start" if http else "websocket.http.response.start"
-        return self.send({"type": kind, "status": status, "headers": headers + self._stamp})
-
-    def write(self, body: bytes, more: bool = False) -> Awaitable[None]:
-        http = self.scope["type"] == "http"
-        kind = "http.response.body" if http else "websocket.http.response.body"
-        return self.send({"type": kind, "body": body, "more_body": more})
-
-    def accept(self, message: Message, headers: Headers) -> Awaitable[None]:
-        """Complete a WebSocket's handshake with `message`."""
-        self.status = 101
-        return self.send({**message, "headers": headers + self._stamp})
+    async def write(self, body: bytes, more: bool = False) -> None:
+        """Send some of the body, at the client's pace."""
+        raise NotImplementedError
 
     async def respond(self, response: Response) -> None:
-        await self.start(response.status_code, response.raw_headers)
+        self.start(response.status_code, response.raw_headers)
         await self.write(bytes(response.body))
 
     async def read(self, limit: int, limit_name: str) -> bytes:
@@ -81,3 +66,62 @@ class Exchange:
         """Wait until the client leaves. Only for a request whose body is read or empty."""
         while not (await self.receive())["type"].endswith(".disconnect"):
             pass
+
+
+class RawExchange(Exchange):
+    """On a socket that we own, as under `supervisor serve`."""
+
+    __slots__ = ()
+
+    def hand_over(self, headers: Headers, join: Callable[[Any, bytes], None]) -> None:
+        """Accept a WebSocket. `join` gets its transport, and what the client has sent so far."""
+        raise NotImplementedError
+
+
+class AsgiExchange(Exchange):
+    """Behind any ASGI server."""
+
+    __slots__ = ("_head", "_prefix", "_receive", "send")
+
+    def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        self.scope = scope
+        self.target = scope.get("raw_path") or scope["path"].encode()
+        if scope["query_string"]:
+            self.target += b"?" + scope["query_string"]
+        self.refusal = None
+        self.status = 0
+        self.send = send
+        self._receive = receive
+        self._prefix = "" if scope["type"] == "http" else "websocket."
+        self._head: Message | None = None
+
+    async def receive(self) -> Message:
+        return await self._receive()
+
+    def start(self, status: int, headers: Headers) -> None:
+        self.status = status
+        kind = self._prefix + "http.response.start"
+        self._head = {"type": kind, "status": status, "headers": self._stamped(headers)}
+
+    async def write(self, body: bytes, more: bool = False) -> None:
+        try:
+            if self._head is not None:
+                head, self._head = self._head, None
+                await self.send(head)
+            kind = self._prefix + "http.response.body"
+            await self.send({"type": kind, "body": body, "more_body": more})
+        except OSError:
+            raise ClientGone from None
+
+    async def accept(self, subprotocol: str | None, headers: Headers) -> None:
+        """Accept a WebSocket. Its messages then go through `receive` and `send`."""
+        self.status = 101
+        message = {"subprotocol": subprotocol, "headers": self._stamped(headers)}
+        try:
+            await self.send({"type": "websocket.accept", **message})
+        except OSError:
+            raise ClientGone from None
+
+    def _stamped(self, headers: Headers) -> Headers:
+        dropped = _UVICORNS_IF_EMPTY if self.status in (101, 204, 304) else _UVICORNS
+        return [pair for pair in headers if pair[0] not in dropped] + self.stamp

@@ -32,4 +32,4 @@ def serve(host: str, port: int | None, config: Path | None) -> None:
         app = create_app(settings)
     except SettingsError as error:
         raise Failure(USAGE, str(error)) from None
-    run(app, listener, settings)
+    run(app, app.dispatch, listener, settings)

@@ -20,6 +20,7 @@ _NOT_FOR_VIEWS = _HOP_BY_HOP | {
     *(b"forwarded", b"x-forwarded-for", b"x-forwarded-host", b"x-forwarded-port"),
     *(b"x-forwarded-proto", b"x-forwarded-ssl", AGENT_HEADER),
 }
+_EXAMINED = _HOP_BY_HOP | {b"content-type", b"location"}
 _ROUTING_PREFIXES = (b"fly-", b"supervisor-")
 # Fly Proxy obeys these: it would send the request on to any app of the organisation.
 _RESERVED_PREFIXES = (b"fly-replay", b"supervisor-")
@@ -71,16 +72,18 @@ def to_client(headers: Headers, caller: Caller, port: int) -> Headers:
     nominates = False
     for pair in headers:
         name, value = pair
-        if name in _HOP_BY_HOP:
-            nominates |= name == b"connection" and value != b"keep-alive"
-            if name == b"transfer-encoding" and value.lower() != b"chunked":
-                raise Problem("not_http", f"Port {port} used a transfer coding other than chunked.")
+        if name not in _EXAMINED:
+            if not name.startswith(_RESERVED_PREFIXES):
+                sent.append(pair)
+        elif name == b"content-type":
+            replay = value.lower().find(_REPLAY_TYPE) >= 0
+            sent.append((name, b"application/json") if replay else pair)
+        elif name == b"connection":
+            nominates |= value != b"keep-alive"
         elif name == b"location":
             sent.append((name, _publicize(value, caller.origin, port)))
-        elif name == b"content-type" and _REPLAY_TYPE in value.lower():
-            sent.append((name, b"application/json"))
-        elif not name.startswith(_RESERVED_PREFIXES):
-            sent.append(pair)
+        elif name == b"transfer-encoding" and value.lower() != b"chunked":
+            raise Problem("not_http", f"Port {port} used a transfer coding other than chunked.")
     return without(sent, _with_nominated(frozenset(), headers)) if nominates else sent
 
 

@@ -2,7 +2,6 @@
 
 import asyncio
 
-from supervisor.contract import TARGET, Headers
 from supervisor.errors import ClientGone, Problem
 from supervisor.exchange import Exchange
 from supervisor.proxy import headers
@@ -12,9 +11,6 @@ from supervisor.proxy.pool import Pool
 # RFC 9110 section 9.2.2 also lists PUT and DELETE, but apps do not keep that promise.
 _REPEATABLE = frozenset({"GET", "HEAD", "OPTIONS"})
 _WATCH_SECONDS = 0.1
-# Plain uvicorn adds its own Date and Server, and raises on a length that no body follows.
-_UVICORNS = frozenset({b"date", b"server"})
-_UVICORNS_IF_EMPTY = _UVICORNS | {b"content-length"}
 
 
 class HttpProxy:
@@ -78,19 +74,12 @@ async def respond(exchange: Exchange, view: ViewConnection) -> None:
     """Pass on a response whose head has arrived."""
     if view.status == 101:
         raise Problem("not_http", f"Port {view.port} switched protocols without being asked to.")
-    await exchange.start(view.status, response_headers(exchange, view))
+    exchange.start(view.status, headers.to_client(view.headers, exchange.caller, view.port))
     body = view.take()
     while not view.complete or view.buffered:
         await exchange.write(body, more=True)
         body = await view.read()
     await exchange.write(body)
-
-
-def response_headers(exchange: Exchange, view: ViewConnection) -> Headers:
-    sent = headers.to_client(view.headers, exchange.caller, view.port)
-    if TARGET in exchange.scope:
-        return sent
-    return headers.without(sent, _UVICORNS_IF_EMPTY if view.status in (204, 304) else _UVICORNS)
 
 
 async def watch(exchange: Exchange, view: ViewConnection) -> None:

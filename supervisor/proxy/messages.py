@@ -8,14 +8,14 @@ from websockets.frames import CloseCode, Frame, Opcode
 from websockets.protocol import Protocol, Side
 
 from supervisor.errors import Problem
-from supervisor.exchange import Exchange
+from supervisor.exchange import AsgiExchange
 from supervisor.proxy.connection import ViewConnection
 
 _FAREWELL_SECONDS = 2.0
 
 
 class MessageRelay:
-    def __init__(self, exchange: Exchange, view: ViewConnection, message_limit: int) -> None:
+    def __init__(self, exchange: AsgiExchange, view: ViewConnection, message_limit: int) -> None:
         self._exchange = exchange
         self._view = view
         self._protocol = Protocol(Side.CLIENT, max_size=message_limit)

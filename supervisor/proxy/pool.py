@@ -3,6 +3,8 @@
 import asyncio
 import errno
 import socket
+from collections import defaultdict
+from collections.abc import Callable
 
 from supervisor.errors import Problem
 from supervisor.proxy.connection import ViewConnection
@@ -17,9 +19,10 @@ _EXHAUSTED = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
 
 
 class Pool:
-    def __init__(self, connect_timeout: float) -> None:
+    def __init__(self, connect_timeout: float, on_refused: Callable[[], None]) -> None:
+        self._on_refused = on_refused
         self._connect_timeout = connect_timeout
-        self._idle: dict[int, list[ViewConnection]] = {}
+        self._idle: dict[int, list[ViewConnection]] = defaultdict(list)
         self._sweep_timer: asyncio.TimerHandle | None = None
         self._sweeps = 0  # the pool's clock
 
@@ -33,7 +36,7 @@ class Pool:
 
     def release(self, view: ViewConnection) -> None:
         """Keep a connection whose response has been passed on whole, if it is fit for more."""
-        idle = self._idle.setdefault(view.port, [])
+        idle = self._idle[view.port]
         if view.reusable and len(idle) < _MOST_IDLE:
             view.idle_since = self._sweeps
             idle.append(view)
@@ -63,6 +66,7 @@ class Pool:
                     ) from None
             else:
                 return view
+        self._on_refused()
         raise Problem(
             "port_closed",
             f"Nothing listens on port {port}: the connection was refused. "

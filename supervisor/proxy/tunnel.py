@@ -13,7 +13,7 @@ class Tunnel:
     def __init__(self, message_limit: int) -> None:
         self.closed: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self.message_limit = message_limit
-        self._ends: tuple[_End, ...] = ()
+        self._ends: list[_End] = []  # those that are still open
         self._timer: asyncio.TimerHandle | None = None
 
     def join(
@@ -22,13 +22,13 @@ class Tunnel:
         """Take both sockets over, with the bytes that each sent after its handshake."""
         near, far = _End(self, client, masks=False), _End(self, view, masks=True)
         near.other, far.other = far, near
-        self._ends = (near, far)
+        self._ends = [near, far]
         for end, data in ((near, early), (far, from_view)):
             end.transport.set_protocol(end)
             end.transport.resume_reading()
             end.data_received(data)
-        if client.is_closing() or view.is_closing():
-            self.end_lost()
+        if view.is_closing():  # it left before we came, so nobody will tell us
+            self.end_lost(far)
 
     def close(self, code: int, reason: str) -> None:
         """Send both peers a close frame, as soon as the frame that each is receiving is whole."""
@@ -40,13 +40,13 @@ class Tunnel:
     def abort(self) -> None:
         for end in self._ends:
             end.transport.abort()
-        self.end_lost()
 
-    def end_lost(self) -> None:
-        for end in self._ends:
-            if self._timer is None:
-                end.transport.close()  # after what it still has to write
-        if all(end.transport.is_closing() for end in self._ends) and not self.closed.done():
+    def end_lost(self, lost: "_End") -> None:
+        if lost in self._ends:
+            self._ends.remove(lost)
+        if self._timer is None:
+            lost.other.transport.close()  # after what it still has to write
+        if not self._ends and not self.closed.done():
             self.closed.set_result(None)
 
 
@@ -89,7 +89,7 @@ class _End(asyncio.Protocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.other.transport.resume_reading()
-        self._tunnel.end_lost()
+        self._tunnel.end_lost(self)
 
     def _say_farewell(self) -> None:
         onward = self.other.transport

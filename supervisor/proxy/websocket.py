@@ -1,11 +1,12 @@
 """A WebSocket's handshake. The view is asked first, so the client gets the view's own answer."""
 
 import asyncio
+from functools import partial
 
 from websockets.frames import CloseCode
 
-from supervisor.contract import TAKEOVER, TARGET
-from supervisor.exchange import Exchange
+from supervisor.contract import Headers
+from supervisor.exchange import AsgiExchange, Exchange, RawExchange
 from supervisor.proxy import headers, http
 from supervisor.proxy.connection import ViewConnection
 from supervisor.proxy.messages import MessageRelay
@@ -14,7 +15,7 @@ from supervisor.proxy.tunnel import Tunnel
 
 # A plain ASGI server has a handshake of its own with the client.
 _EXTENSIONS = frozenset({b"sec-websocket-extensions"})
-_HANDSHAKE = _EXTENSIONS | {b"sec-websocket-accept", b"sec-websocket-protocol", b"content-length"}
+_HANDSHAKE = _EXTENSIONS | {b"sec-websocket-accept", b"sec-websocket-protocol"}
 _BODY = frozenset({b"content-length", b"transfer-encoding"})
 
 
@@ -25,7 +26,7 @@ class WebSocketProxy:
         self._tunnels: set[Tunnel] = set()
 
     async def relay(self, exchange: Exchange, port: int) -> None:
-        raw = TARGET in exchange.scope
+        raw = isinstance(exchange, RawExchange)
         sent = headers.to_view(exchange.scope["headers"], exchange.caller, port)
         sent = headers.without(sent, _BODY if raw else _BODY | _EXTENSIONS)
         view = await self._pool.dial(port)
@@ -38,36 +39,33 @@ class WebSocketProxy:
                 await http.respond(exchange, view)
                 return
             watcher.cancel()
-            await (self._tunnel if raw else self._relay_messages)(exchange, view)
+            answer = headers.to_client(view.headers, exchange.caller, port)
+            if isinstance(exchange, RawExchange):
+                await self._tunnel(exchange, view, answer)
+            elif isinstance(exchange, AsgiExchange):
+                await self._relay_messages(exchange, view, answer)
         finally:
             watcher.cancel()
-            if view.transport.get_protocol() is view:
-                view.close()
+            view.close()
 
     def drain(self) -> None:
         """Close every tunnel. A plain ASGI server closes its WebSockets itself."""
         for tunnel in self._tunnels:
             tunnel.close(CloseCode.SERVICE_RESTART, "The supervisor is shutting down.")
 
-    async def _tunnel(self, exchange: Exchange, view: ViewConnection) -> None:
+    async def _tunnel(self, exchange: RawExchange, view: ViewConnection, answer: Headers) -> None:
         tunnel = Tunnel(self._message_limit)
-
-        def join(client: asyncio.Transport, early: bytes) -> None:
-            tunnel.join(view.transport, view.take(), client, early)
-
         self._tunnels.add(tunnel)
         try:
-            answer = http.response_headers(exchange, view)
-            await exchange.accept({"type": TAKEOVER, "join": join}, answer)
+            exchange.hand_over(answer, partial(tunnel.join, view.transport, view.take()))
             await asyncio.shield(tunnel.closed)
-        except BaseException:
-            tunnel.abort()
-            raise
         finally:
             self._tunnels.remove(tunnel)
+            tunnel.abort()
 
-    async def _relay_messages(self, exchange: Exchange, view: ViewConnection) -> None:
-        chosen = dict(view.headers).get(b"sec-websocket-protocol", b"").decode("latin-1")
-        answer = headers.without(http.response_headers(exchange, view), _HANDSHAKE)
-        await exchange.accept({"type": "websocket.accept", "subprotocol": chosen or None}, answer)
+    async def _relay_messages(
+        self, exchange: AsgiExchange, view: ViewConnection, answer: Headers
+    ) -> None:
+        chosen = dict(answer).get(b"sec-websocket-protocol", b"").decode("latin-1")
+        await exchange.accept(chosen or None, headers.without(answer, _HANDSHAKE))
         await MessageRelay(exchange, view, self._message_limit).run()

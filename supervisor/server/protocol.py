@@ -1,48 +1,73 @@
-"""A client's connection under `supervisor serve`: HTTP/1.1 in, ASGI calls out.
+"""A client's connection under `supervisor serve`.
 
-It stands in for uvicorn's own protocol, to send a small response in one write, to bound a
-request's head in size and time, and to hand a WebSocket over as raw bytes.
+It stands in for uvicorn's own protocol: to save the task and the messages that ASGI costs each
+request, to bound a request's head in size and time, and to hand a WebSocket over as raw bytes.
 """
 
 import asyncio
 import socket
 import struct
 from collections import deque
+from collections.abc import Awaitable, Callable
 from typing import Any, cast
 from urllib.parse import unquote
 
 import httptools
-from uvicorn.config import Config
 from uvicorn.server import ServerState
 
 from supervisor.caller import head_too_large
-from supervisor.contract import REFUSAL, TARGET, Headers
+from supervisor.contract import Headers
 from supervisor.errors import Problem
+from supervisor.exchange import Exchange
 from supervisor.server.cycle import Cycle
 from supervisor.settings.model import Limits
 
+Dispatch = Callable[[Exchange], Awaitable[None]]
+
 _LINGER_SECONDS = 10.0
-_ASGI = {"version": "3.0", "spec_version": "2.3"}
 
 
 class HttpProtocol(asyncio.Protocol):
     transport: asyncio.Transport
 
-    def __init__(self, limits: Limits, config: Config, server_state: ServerState, **_: Any) -> None:
-        self.app = config.loaded_app
+    def __init__(
+        self, dispatch: Dispatch, limits: Limits, server_state: ServerState, **_: Any
+    ) -> None:
         self.state = server_state
         self.loop = asyncio.get_running_loop()
         self.writable: asyncio.Future[None] | None = None  # set while the client is behind
         self.early = b""  # what followed a WebSocket's handshake
-        self._limits = limits
+        self._dispatch = dispatch
+        self._head_limit = limits.request_head
+        self._timeout = limits.client_timeout
         self._parser: httptools.HttpRequestParser | None = self._new_parser()
         self._cycles: deque[Cycle] = deque()  # the first is being answered
         self._reading: Cycle | None = None  # the one whose body is arriving
+        self._next: asyncio.Future[None] | None = None  # set while there is nothing to answer
         self._target = b""
         self._headers: Headers = []
         self._unparsed = 0
         self._paused = False
         self._idle_since = self.loop.time()
+
+    async def _answer_requests(self) -> None:
+        cycles, transport = self._cycles, self.transport
+        try:
+            while not transport.is_closing():
+                if not cycles:
+                    self._idle_since = self.loop.time()
+                    self._next = self.loop.create_future()
+                    await self._next
+                    continue
+                cycle = cycles[0]
+                await self._dispatch(cycle)
+                if not (cycle.finished and cycle.keep_alive):
+                    break
+                cycles.popleft()
+                if self._paused:
+                    self.resume_reading()
+        finally:
+            self._close()
 
     # asyncio's callbacks
 
@@ -50,14 +75,17 @@ class HttpProtocol(asyncio.Protocol):
         self.transport = cast(asyncio.Transport, transport)
         self._client = (transport.get_extra_info("peername") or ("", 0))[:2]
         self._server = (transport.get_extra_info("sockname") or ("", 0))[:2]
-        self._timer = self.loop.call_later(self._limits.client_timeout, self._check_idle)
+        self._timer = self.loop.call_later(self._timeout, self._check_idle)
         self.state.connections.add(self)  # type: ignore[arg-type]
+        self.state.tasks.add(task := self.loop.create_task(self._answer_requests()))
+        task.add_done_callback(self.state.tasks.discard)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.let_go()
         self.resume_writing()
-        for cycle in self._cycles:
-            cycle.disconnect()
+        self._wake()
+        if self._cycles:
+            self._cycles[0].wake()
 
     def data_received(self, data: bytes) -> None:
         if self._parser is None:
@@ -73,8 +101,8 @@ class HttpProtocol(asyncio.Protocol):
         except httptools.HttpParserError as error:
             self._refuse(Problem("bad_request", f"The request is not valid HTTP/1.1: {error}."))
         else:
-            if self._unparsed > self._limits.request_head:
-                self._refuse(head_too_large(self._limits.request_head))
+            if self._unparsed > self._head_limit:
+                self._refuse(head_too_large(self._head_limit))
 
     def pause_writing(self) -> None:
         self.writable = self.loop.create_future()
@@ -108,11 +136,12 @@ class HttpProtocol(asyncio.Protocol):
             self._reading.feed(body)
 
     def on_message_complete(self) -> None:
-        if self._reading is not None:
-            self._reading.feed_end()
+        if (cycle := self._reading) is not None:
             self._reading = None
+            cycle.received = True
+            cycle.wake()
 
-    # uvicorn's calls
+    # uvicorn's call
 
     def shutdown(self) -> None:
         if self._cycles:
@@ -132,25 +161,6 @@ class HttpProtocol(asyncio.Protocol):
             self._paused = False
             self.transport.resume_reading()
 
-    def finish(self, cycle: Cycle) -> None:
-        """Go on to the next request, now that `cycle` has its whole response."""
-        self._cycles.popleft()
-        if not cycle.keep_alive:
-            self._close(linger=bool(self._cycles) or not cycle.received)
-        elif self._cycles:
-            self._cycles[0].start()
-        self._idle_since = self.loop.time()
-        if self._paused:
-            self.resume_reading()
-
-    def reset(self) -> None:
-        """Close in a way that no client can take for the end of a body."""
-        linger = struct.pack("ii", 1, 0)
-        if not self.transport.is_closing():
-            sock = self.transport.get_extra_info("socket")
-            sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, linger)
-            self.transport.abort()
-
     def let_go(self) -> None:
         """Stop looking after the socket."""
         self._parser = None
@@ -162,37 +172,33 @@ class HttpProtocol(asyncio.Protocol):
         parser.set_dangerous_leniencies(lenient_data_after_close=True)  # ignored, not an error
         return parser
 
-    def _begin(
-        self, kind: str, method: str, version: str, keep_alive: bool, refusal: Problem | None = None
-    ) -> Cycle:
+    def _begin(self, kind: str, method: str, version: str, keep_alive: bool) -> Cycle:
         target = self._target
-        if not target.startswith(b"/"):
+        if target[:1] != b"/":
             target = _origin_form(target)
         raw_path, _, query = target.partition(b"?")
         path = raw_path.decode("latin-1")
         scope = {
             "type": kind,
-            "asgi": _ASGI,
             "http_version": version,
             "method": method,
             "scheme": "http",
             "path": unquote(path) if "%" in path else path,
-            "raw_path": raw_path,
             "query_string": query,
             "headers": self._headers,
             "client": self._client,
             "server": self._server,
-            TARGET: target,
-            REFUSAL: refusal,
         }
         self._target, self._headers = b"", []
-        cycle = Cycle(self, scope, keep_alive)
-        self._cycles.append(cycle)
-        if len(self._cycles) == 1:
-            cycle.start()
-        else:
+        if self._cycles:
             self.pause_reading()
+        self._cycles.append(cycle := Cycle(self, scope, target, keep_alive))
+        self._wake()
         return cycle
+
+    def _wake(self) -> None:
+        if self._next is not None and not self._next.done():
+            self._next.set_result(None)
 
     def _upgrade(self, rest: bytes) -> None:
         assert self._parser is not None
@@ -201,7 +207,7 @@ class HttpProtocol(asyncio.Protocol):
             self._refuse(Problem("method_not_allowed", "This is not a forward proxy."))
         elif method == b"GET" and dict(headers).get(b"upgrade", b"").lower() == b"websocket":
             self._parser, self.early = None, rest
-            self._begin("websocket", "GET", "1.1", keep_alive=False).feed_end()
+            self._begin("websocket", "GET", "1.1", keep_alive=False).received = True
         else:
             # An offer that we ignore, as of HTTP/2. The parser has skipped the body, so it reads
             # the request again without the offer.
@@ -211,26 +217,37 @@ class HttpProtocol(asyncio.Protocol):
             self.data_received(b"\r\n".join([*lines, b"", rest]))
 
     def _refuse(self, problem: Problem) -> None:
-        """Have the app answer a request that cannot be read, so that it is stamped and logged."""
+        """Dispatch a request that cannot be read, so that its answer is stamped and logged."""
         self._parser = None
-        if self._reading is None:
-            self._begin("http", "GET", "1.1", keep_alive=False, refusal=problem)
-        else:
-            self._reading.feed_failure(problem)
+        cycle = self._reading or self._begin("http", "GET", "1.1", keep_alive=False)
+        cycle.refusal = problem
+        cycle.wake()
 
-    def _close(self, *, linger: bool) -> None:
-        self._parser = None
+    def _close(self) -> None:
+        transport, last = self.transport, self._cycles[0] if self._cycles else None
+        unread = last is not None and (len(self._cycles) > 1 or not last.received)
+        self._parser = self._reading = None
         self._cycles.clear()
-        if linger and not self.transport.is_closing():
+        if transport.is_closing():
+            return
+        if last and last.ends_by_close and not last.finished:
+            # Only a reset tells this client that its body is incomplete.
+            linger = struct.pack("ii", 1, 0)
+            transport.get_extra_info("socket").setsockopt(
+                socket.SOL_SOCKET, socket.SO_LINGER, linger
+            )
+            transport.abort()
+        elif unread:
             # Closing on unread input resets the connection, and the response may be lost with it.
-            self.transport.write_eof()
+            self.resume_reading()
+            transport.write_eof()
             self._timer.cancel()
-            self._timer = self.loop.call_later(_LINGER_SECONDS, self.transport.close)
+            self._timer = self.loop.call_later(_LINGER_SECONDS, transport.close)
         else:
-            self.transport.close()
+            transport.close()
 
     def _check_idle(self) -> None:
-        timeout = self._limits.client_timeout
+        timeout = self._timeout
         busy = self._cycles or self.transport.get_write_buffer_size()
         left = timeout if busy else self._idle_since + timeout - self.loop.time()
         if left > 0:

@@ -9,14 +9,14 @@ from functools import partial
 import uvicorn
 from starlette.types import ASGIApp
 
-from supervisor.server.protocol import HttpProtocol
+from supervisor.server.protocol import Dispatch, HttpProtocol
 from supervisor.settings.model import Settings
 
 _MOST_FILES = 65536
 
 
-def run(app: ASGIApp, listener: socket.socket, settings: Settings) -> None:
-    """Serve until the app's lifetime ends."""
+def run(app: ASGIApp, dispatch: Dispatch, listener: socket.socket, settings: Settings) -> None:
+    """Serve until the app's lifetime ends. Requests skip ASGI, and go straight to `dispatch`."""
     _allow_many_files()
     # What start-up made lives for good, and a request leaves next to no cycles behind.
     gc.freeze()
@@ -24,7 +24,7 @@ def run(app: ASGIApp, listener: socket.socket, settings: Settings) -> None:
     config = uvicorn.Config(
         app,
         loop="uvloop",
-        http=partial(HttpProtocol, settings.limits),  # type: ignore[arg-type]
+        http=partial(HttpProtocol, dispatch, settings.limits),  # type: ignore[arg-type]
         ws="none",
         lifespan="on",
         backlog=4096,

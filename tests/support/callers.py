@@ -5,6 +5,7 @@ def caller_of(headers, *, method="GET", path="/", query=b"", peer="127.0.0.1", k
     scope = {
         "type": kind,
         "method": method,
+        "scheme": "http",
         "path": path,
         "query_string": query,
         "headers": headers,

@@ -116,7 +116,7 @@ class _Reply:
     async def _stream(self, data: bytes, more: bool = True) -> None:
         if not self._exchange.status:
             kind = _EVENTS if self._takes_events else _JSON
-            await self._exchange.start(200, [(b"content-type", kind), *_UNBUFFERED])
+            self._exchange.start(200, [(b"content-type", kind), *_UNBUFFERED])
         await self._exchange.write(data, more)
 
 
