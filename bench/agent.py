@@ -1,0 +1,30 @@
+"""The least that an agent can be: `echo`, and one view, on the port that is its argument."""
+
+import json
+import sys
+
+TOOLS = [
+    {"name": name, "inputSchema": {"type": "object"}} for name in ("echo", "interaction_views")
+]
+VIEWS = {"views": [{"name": "bench", "port": int(port)} for port in sys.argv[1:]]}
+
+
+def answer(method: str, params: dict[str, object]) -> dict[str, object]:
+    if method == "initialize":
+        info = {"name": "bench", "version": "1"}
+        greeting = {"protocolVersion": "2025-11-25", "capabilities": {"tools": {}}}
+        return {"result": {**greeting, "serverInfo": info}}
+    if method == "tools/list":
+        return {"result": {"tools": TOOLS}}
+    if method == "tools/call":
+        content = params.get("arguments", {}) if params["name"] == "echo" else VIEWS
+        text = {"type": "text", "text": json.dumps(content)}
+        return {"result": {"content": [text], "structuredContent": content}}
+    return {"error": {"code": -32601, "message": "Method not found"}}
+
+
+for line in sys.stdin:
+    request = json.loads(line)
+    if "id" in request:
+        outcome = answer(request["method"], request.get("params") or {})
+        print(json.dumps({"jsonrpc": "2.0", "id": request["id"], **outcome}), flush=True)

@@ -1,0 +1,102 @@
+"""Loads for a proxy. Each checks what came back, so that an error cannot pass for speed."""
+
+import contextlib
+import re
+import selectors
+import socket
+import subprocess
+import time
+from collections.abc import Iterator
+
+from bench.view import BLOCK, EVENT, TO_CLIENT, TO_VIEW
+
+BULK_BYTES = 1024 * len(BLOCK)
+_MICROSECONDS = {"us": 1, "ms": 1e3, "s": 1e6}
+_UPGRADE = (
+    "Connection: Upgrade\r\nUpgrade: websocket\r\nSec-WebSocket-Version: 13\r\n"
+    "Sec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\r\n"
+)
+
+
+def wrk(port: int, connections: int, seconds: int, *headers: str) -> str:
+    command = ["wrk", "-t1", f"-c{connections}", f"-d{seconds}s", "--latency"]
+    command += [part for header in headers for part in ("-H", header)]
+    report = subprocess.check_output([*command, f"http://127.0.0.1:{port}/"], text=True)
+    if "Non-2xx" in report or "Socket errors" in report:
+        raise RuntimeError(report)
+    return report
+
+
+def requests_per_second(port: int, seconds: int, *headers: str) -> float:
+    return float(re.findall(r"Requests/sec:\s*(\S+)", wrk(port, 64, seconds, *headers))[0])
+
+
+def latency(port: int, seconds: int) -> tuple[float, float]:
+    """The median and the 99th percentile, in microseconds."""
+    found = re.findall(r" (?:50|99)%\s+([\d.]+)(\w+)", wrk(port, 1, seconds))
+    median, p99 = (float(value) * _MICROSECONDS[unit] for value, unit in found)
+    return median, p99
+
+
+def download(port: int) -> float:
+    """In MB a second."""
+    began, scratch = time.perf_counter(), bytearray(len(BLOCK))
+    with _ask(port, f"GET /download/{BULK_BYTES}") as sock:
+        missing = BULK_BYTES - len(_expect(sock, b" 200 ").partition(b"\r\n\r\n")[2])
+        while missing:
+            if not (count := sock.recv_into(scratch)):
+                raise RuntimeError("the download was cut short")
+            missing -= count
+    return BULK_BYTES / 1e6 / (time.perf_counter() - began)
+
+
+def upload(port: int) -> float:
+    """In MB a second."""
+    began = time.perf_counter()
+    with _ask(port, f"POST /upload/{BULK_BYTES}", f"Content-Length: {BULK_BYTES}\r\n") as sock:
+        for _ in range(BULK_BYTES // len(BLOCK)):
+            sock.sendall(BLOCK)
+        _expect(sock, b" 200 ")
+    return BULK_BYTES / 1e6 / (time.perf_counter() - began)
+
+
+def echoes_per_second(port: int, seconds: int) -> float:
+    """Sixteen WebSockets, each with one small message in flight."""
+    with contextlib.ExitStack() as stack, selectors.DefaultSelector() as selector:
+        for _ in range(16):
+            sock = stack.enter_context(_ask(port, "GET /echo", _UPGRADE))
+            _expect(sock, b" 101 ")
+            sock.sendall(TO_VIEW)
+            selector.register(sock, selectors.EVENT_READ, sock)
+        count, end = 0, time.perf_counter() + seconds
+        while time.perf_counter() < end:
+            for key, _ in selector.select(1):
+                if key.data.recv(4096) != TO_CLIENT:
+                    raise RuntimeError("the echo differs")
+                key.data.sendall(TO_VIEW)
+                count += 1
+    return count / seconds
+
+
+@contextlib.contextmanager
+def open_streams(port: int, count: int) -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        for _ in range(count):
+            _expect(stack.enter_context(_ask(port, "GET /events")), EVENT)
+        yield
+
+
+def _ask(port: int, line: str, headers: str = "") -> socket.socket:
+    sock = socket.create_connection(("127.0.0.1", port), timeout=30)
+    sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    sock.sendall(f"{line} HTTP/1.1\r\nHost: localhost\r\n{headers}\r\n".encode())
+    return sock
+
+
+def _expect(sock: socket.socket, text: bytes) -> bytes:
+    data = b""
+    while text not in data or b"\r\n\r\n" not in data:
+        if not (more := sock.recv(4096)):
+            raise RuntimeError(f"expected {text!r} in {data!r}")
+        data += more
+    return data

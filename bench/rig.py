@@ -1,0 +1,118 @@
+"""What the benchmarks share: starting servers, and printing figures."""
+
+import contextlib
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+import psutil
+
+ROOT = Path(__file__).parent.parent
+AGENT = [sys.executable, "-S", str(ROOT / "bench" / "agent.py")]
+
+
+def require(*programs: str) -> None:
+    if missing := [name for name in programs if not shutil.which(name)]:
+        sys.exit(f"This benchmark needs {', '.join(missing)} on PATH.")
+
+
+def free_port() -> int:
+    with socket.socket() as sock:
+        sock.bind(("127.0.0.1", 0))
+        return int(sock.getsockname()[1])
+
+
+def resident_mb(process: psutil.Process) -> float:
+    return process.memory_info().rss / 1e6
+
+
+class Rig(contextlib.ExitStack):
+    """A scratch folder and the processes in it. What is measured gets a core to itself."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.folder = Path(self.enter_context(tempfile.TemporaryDirectory()))
+        self.folder.chmod(0o755)
+        cores = sorted(os.sched_getaffinity(0))
+        if len(cores) < 2:
+            sys.exit("This benchmark needs two cores.")
+        self._measured = cores[-1]
+        os.sched_setaffinity(0, cores[:-1])
+        self.callback(os.sched_setaffinity, 0, cores)
+
+    def write(self, name: str, text: str) -> str:
+        (self.folder / name).write_text(text)
+        return str(self.folder / name)
+
+    @contextlib.contextmanager
+    def server(
+        self,
+        command: Sequence[str],
+        port: int,
+        env: Mapping[str, str] | None = None,
+        measured: bool = True,
+    ) -> Iterator[psutil.Process]:
+        pin = ["taskset", "-c", str(self._measured)] if measured else []
+        log = self.folder / f"{port}.log"
+        with log.open("w") as output:
+            process = subprocess.Popen(
+                [*pin, *command],
+                cwd=self.folder,
+                env={**os.environ, **(env or {})},
+                stdout=output,
+                stderr=output,
+            )
+        try:
+            for _ in range(1200):
+                with socket.socket() as sock:
+                    if sock.connect_ex(("127.0.0.1", port)) == 0 or process.poll() is not None:
+                        break
+                time.sleep(0.05)
+            if process.poll() is not None:
+                sys.exit(f"{command[0]} did not start:\n{log.read_text()}")
+            yield psutil.Process(process.pid)
+        finally:
+            process.terminate()
+            try:
+                process.wait(15)
+            except subprocess.TimeoutExpired:
+                process.kill()
+
+    @contextlib.contextmanager
+    def supervisor(
+        self,
+        port: int,
+        agent: Sequence[str],
+        env: Mapping[str, str] | None = None,
+        plain: bool = False,
+    ) -> Iterator[psutil.Process]:
+        config = self.write(f"{port}.toml", f"[agent]\ncommand = {json.dumps(list(agent))}")
+        program = ["uvicorn", "supervisor.app:app"] if plain else ["supervisor", "serve"]
+        command = [sys.executable, "-m", *program, "--port", str(port)]
+        env = {"SUPERVISOR_CONFIG": config, "SUPERVISOR_LOG": "warning", **(env or {})}
+        with self.server(command, port, env) as process:
+            await_ready(port)
+            yield process
+
+
+def await_ready(port: int) -> None:
+    for _ in range(600):
+        with socket.create_connection(("127.0.0.1", port)) as sock:
+            sock.sendall(b"GET /_supervisor/readyz HTTP/1.1\r\nHost: localhost\r\n\r\n")
+            if b" 200 " in sock.recv(4096):
+                return
+        time.sleep(0.05)
+    sys.exit("The supervisor's agent did not become ready.")
+
+
+def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    for row in (header, ["---"] * len(header), *rows):
+        print("| " + " | ".join(row) + " |")
+    print(flush=True)
