@@ -1,0 +1,79 @@
+import contextlib
+import os
+import shutil
+import signal
+import socket
+import subprocess
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from tests.conftest import closing, launch, launch_shared, server  # noqa: F401
+from tests.support.running import eventually
+
+INSTALLED = Path(__file__).parent.parent / ".e2e"
+PATH = os.pathsep.join([f"{INSTALLED}/bin", f"{INSTALLED}/node_modules/.bin", os.environ["PATH"]])
+
+expect.set_options(timeout=60_000)
+
+
+@pytest.fixture(scope="session")
+def browser():
+    """Chromium, in which names under .test mean this machine, and no other name means anything."""
+    flags = [
+        "--host-resolver-rules=MAP *.test 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE localhost, EXCLUDE 127.0.0.1",
+        "--no-proxy-server",
+        "--disable-background-networking",
+        "--disable-quic",
+    ]
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=flags)
+
+
+@pytest.fixture
+def page(browser, tmp_path):
+    """A fresh page. How it looked at the end is kept in the test's folder."""
+    with browser.new_context(ignore_https_errors=True) as context:
+        context.set_default_timeout(60_000)
+        page = context.new_page()
+        yield page
+        page.screenshot(path=tmp_path / "page.png")
+
+
+@pytest.fixture
+def program(tmp_path):
+    """Starts a program in the test's folder, and waits until it listens on `port`."""
+    with contextlib.ExitStack() as stack:
+
+        def start(*command, port, env=None):
+            log = stack.enter_context((tmp_path / f"{port}.log").open("w"))
+            process = subprocess.Popen(
+                [str(part) for part in command],
+                cwd=tmp_path,
+                env={**os.environ, "PATH": PATH, "HOME": str(tmp_path), **(env or {})},
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+            stack.callback(_end, process)
+
+            def listening():
+                assert process.poll() is None, Path(log.name).read_text()
+                with contextlib.suppress(OSError), socket.create_connection(("localhost", port)):
+                    return True
+
+            eventually(listening, 90)
+            return process
+
+        yield start
+
+
+def _end(process):
+    with contextlib.suppress(ProcessLookupError):
+        os.killpg(process.pid, signal.SIGTERM)
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            process.wait(10)
+        os.killpg(process.pid, signal.SIGKILL)
+    process.wait()
