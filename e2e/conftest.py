@@ -20,9 +20,10 @@ expect.set_options(timeout=60_000)
 
 @pytest.fixture(scope="session")
 def browser():
-    """Chromium, in which names under .test mean this machine, and no other name means anything."""
+    """Chromium, in which names under .test and .edge mean loopback, and no others resolve."""
     flags = [
-        "--host-resolver-rules=MAP *.test 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE localhost, EXCLUDE 127.0.0.1",
+        "--host-resolver-rules=MAP *.test 127.0.0.1, MAP *.edge 127.0.0.2, "
+        "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
         "--no-proxy-server",
         "--disable-background-networking",
         "--disable-quic",
@@ -46,12 +47,17 @@ def program(tmp_path):
     """Starts a program in the test's folder, and waits until it listens on `port`."""
     with contextlib.ExitStack() as stack:
 
-        def start(*command, port, env=None):
+        def start(*command, port, host="localhost", env=None):
             log = stack.enter_context((tmp_path / f"{port}.log").open("w"))
             process = subprocess.Popen(
                 [str(part) for part in command],
                 cwd=tmp_path,
-                env={**os.environ, "PATH": PATH, "HOME": str(tmp_path), **(env or {})},
+                env={
+                    **os.environ,
+                    "PATH": PATH,
+                    "HOME": str(tmp_path),
+                    **{k: str(v) for k, v in (env or {}).items()},
+                },
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
@@ -61,7 +67,7 @@ def program(tmp_path):
 
             def listening():
                 assert process.poll() is None, Path(log.name).read_text()
-                with contextlib.suppress(OSError), socket.create_connection(("localhost", port)):
+                with contextlib.suppress(OSError), socket.create_connection((host, port)):
                     return True
 
             eventually(listening, 90)

@@ -10,16 +10,21 @@ from collections.abc import AsyncIterator
 from starlette.routing import Router
 from starlette.types import Receive, Scope, Send
 
-from supervisor.access import Rules
+from supervisor.access.links import Signer
+from supervisor.access.rules import Rules
+from supervisor.access.store import LinkStore
+from supervisor.agent.idle import exit_when_idle
 from supervisor.agent.lifecycle import Agent
 from supervisor.classify import Flow
-from supervisor.dispatch import Dispatcher
-from supervisor.errors import SettingsError
+from supervisor.containment import contain
+from supervisor.dispatch import Dispatcher, Surface
+from supervisor.errors import SupervisorError
 from supervisor.exchange import AsgiExchange
 from supervisor.lifetime import Lifetime
 from supervisor.logs import RequestLog, configure_logging
 from supervisor.proxy.http import HttpProxy
 from supervisor.proxy.pool import Pool
+from supervisor.proxy.ports import PortGuard
 from supervisor.proxy.websocket import WebSocketProxy
 from supervisor.server import listener
 from supervisor.server.adopt import adopt, running_server
@@ -29,6 +34,7 @@ from supervisor.surfaces.control import Control, agent_pages
 from supervisor.surfaces.mcp.internal import InternalService
 from supervisor.surfaces.mcp.operator import OperatorService, lifecycle_tools
 from supervisor.surfaces.mcp.transport import McpEndpoint
+from supervisor.surfaces.sharing import link_tools
 from supervisor.surfaces.web import Web
 
 log = logging.getLogger(__name__)
@@ -39,23 +45,28 @@ class App:
 
     def __init__(self, settings: Settings) -> None:
         clock = time.monotonic
+        user = contain(settings)
         self._settings = settings
         self._lifetime = lifetime = Lifetime()
         self._agent = agent = Agent(settings, lifetime, clock)
-        self._pool = Pool(settings.limits.connect_timeout, on_refused=agent.views.drop)
+        self._links = links = LinkStore(settings.state_dir, settings.machine or "", time.time)
         self._requests = RequestLog()
+        rules = _rules(settings, links, agent)
 
-        websockets = WebSocketProxy(self._pool, settings.limits.websocket_message)
+        guard = PortGuard(frozenset(), user.uid if user and settings.token else None, clock)
+        self._pool = pool = Pool(settings.limits.connect_timeout, guard, agent.views.drop)
+        websockets = WebSocketProxy(pool, settings.limits.websocket_message)
         lifetime.on_drain(websockets.drain)
-        operator = OperatorService(agent, lifecycle_tools(agent, lifetime))
-        surfaces = {
-            Flow.SUPERVISOR_MCP: Control(McpEndpoint(operator, settings), agent_pages(agent)).serve,
+
+        tools = [*lifecycle_tools(agent, lifetime), *link_tools(settings, rules, links, agent)]
+        operator = McpEndpoint(OperatorService(agent, tools), settings)
+        surfaces: dict[Flow, Surface] = {
+            Flow.SUPERVISOR_MCP: Control(operator, agent_pages(agent)).serve,
             Flow.AGENT_MCP: McpEndpoint(InternalService([]), settings).serve,
-            Flow.WEB: Web(agent, HttpProxy(self._pool), websockets).serve,
+            Flow.WEB: Web(agent, rules, links, HttpProxy(pool), websockets).serve,
         }
         requests = None if settings.log == "warning" else self._requests
-        dispatcher = Dispatcher(settings, _rules(settings), surfaces, lifetime, requests, clock)
-        self.dispatch = dispatcher.dispatch
+        self.dispatch = Dispatcher(settings, rules, surfaces, lifetime, requests, clock).dispatch
         self._lifespan = Router(lifespan=self._running)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -75,24 +86,40 @@ class App:
             log.info("listening on %s", url or "no loopback address")
             await self._agent.run(url and f"{url}/mcp")
 
-        with adopt(server, self._settings, self._lifetime), contextlib.closing(self._pool):
+        settings, lifetime = self._settings, self._lifetime
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(adopt(server, settings, lifetime))
+            for finish in (self._requests.flush, self._links.close, self._pool.close):
+                stack.callback(finish)
             async with asyncio.TaskGroup() as tasks:
-                background = tasks.create_task(run_agent())
+                background = [tasks.create_task(run_agent())]
+                if seconds := settings.idle_timeout:
+                    idle = exit_when_idle(
+                        seconds, lifetime, self._agent.was_working, time.monotonic
+                    )
+                    background.append(tasks.create_task(idle))
                 yield
-                background.cancel()
-        self._requests.flush()
+                for task in background:
+                    task.cancel()
 
 
 def create_app(settings: Settings | None = None) -> App:
     """The supervisor as an ASGI app. By default its settings are the file's and the environment's.
 
-    Raises `SettingsError` if those are wrong.
+    Raises `SettingsError` if those are wrong, and `StorageError` if the state cannot be read.
     """
     return App(settings or load_settings())
 
 
-def _rules(settings: Settings) -> Rules:
+def _rules(settings: Settings, links: LinkStore, agent: Agent) -> Rules:
+    token = settings.token.get_secret_value().encode() if settings.token else b""
     return Rules(
+        token=token,
+        signer=Signer(token) if token else None,
+        public=frozenset(settings.web.public),
+        machine=settings.machine or "",
+        live_links=links,
+        agent_secret=lambda: agent.secret.encode(),
         allowed_hosts=tuple(host.encode() for host in settings.web.allowed_hosts),
         allowed_origins=frozenset(origin.encode() for origin in settings.web.allowed_origins),
     )
@@ -104,6 +131,6 @@ def __getattr__(name: str) -> App:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     try:
         return create_app()
-    except SettingsError as error:
+    except SupervisorError as error:
         print(f"supervisor: {error}", file=sys.stderr)
         raise SystemExit(2) from None

@@ -18,6 +18,7 @@ class Caller:
     method: str
     websocket: bool
     path: str
+    query: bytes
     address: str  # of the peer on the socket, never one that a header claims
     local: bool  # whether that peer is on loopback
     scheme: bytes  # `http` or `https`, as the client sees it
@@ -41,13 +42,16 @@ def read_caller(scope: Scope, head_limit: int) -> Caller:
     """Raise a `Problem` for a request that two readers could understand differently."""
     headers = scope["headers"]
     fields = dict(headers)
-    size = len(scope["path"]) + len(scope["query_string"])
+    path, query = scope["path"], scope["query_string"]
+    size = len(path) + len(query)
     for name, value in headers:
         size += len(name) + len(value) + 4
     if size > head_limit:
         raise head_too_large(head_limit)
     if len(fields) != len(headers):
         _refuse_repeats([name for name, _ in headers])
+        if b"cookie" in fields:  # an edge that speaks HTTP/2 may send each on a line of its own
+            fields[b"cookie"] = b"; ".join(value for name, value in headers if name == b"cookie")
     if b"transfer-encoding" in fields:
         _refuse_ambiguous_framing(fields)
 
@@ -69,7 +73,7 @@ def read_caller(scope: Scope, head_limit: int) -> Caller:
     websocket = scope["type"] == "websocket"
     local = is_loopback(address)
     return Caller(
-        method, websocket, scope["path"], address, local, scheme, hostname, authority, fields
+        method, websocket, path, query, address, local, scheme, hostname, authority, fields
     )
 
 

@@ -12,12 +12,16 @@ Clock = Callable[[], float]
 
 DEFAULT_PORT = 8080
 DEFAULT_MCP_PORT = 442
+FLY_PORTS = range(1024, 65535)  # those that fly.toml carries to views
 CONTROL_PREFIX = "/_supervisor"
 OPEN_PATHS = frozenset({"/ping", "/healthz", "/readyz"})
 
 FORWARDED_PORT_HEADER = b"fly-forwarded-port"
 AGENT_HEADER = b"dc-agent-mcp"
 FLOW_HEADER = b"supervisor-flow"
+MACHINE_HEADER = b"supervisor-machine"
+TOKEN_HEADER = b"supervisor-token"
+LINK_NAME = b"supervisor_link"  # a link's parameter, and how the names of our cookies begin
 
 # The tools of an agent.
 START = "interaction_start"

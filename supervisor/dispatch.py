@@ -5,10 +5,10 @@ import contextlib
 import logging
 from collections.abc import Awaitable, Callable, Mapping
 
-from supervisor.access import Grant, Rules, admit
+from supervisor.access.rules import Grant, Rules, admit
 from supervisor.caller import read_caller
 from supervisor.classify import Flow, classify
-from supervisor.contract import FLOW_HEADER, ROUTE, Clock
+from supervisor.contract import FLOW_HEADER, MACHINE_HEADER, ROUTE, Clock
 from supervisor.errors import ClientGone, Problem
 from supervisor.exchange import Exchange
 from supervisor.lifetime import Lifetime
@@ -40,7 +40,8 @@ class Dispatcher:
         self._lifetime = lifetime
         self._requests = requests
         self._clock = clock
-        self._stamps = {flow: [(FLOW_HEADER, flow.encode())] for flow in Flow}
+        machine = [(MACHINE_HEADER, settings.machine.encode())] if settings.machine else []
+        self._stamps = {flow: [(FLOW_HEADER, flow.encode()), *machine] for flow in Flow}
 
     async def dispatch(self, exchange: Exchange) -> None:
         began = self._clock()
@@ -49,18 +50,25 @@ class Dispatcher:
         exchange.route = scope[ROUTE] = route
         flow, exchange.port = route
         exchange.stamp = self._stamps[flow]
+        lifetime, counts = self._lifetime, False
         try:
             if exchange.refusal is not None:
                 raise exchange.refusal
             exchange.caller = read_caller(scope, self._head_limit)
             grant = admit(route, exchange.caller, self._rules)
-            await self._surfaces[flow](exchange, grant)
+            counts = not grant.passive
+            lifetime.open_requests += counts
+            try:
+                await self._surfaces[flow](exchange, grant)
+            finally:
+                lifetime.open_requests -= counts
         except Problem as problem:
+            counts &= exchange.status != 0
             await _refuse(exchange, problem)
         except ClientGone:
             pass
         except asyncio.CancelledError:
-            if not self._lifetime.draining:
+            if not lifetime.draining:
                 raise
             await _refuse(exchange, Problem("draining", "The supervisor has shut down."))
         except Exception:
@@ -69,6 +77,9 @@ class Dispatcher:
                 exchange, Problem("internal_error", "The supervisor's log has the cause.")
             )
         finally:
+            ended = self._clock()
+            if counts:
+                lifetime.active_at = ended
             if self._requests is not None:
                 self._requests.add(
                     flow,
@@ -76,7 +87,7 @@ class Dispatcher:
                     scope.get("method", "GET"),
                     scope["path"],
                     exchange.status or _CLIENT_GONE,
-                    self._clock() - began,
+                    ended - began,
                 )
 
 

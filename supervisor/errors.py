@@ -11,6 +11,10 @@ class SettingsError(SupervisorError):
     """The settings cannot be used, so start-up stops."""
 
 
+class StorageError(SupervisorError):
+    """A file of ours cannot be read or written."""
+
+
 class ClientGone(SupervisorError):
     """The client left before its response was complete."""
 
@@ -32,6 +36,8 @@ class Kind(NamedTuple):
 
 KINDS = {
     "bad_request": Kind(400, "Malformed request"),
+    "unauthorized": Kind(401, "Access needed"),
+    "link_invalid": Kind(401, "This link does not work"),
     "peer_not_local": Kind(403, "Not from this machine"),
     "host_not_allowed": Kind(403, "Host not allowed"),
     "origin_not_allowed": Kind(403, "Origin not allowed"),
@@ -40,11 +46,14 @@ KINDS = {
     "method_not_allowed": Kind(405, "Method not allowed"),
     "request_timeout": Kind(408, "Request too slow"),
     "request_too_large": Kind(413, "Request too large"),
+    "replay_too_large": Kind(413, "Too large for another Machine"),
+    "wrong_machine": Kind(421, "For another Machine"),
     "head_too_large": Kind(431, "Request head too large"),
     "internal_error": Kind(500, "Internal error"),
     "port_closed": Kind(502, "Nothing is listening", passing=True),
     "not_http": Kind(502, "The port does not speak HTTP"),
     "view_broke": Kind(502, "The view gave no answer"),
+    "machine_gone": Kind(502, "The link's Machine is gone"),
     "agent_loading": Kind(503, "The agent is loading", passing=True),
     "agent_failed": Kind(503, "The agent failed", passing=True),
     "agent_unresponsive": Kind(503, "The agent does not list its views", passing=True),

@@ -1,4 +1,4 @@
-"""The decision to shut down, and everyone who must hear of it."""
+"""Whether the supervisor is in use, the decision to shut down, and who must hear of it."""
 
 import logging
 from collections.abc import Callable
@@ -9,6 +9,8 @@ log = logging.getLogger(__name__)
 class Lifetime:
     def __init__(self) -> None:
         self.draining = False
+        self.open_requests = 0
+        self.active_at = 0.0  # when a request that counts last ended
         self._listeners: list[Callable[[], None]] = []
 
     def on_drain(self, listener: Callable[[], None]) -> None:

@@ -58,9 +58,7 @@ def test_the_readme_does_what_it_shows(tmp_path, serve):
         eventually(lambda: "listening on" in log.read_text())
         assert len(steps()) >= 9
         for line, shown in steps():
-            words = shlex.split(
-                re.sub(f"8080|{VIEW_PORT}", lambda m: port if m[0] == "8080" else view, line)
-            )
+            words = shlex.split(line.replace(VIEW_PORT, view).replace(":8080", f":{port}"))
             words[:1] = curl if words[0] == "curl" else words[:1]
             printed = subprocess.check_output(words, cwd=tmp_path, env=env, text=True)
             pattern = re.escape(shown.strip()).replace("…", ".*").replace(VIEW_PORT, r"(\d+)")

@@ -6,12 +6,13 @@ import dataclasses
 import secrets
 import sys
 
+from supervisor.agent.idle import OpenInteractions
 from supervisor.agent.views import Views, parse_views
 from supervisor.child.launch import Launch, plan_launch
 from supervisor.child.rpc import CallFailed, Notify
 from supervisor.child.runner import Runner, State
 from supervisor.child.session import Session
-from supervisor.contract import INTERACTION_TOOLS, VIEWS, Clock, Json
+from supervisor.contract import INTERACTION_TOOLS, START, STATUS, VIEWS, Clock, Json
 from supervisor.errors import Problem, RpcError
 from supervisor.lifetime import Lifetime
 from supervisor.settings.model import Settings
@@ -25,6 +26,10 @@ class Agent:
         self.tools: dict[str, Json] = {}
         self.secret = secrets.token_urlsafe(32)
         self._settings = settings.agent
+        self._launch = plan_launch("agent", settings.agent, settings.agent_data_dir)
+        self._tracks_interactions = settings.idle_timeout is not None
+        self._interactions: OpenInteractions | None = None
+        self._starts: set[asyncio.Task[Json]] = set()
         self._wait_seconds = settings.limits.agent_wait
         self._lifetime = lifetime
         self._mcp_url: str | None = None
@@ -103,15 +108,33 @@ class Agent:
         return self._runner.session
 
     async def call_tool(self, params: Json, notify: Notify | None = None) -> Json:
-        session = await self.session()
+        calling = self._call_tool(await self.session(), params, notify)
+        if not self._tracks_interactions or params["name"] != START:
+            return await calling
+        # Even if the caller leaves, we must learn the id, or we could exit under the interaction.
+        self._starts.add(start := asyncio.create_task(calling))
+        start.add_done_callback(self._starts.discard)
+        return await asyncio.shield(start)
+
+    async def was_working(self) -> bool:
+        """Whether an interaction has been open since this was last asked."""
+        if self._starts:
+            return True
+        interactions = self._interactions if self._runner.session else None
+        return interactions is not None and await interactions.were_open(STATUS in self.tools)
+
+    async def _call_tool(self, session: Session, params: Json, notify: Notify | None) -> Json:
         try:
-            return await session.request("tools/call", params, notify)
+            result = await session.request("tools/call", params, notify)
         finally:
             self.views.drop()  # any tool may have opened or closed a view
+        if self._interactions is not None:
+            self._interactions.observe(params, result)
+        return result
 
     def _plan(self) -> Launch:
         self.secret = secrets.token_urlsafe(32)  # what an earlier launch left behind gets nothing
-        launch = plan_launch("agent", self._settings)
+        launch = self._launch
         env = {**launch.env, "SUPERVISOR_MCP_SECRET": self.secret}
         if self._mcp_url:
             env["SUPERVISOR_MCP_URL"] = self._mcp_url
@@ -125,6 +148,7 @@ class Agent:
 
     async def _prepare(self, session: Session) -> None:
         self.tools, self._tools_error = {}, None
+        self._interactions = OpenInteractions(session) if self._tracks_interactions else None
         await self._list_tools(session)
 
     async def _list_tools(self, session: Session) -> None:

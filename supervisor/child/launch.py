@@ -5,6 +5,7 @@ import sysconfig
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from supervisor.child.users import User, find_user
 from supervisor.settings import environment
 from supervisor.settings.model import ChildSettings
 
@@ -16,6 +17,7 @@ class Launch:
     name: str  # for the log and for errors
     command: tuple[str, ...]
     cwd: Path | None = None
+    user: User | None = None
     env: dict[str, str] = field(default_factory=dict, repr=False)
     secrets: tuple[str, ...] = field(default=(), repr=False)
 
@@ -27,11 +29,18 @@ class Launch:
         return text
 
 
-def plan_launch(name: str, settings: ChildSettings) -> Launch:
-    """A child's environment is a short allowlist, plus what its settings name."""
-    env = environment.inherited()
+def plan_launch(name: str, settings: ChildSettings, home: Path | None = None) -> Launch:
+    """A child's environment is a short allowlist, plus what its settings name.
+
+    `home` is where a child with a user of its own lives and works, unless `cwd` says otherwise.
+    """
+    env, cwd = environment.inherited(), settings.cwd
     # Programs installed beside the supervisor are found even if its venv is not activated.
     env["PATH"] = os.pathsep.join([env.get("PATH", os.defpath), sysconfig.get_path("scripts")])
+    user = find_user(settings.user) if settings.user else None
+    if user:
+        env |= {"HOME": str(home or user.home), "USER": user.name, "LOGNAME": user.name}
+        cwd = cwd or home
     passed = environment.variables(settings.pass_env)
     env |= passed | settings.env
-    return Launch(name, settings.command, settings.cwd, env, tuple(passed.values()))
+    return Launch(name, settings.command, cwd, user, env, tuple(passed.values()))

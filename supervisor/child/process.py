@@ -131,13 +131,15 @@ class Process:
             cwd=self._launch.cwd,
             env={**self._launch.env, family.MARKER: marker},
             start_new_session=True,
+            **(self._launch.user.for_popen() if self._launch.user else {}),
         )
 
     def _explain(self, error: OSError) -> str:
         launch = self._launch
         if launch.cwd and str(error.filename) == str(launch.cwd):
             return f"cannot run in the folder {launch.cwd}: {error.strerror}. Check `cwd`."
-        return f"cannot run {launch.command[0]!r}: {error.strerror}. Check `command` and PATH."
+        who = f" as the user {launch.user.name}" if launch.user else ""
+        return f"cannot run {launch.command[0]!r}{who}: {error.strerror}. Check `command` and PATH."
 
     def _reap(self, popen: subprocess.Popen[bytes]) -> None:
         status = popen.wait()

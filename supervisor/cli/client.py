@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import json
+import re
 from collections.abc import Callable
 from typing import Any, Concatenate, ParamSpec
 
@@ -12,6 +13,7 @@ import httpx
 from supervisor.cli.output import FAILED, UNREACHABLE, Failure, spinner
 from supervisor.contract import CONTROL_PREFIX, DEFAULT_PORT, FLOW_HEADER, Json
 from supervisor.results import structured, text_of
+from supervisor.settings.environment import variable
 
 P = ParamSpec("P")
 
@@ -19,7 +21,7 @@ _CONNECT_SECONDS = 10.0
 
 
 class Client:
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, machine: str | None) -> None:
         try:
             parsed = httpx.URL(url if "://" in url else f"http://{url}")
         except httpx.InvalidURL:
@@ -27,7 +29,12 @@ class Client:
         if parsed.scheme not in ("http", "https") or not parsed.host or (parsed.port or 0) > 65535:
             raise click.BadParameter("it must look like http://host:port", param_hint="--url")
         self._origin = f"{parsed.scheme}://{parsed.netloc.decode()}"
+        token = variable("SUPERVISOR_TOKEN")
+        headers = {"authorization": token and f"Bearer {token}", "fly-force-instance-id": machine}
+        if not all(re.fullmatch("[ -~]*", value or "") for value in headers.values()):
+            raise click.UsageError("SUPERVISOR_TOKEN and --machine must be one line of ASCII.")
         self._http = httpx.Client(
+            headers={name: value for name, value in headers.items() if value},
             base_url=self._origin + CONTROL_PREFIX,
             timeout=httpx.Timeout(None, connect=_CONNECT_SECONDS),
             verify=parsed.scheme == "https",  # loading the certificates is slow
@@ -94,9 +101,10 @@ def with_client(command: Callable[Concatenate[Client, P], None]) -> Callable[...
         show_envvar=True,
         help="The supervisor's address.",
     )
+    @click.option("--machine", metavar="ID", help="On Fly.io, the Machine to talk to.")
     @functools.wraps(command)
-    def run(url: str, **arguments: Any) -> None:
-        with contextlib.closing(Client(url)) as client:
+    def run(url: str, machine: str | None, **arguments: Any) -> None:
+        with contextlib.closing(Client(url, machine)) as client:
             command(client, **arguments)  # type: ignore[call-arg]
 
     return run

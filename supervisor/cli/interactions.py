@@ -60,6 +60,22 @@ def views(client: Client) -> None:
 
 
 @click.command()
+@click.argument("port", type=click.IntRange(1, 65535), required=False)
+@click.option("--ttl", type=click.IntRange(1), metavar="SECONDS", help="Default: one day.")
+@click.option("--revoke", metavar="ID", help="End the link with this id instead.")
+@with_client
+def link(client: Client, port: int | None, ttl: int | None, revoke: str | None) -> None:
+    """Make a share link to the view on PORT, or to the default view."""
+    if revoke is None:
+        arguments = {"port": port, "ttlSeconds": ttl}
+        emit(client.call("view_link", {key: value for key, value in arguments.items() if value}))
+    elif port or ttl:
+        raise click.UsageError("--revoke takes neither PORT nor --ttl.")
+    else:
+        emit(client.call("view_link_revoke", {"id": revoke}))
+
+
+@click.command()
 @click.argument("tool")
 @click.argument("arguments", metavar="[JSON]", default="{}")
 @with_client
@@ -85,4 +101,4 @@ def _wait(client: Client, ident: str) -> Json:
         raise click.exceptions.Exit(130) from None
 
 
-COMMANDS = (start, wait, run, cancel, status, views, call)
+COMMANDS = (start, wait, run, cancel, status, views, link, call)

@@ -6,7 +6,7 @@ Each strips first and then adds, so nothing that a peer sends can remove or doub
 import re
 
 from supervisor.caller import Caller
-from supervisor.contract import AGENT_HEADER, Headers
+from supervisor.contract import AGENT_HEADER, LINK_NAME, Headers
 from supervisor.errors import Problem
 
 # RFC 9110 section 7.6.1: these describe one connection, not the message.
@@ -20,7 +20,7 @@ _NOT_FOR_VIEWS = _HOP_BY_HOP | {
     *(b"forwarded", b"x-forwarded-for", b"x-forwarded-host", b"x-forwarded-port"),
     *(b"x-forwarded-proto", b"x-forwarded-ssl", AGENT_HEADER),
 }
-_EXAMINED = _HOP_BY_HOP | {b"content-type", b"location"}
+_EXAMINED = _HOP_BY_HOP | {b"content-type", b"location", b"set-cookie"}
 _ROUTING_PREFIXES = (b"fly-", b"supervisor-")
 # Fly Proxy obeys these: it would send the request on to any app of the organisation.
 _RESERVED_PREFIXES = (b"fly-replay", b"supervisor-")
@@ -44,7 +44,14 @@ def to_view(headers: Headers, caller: Caller, port: int) -> Headers:
         if name in dropped or name.startswith(_ROUTING_PREFIXES):
             continue
         if name == b"origin" or name == b"referer":
-            pair = (name, _localize(pair[1], caller.origin, host))
+            url = pair[1].partition(b"?")[0] if LINK_NAME in pair[1] else pair[1]
+            pair = (name, _localize(url, caller.origin, host))
+        elif name == b"cookie" and LINK_NAME in pair[1]:
+            # Browsers send a host's cookies to all its ports, so these may be for other views.
+            theirs = [part for part in pair[1].split(b";") if not _is_our_cookie(part)]
+            if not theirs:
+                continue
+            pair = (name, b";".join(theirs).strip())
         sent.append(pair)
 
     if b"content-length" in fields:
@@ -82,6 +89,9 @@ def to_client(headers: Headers, caller: Caller, port: int) -> Headers:
             nominates |= value != b"keep-alive"
         elif name == b"location":
             sent.append((name, _publicize(value, caller.origin, port)))
+        elif name == b"set-cookie":
+            if not _is_our_cookie(value):
+                sent.append(pair)
         elif name == b"transfer-encoding" and value.lower() != b"chunked":
             raise Problem("not_http", f"Port {port} used a transfer coding other than chunked.")
     return without(sent, _with_nominated(frozenset(), headers)) if nominates else sent
@@ -106,6 +116,11 @@ def _with_nominated(names: frozenset[bytes], headers: Headers) -> frozenset[byte
     if listed == b"keep-alive":
         return names
     return names.union(token.strip() for token in listed.split(b","))
+
+
+def _is_our_cookie(cookie: bytes) -> bool:
+    # A browser sends a cookie with no name as its bare value, which can then pass for ours.
+    return cookie.lstrip(b" \t=").startswith(LINK_NAME)
 
 
 def _localize(url: bytes, origin: bytes, host: bytes) -> bytes:

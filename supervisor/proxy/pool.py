@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 from supervisor.errors import Problem
 from supervisor.proxy.connection import ViewConnection
+from supervisor.proxy.ports import PortGuard
 
 # Under the shortest keep-alive of common servers (2 s), so that we close first and a request
 # seldom meets a connection that the view is just closing.
@@ -19,7 +20,10 @@ _EXHAUSTED = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
 
 
 class Pool:
-    def __init__(self, connect_timeout: float, on_refused: Callable[[], None]) -> None:
+    def __init__(
+        self, connect_timeout: float, guard: PortGuard, on_refused: Callable[[], None]
+    ) -> None:
+        self._guard = guard
         self._on_refused = on_refused
         self._connect_timeout = connect_timeout
         self._idle: dict[int, list[ViewConnection]] = defaultdict(list)
@@ -47,7 +51,7 @@ class Pool:
 
     async def dial(self, port: int) -> ViewConnection:
         loop = asyncio.get_running_loop()
-        for family, address in _LOOPBACKS:
+        for family, address in _LOOPBACKS if self._guard.may_dial(port) else ():
             try:
                 async with asyncio.timeout(self._connect_timeout):
                     _, view = await loop.create_connection(

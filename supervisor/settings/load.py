@@ -22,6 +22,11 @@ VARIABLES: dict[str, tuple[str, ...]] = {
     "PORT": ("port",),
     "MCP_PORT": ("mcp_port",),
     "SUPERVISOR_AGENT": ("agent", "command"),
+    "SUPERVISOR_AGENT_USER": ("agent", "user"),
+    "SUPERVISOR_IDLE_TIMEOUT": ("idle_timeout",),
+    "SUPERVISOR_TOKEN": ("token",),
+    "FLY_APP_NAME": ("fly_app",),
+    "FLY_MACHINE_ID": ("machine",),
     "SUPERVISOR_ALLOWED_HOSTS": ("web", "allowed_hosts"),
     "SUPERVISOR_LOG": ("log",),
     "SUPERVISOR_STATE_DIR": ("state_dir",),
@@ -44,7 +49,9 @@ def load_settings(path: Path | None = None) -> Settings:
         path = Path(named)
     file = path or DEFAULT_FILE
     data = _read(file) if path or file.exists() else {}
+    _refuse_hidden_keys(data, file)
     overridden = _override(data)
+    data["file"] = file.absolute()
     try:
         return Settings.model_validate(data, context={"folder": file.parent})
     except ValidationError as error:
@@ -59,6 +66,18 @@ def _read(file: Path) -> Json:
         raise SettingsError(f"{file}: cannot read the settings: {error.strerror}") from None
     except (ValueError, RecursionError) as error:
         raise SettingsError(f"{file}: not valid TOML: {error}") from None
+
+
+def _refuse_hidden_keys(data: Json, file: Path) -> None:
+    if "token" in data:
+        raise SettingsError(f"{file}: token: secrets stay out of this file. Set SUPERVISOR_TOKEN.")
+    for key, field in Settings.model_fields.items():
+        if field.exclude and key in data:
+            raise SettingsError(_unknown((key,), file))
+
+
+def _unknown(key: Key, file: Path) -> str:
+    return f"{file}: unknown key {_dotted(key)}; the nearest valid one is {_nearest(key)}"
 
 
 def _override(data: Json) -> dict[Key, str]:
@@ -82,9 +101,11 @@ def _override(data: Json) -> dict[Key, str]:
 def _explain(details: ErrorDetails, file: Path, overridden: dict[Key, str]) -> str:
     key = details["loc"]
     if details["type"] == "extra_forbidden":
-        return f"{file}: unknown key {_dotted(key)}; the nearest valid one is {_nearest(key)}"
+        return _unknown(key, file)
     message = _WORDING.get(details["type"]) or details["msg"].removeprefix("Value error, ")
     message = message.replace("Input should", "must")
+    if not key:
+        return message
     name = overridden.get(key[:1]) or overridden.get(key[:2])
     return ": ".join(filter(None, (name, message) if name else (str(file), _dotted(key), message)))
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, model_validator
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from supervisor.contract import DEFAULT_MCP_PORT, DEFAULT_PORT
 from supervisor.settings.values import (
@@ -13,10 +13,13 @@ from supervisor.settings.values import (
     Listed,
     LocalPath,
     Lower,
+    Name,
+    OffIfZero,
     Origin,
     Port,
     Seconds,
     Text,
+    Token,
     VariableName,
 )
 
@@ -35,12 +38,14 @@ class ChildSettings(Table):
     cwd: LocalPath | None = None
     env: dict[VariableName, Text] = {}
     pass_env: Annotated[tuple[VariableName, ...], Listed] = ()
+    user: Text | None = None
     start_timeout: Seconds = 120
 
 
 class AgentSettings(ChildSettings):
     kind: Annotated[Literal["demo", "mcp"], Lower] = "demo"
     autoload: bool = True
+    data_dir: LocalPath | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -57,6 +62,8 @@ class AgentSettings(ChildSettings):
 
 
 class WebSettings(Table):
+    public: Annotated[tuple[Port, ...], Listed] = ()
+    public_url: Origin | None = None
     allowed_hosts: Annotated[tuple[HostPattern, ...], Listed] = ()
     allowed_origins: Annotated[tuple[Origin, ...], Listed] = ()
 
@@ -78,8 +85,29 @@ class Settings(Table):
     mcp_port: Port = DEFAULT_MCP_PORT
     log: Annotated[Literal["debug", "info", "warning"], Lower] = "info"
     state_dir: LocalPath = Path(".supervisor")
+    idle_timeout: Annotated[Seconds | None, OffIfZero] = None
     drain_timeout: Seconds = 10
     heartbeat: Seconds = 10
     agent: AgentSettings = AgentSettings()
     web: WebSettings = WebSettings()
     limits: Limits = Limits()
+
+    # Never in the file.
+    token: Token | None = Field(None, exclude=True)
+    fly_app: Name | None = Field(None, exclude=True)
+    machine: Name | None = Field(None, exclude=True)
+    file: Path | None = Field(None, exclude=True)  # where the rest was looked for
+
+    @property
+    def agent_data_dir(self) -> Path:
+        beside = self.state_dir.absolute()
+        return self.agent.data_dir or beside.with_name(f"{beside.name}-agent")
+
+    @model_validator(mode="after")
+    def _fly_needs_a_token(self) -> Self:
+        if self.fly_app and self.token is None:
+            raise ValueError(
+                "SUPERVISOR_TOKEN is not set, and on Fly.io every port faces the world. "
+                "Run: fly secrets set SUPERVISOR_TOKEN=$(openssl rand -hex 32)"
+            )
+        return self

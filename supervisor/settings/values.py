@@ -5,7 +5,7 @@ import shlex
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo
+from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, ValidationInfo
 
 _HOST_NAME = r"[a-z0-9_-]+(\.[a-z0-9_-]+)*|\[[0-9a-f:.]+\]"
 
@@ -62,6 +62,12 @@ def _origin(text: str) -> str:
     return origin.removesuffix(":443" if origin.startswith("https") else ":80")
 
 
+def _token(token: SecretStr) -> SecretStr:
+    if not re.fullmatch(r"[!-~][ -~]{14,}[!-~]", token.get_secret_value()):
+        raise ValueError("must be 16 or more ASCII characters. Make one: openssl rand -hex 32")
+    return token
+
+
 def _beside_the_file(path: Path, info: ValidationInfo) -> Path:
     folder: Path = (info.context or {}).get("folder", Path())
     return (folder / path.expanduser()).absolute()
@@ -69,6 +75,7 @@ def _beside_the_file(path: Path, info: ValidationInfo) -> Path:
 
 Listed = BeforeValidator(_split_list)
 Lower = BeforeValidator(_lower)
+OffIfZero = BeforeValidator(lambda value: None if value in (0, "0", "off") else value)
 
 Port = Annotated[int, Field(ge=1, le=65535), BeforeValidator(_not_boolean)]
 Count = Annotated[int, Field(gt=0), BeforeValidator(_not_boolean)]
@@ -78,4 +85,6 @@ Command = Annotated[tuple[Text, ...], BeforeValidator(_split_command)]
 VariableName = Annotated[str, AfterValidator(_variable_name)]
 HostPattern = Annotated[str, AfterValidator(_host_pattern)]
 Origin = Annotated[str, AfterValidator(_origin)]
+Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,64}$")]
+Token = Annotated[SecretStr, AfterValidator(_token)]
 LocalPath = Annotated[Path, AfterValidator(_beside_the_file)]

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Mapping
 
 from starlette.responses import PlainTextResponse, Response
 
-from supervisor.access import Grant
+from supervisor.access.rules import Grant
 from supervisor.agent.lifecycle import Agent
 from supervisor.contract import CONTROL_PREFIX, Json
 from supervisor.errors import Problem

@@ -25,7 +25,7 @@ def load(tmp_path, monkeypatch):
 
 
 def test_no_setting_is_needed(load):
-    assert load() == Settings()
+    assert load().model_dump() == Settings().model_dump()
 
 
 def test_the_environment_wins(load):

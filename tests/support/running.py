@@ -78,7 +78,7 @@ class Supervisor:
         (folder / "supervisor.toml").write_text(settings)
         (folder / "log").write_text("")
         env = {**clean_environment(), **(env or {})}
-        self.token = env.get("SUPERVISOR_TOKEN")
+        self.token = env.get("SUPERVISOR_TOKEN", "").strip()
         self.process = _FORKS.Process(target=_main, args=(server, arguments, folder, env))
         self.process.start()
         self.http = None

@@ -1,5 +1,6 @@
 """A 2025-era MCP server on stdio that misbehaves on request."""
 
+import http.server
 import json
 import os
 import signal
@@ -69,6 +70,14 @@ def wait(request):
 
 
 @tool
+def wait_for_gate(request):
+    STATE["waiting"].append(request["id"])
+    while not Path("gate").exists():
+        time.sleep(0.01)
+    return {"opened": True}
+
+
+@tool
 def release(request):
     RELEASED.set()
     return {}
@@ -88,6 +97,19 @@ def spawn(request, detached=False):
     """Start a grandchild that holds our stdout and ignores SIGTERM."""
     command = ["sh", "-c", "trap '' TERM; sleep 600" if "--stubborn" in FLAGS else "sleep 600"]
     return {"pid": subprocess.Popen(command, start_new_session=detached).pid}
+
+
+@tool
+def shell(request, line):
+    done = subprocess.run(line, shell=True, capture_output=True, text=True, errors="replace")
+    return {"output": done.stdout + done.stderr}
+
+
+@tool
+def listen(request):
+    server = http.server.HTTPServer(("127.0.0.1", 0), http.server.SimpleHTTPRequestHandler)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    return {"port": server.server_port}
 
 
 @tool

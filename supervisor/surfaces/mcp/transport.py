@@ -13,7 +13,7 @@ from pydantic_core import to_json
 from starlette.datastructures import Headers
 from starlette.responses import Response
 
-from supervisor.access import Grant
+from supervisor.access.rules import Grant
 from supervisor.contract import Json
 from supervisor.errors import ClientGone, Problem, RpcError
 from supervisor.exchange import Exchange

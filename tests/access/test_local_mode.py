@@ -1,7 +1,7 @@
 import pytest
 
 from supervisor import classify
-from supervisor.access import Rules, admit
+from supervisor.access.rules import Rules, admit
 from supervisor.errors import Problem
 from tests.support.callers import caller_of
 from tests.support.running import scripted

@@ -1,0 +1,91 @@
+"""A real second user tries to get out. Needs root, and a /usr/bin/python3 that anyone may run."""
+
+import pwd
+import shutil
+import tempfile
+from pathlib import Path
+
+import psutil
+import pytest
+
+from tests.support.running import SCRIPTED, eventually, is_gone
+from tests.support.wire import Recorder
+
+TOKEN = "contained-token-0123"
+ENV = {"SUPERVISOR_TOKEN": TOKEN, "PROVIDER_KEY": "provider-key-0123"}
+NOBODY = pwd.getpwnam("nobody")
+
+
+@pytest.fixture
+def folder():
+    """Unlike pytest's own folders, one that other users can enter."""
+    with tempfile.TemporaryDirectory() as name:
+        Path(name).chmod(0o755)
+        (home := Path(name, "home")).mkdir(0o755)
+        shutil.copy(SCRIPTED, home / "agent.py")
+        yield home
+
+
+@pytest.fixture
+def contained(folder, launch):
+    settings = f'[agent]\nuser = "nobody"\ncommand = "/usr/bin/python3 {folder}/agent.py"\n'
+    return lambda more="", **options: launch(settings + more, folder=folder, env=ENV, **options)
+
+
+def test_the_agent_has_its_own_folder_and_nothing_of_ours(contained, folder):
+    supervisor = contained().ready()
+    supervisor.call("view_link", port=3000)
+    pid = supervisor.process.pid
+
+    def shell(line):
+        return supervisor.call("shell", line=line)
+
+    assert shell("id -u; id -G; touch mine; pwd; echo $HOME")["output"].split() == [
+        *(str(NOBODY.pw_uid), str(NOBODY.pw_gid)),
+        *[f"{folder}/.supervisor-agent"] * 2,
+    ]
+    assert (folder / ".supervisor-agent" / "mine").exists()
+    for attempt in (
+        f"cat /proc/{pid}/environ",
+        f"cat /proc/{pid}/mem",
+        f"ls /proc/{pid}/fd",
+        f"kill -0 {pid}",
+        f"ls {folder}/.supervisor",
+        f"cat {folder}/.supervisor/links.sqlite3",
+        f"echo >> {folder}/supervisor.toml",
+        f"touch {folder}/psutil.py",
+        f"mv {folder}/.supervisor-agent {folder}/moved",
+        f"touch {Path(psutil.__file__)}",
+    ):
+        assert "ermi" in shell(attempt)["output"], attempt  # permission denied, or not permitted
+    visible = shell(f"env; cat /proc/self/environ /proc/{pid}/cmdline")["output"]
+    assert not [secret for secret in ENV.values() if secret in visible]
+
+
+def test_only_the_agents_ports_are_views(contained, closing):
+    supervisor, roots = contained().ready(), closing(Recorder())
+    own = supervisor.call("listen")["port"]
+    for port, status in ((own, 200), (roots.port, 403)):
+        supervisor.call("set_views", ports=[port])
+        assert supervisor.http.get("/", headers=supervisor.operator).status_code == status
+    assert roots.connections == 0
+
+
+def test_a_killed_supervisor_leaves_nothing_of_the_other_users(contained):
+    supervisor = contained().ready()
+    stray = psutil.Process(supervisor.call("spawn", detached=True)["pid"])
+    supervisor.process.kill()
+    eventually(lambda: is_gone(stray))
+
+
+@pytest.mark.parametrize("how", ["mode", "owner"])
+@pytest.mark.parametrize("name", ["supervisor.toml", ".supervisor", ".supervisor/x", ".", ".."])
+def test_start_up_fails_if_the_agent_could_write_what_is_ours(contained, folder, name, how):
+    (folder / ".supervisor").mkdir()
+    for file in ("supervisor.toml", ".supervisor/x"):
+        (folder / file).touch()
+    path = (folder / name).resolve()
+    path.chmod(0o777) if how == "mode" else shutil.chown(path, "nobody")
+    supervisor = contained()
+    assert supervisor.exit_code() == 2
+    assert f"nobody can write {path}," in supervisor.log

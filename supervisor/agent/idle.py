@@ -1,0 +1,68 @@
+"""Ending the supervisor when nothing has happened for a while, and nothing is under way."""
+
+import asyncio
+import json
+from collections.abc import Awaitable, Callable
+
+from supervisor.child.rpc import CallFailed
+from supervisor.child.session import Session
+from supervisor.contract import AWAIT, START, STATUS, Clock, Json
+from supervisor.errors import RpcError
+from supervisor.lifetime import Lifetime
+from supervisor.results import structured
+
+_LONGEST_PAUSE_SECONDS = 15.0
+_ANSWER_SECONDS = 5.0
+
+
+class OpenInteractions:
+    """Those that one launch has started, and that are not known to be over."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._open: dict[str, Json] = {}  # the arguments that name each
+
+    def observe(self, params: Json, result: Json) -> None:
+        """Learn from a finished tool call."""
+        if result.get("isError"):
+            return
+        arguments = params.get("arguments") or {}
+        agent = {"agentId": arguments["agentId"]} if "agentId" in arguments else {}
+        if params["name"] == START and "interactionId" in (started := structured(result)):
+            named = {"interactionId": started["interactionId"], **agent}
+            self._open[json.dumps(named)] = named
+        elif params["name"] == AWAIT:
+            named = {"interactionId": arguments.get("interactionId"), **agent}
+            self._open.pop(json.dumps(named), None)
+
+    async def were_open(self, has_status: bool) -> bool:
+        """Whether one was open since the last call. Forgets those that are over."""
+        any_open = bool(self._open)
+        for key, named in list(self._open.items()):
+            if await self._is_pending(STATUS if has_status else AWAIT, named):
+                break
+            self._open.pop(key, None)
+        return any_open
+
+    async def _is_pending(self, tool: str, named: Json) -> bool:
+        try:
+            async with asyncio.timeout(_ANSWER_SECONDS):
+                result = await self._session.request(
+                    "tools/call", {"name": tool, "arguments": named}
+                )
+        except TimeoutError:
+            return True
+        except (RpcError, CallFailed):
+            return False
+        return tool == STATUS and structured(result).get("state") == "pending"
+
+
+async def exit_when_idle(
+    seconds: float, lifetime: Lifetime, was_working: Callable[[], Awaitable[bool]], clock: Clock
+) -> None:
+    lifetime.active_at = clock()
+    while lifetime.open_requests or clock() - lifetime.active_at < seconds:
+        await asyncio.sleep(min(seconds / 5, _LONGEST_PAUSE_SECONDS))
+        if await was_working():
+            lifetime.active_at = clock()
+    lifetime.drain(f"idle for {seconds:g} s")

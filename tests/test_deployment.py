@@ -1,0 +1,59 @@
+"""fly.toml and the Dockerfile agree with the settings."""
+
+import os
+import re
+import tomllib
+from pathlib import Path
+
+import pytest
+
+from supervisor import classify
+from supervisor.contract import FLY_PORTS
+from supervisor.settings.load import load_settings
+from tests.support.running import clean_environment
+
+ROOT = Path(__file__).parent.parent
+FLY = tomllib.loads((ROOT / "fly.toml").read_text())
+DOCKERFILE = (ROOT / "Dockerfile").read_text()
+(SERVICE,) = FLY["services"]
+TOKEN = "t" * 16
+
+
+@pytest.fixture
+def settings(monkeypatch):
+    image = dict(re.findall(r"(SUPERVISOR_\w+)=(\S+)", DOCKERFILE))
+    fly = {**FLY["env"], "FLY_APP_NAME": FLY["app"], "SUPERVISOR_TOKEN": TOKEN}
+    monkeypatch.setattr(os, "environ", clean_environment() | image | fly)
+    return load_settings(ROOT / "deploy" / "supervisor.toml")
+
+
+def test_the_ports_are_the_settings(settings):
+    assert SERVICE["internal_port"] == settings.port
+    assert f"EXPOSE {settings.port}" in DOCKERFILE
+    plain, *secure = SERVICE["ports"]
+    assert (plain["port"], plain["force_https"]) == (80, True)
+    assert [entry.get("port") for entry in secure] == [443, settings.mcp_port, None]
+    assert range(secure[2]["start_port"], secure[2]["end_port"] + 1) == FLY_PORTS
+    assert all(entry["handlers"] == ["tls", "http"] for entry in secure)
+
+
+def test_there_is_time_to_drain_and_an_idle_exit_sticks(settings):
+    assert FLY["kill_signal"] == "SIGTERM"
+    assert FLY["kill_timeout"] > settings.drain_timeout + 4
+    assert settings.idle_timeout == 3600
+    assert settings.heartbeat < 60
+    assert FLY["restart"] == [{"policy": "on-failure"}]
+    assert (SERVICE["auto_stop_machines"], SERVICE["auto_start_machines"]) == ("off", True)
+
+
+def test_what_must_last_is_on_the_volume_and_the_agent_has_a_user(settings):
+    (mount,) = FLY["mounts"]
+    assert settings.state_dir.parent == settings.agent_data_dir.parent == Path(mount["destination"])
+    assert re.search(rf"useradd .* {settings.agent.user}\b", DOCKERFILE)
+
+
+def test_the_health_check_passes_with_no_token_and_no_agent(launch):
+    (check,) = SERVICE["http_checks"]
+    assert classify([], check["path"]).flow == "supervisor-mcp"
+    supervisor = launch("[agent]\nautoload = false", env={"SUPERVISOR_TOKEN": TOKEN}).listening()
+    assert supervisor.http.get(check["path"], headers={"host": "198.51.100.1"}).status_code == 200
