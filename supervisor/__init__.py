@@ -8,14 +8,40 @@ from supervisor.contract import VERSION as __version__  # noqa: N811
 
 if TYPE_CHECKING:
     from supervisor.app import create_app
+    from supervisor.cards.cache import CardCache, fetch_card, invalidate_card
+    from supervisor.cards.read import CardError
+    from supervisor.providers.models import discover_models
+    from supervisor.providers.probing import ProviderUnreachable, probe
+    from supervisor.providers.provider import Provider
     from supervisor.settings.model import Settings
 
-__all__ = ["Settings", "__version__", "classify", "create_app"]
+__all__ = [
+    "CardCache",
+    "CardError",
+    "Provider",
+    "ProviderUnreachable",
+    "Settings",
+    "__version__",
+    "classify",
+    "create_app",
+    "discover_models",
+    "fetch_card",
+    "invalidate_card",
+    "probe",
+]
 
 # Imported on first use: the MCP SDK alone takes a second, which no client command should pay.
 _HOMES = {
+    "CardCache": "supervisor.cards.cache",
+    "CardError": "supervisor.cards.read",
+    "Provider": "supervisor.providers.provider",
+    "ProviderUnreachable": "supervisor.providers.probing",
     "Settings": "supervisor.settings.model",
     "create_app": "supervisor.app",
+    "discover_models": "supervisor.providers.models",
+    "fetch_card": "supervisor.cards.cache",
+    "invalidate_card": "supervisor.cards.cache",
+    "probe": "supervisor.providers.probing",
 }
 
 

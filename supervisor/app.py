@@ -15,6 +15,7 @@ from supervisor.access.rules import Rules
 from supervisor.access.store import LinkStore
 from supervisor.agent.idle import exit_when_idle
 from supervisor.agent.lifecycle import Agent
+from supervisor.cards.publish import Publisher
 from supervisor.classify import Flow
 from supervisor.containment import contain
 from supervisor.dispatch import Dispatcher, Surface
@@ -22,6 +23,7 @@ from supervisor.errors import SupervisorError
 from supervisor.exchange import AsgiExchange
 from supervisor.lifetime import Lifetime
 from supervisor.logs import RequestLog, configure_logging
+from supervisor.providers.directory import Directory
 from supervisor.proxy.http import HttpProxy
 from supervisor.proxy.pool import Pool
 from supervisor.proxy.ports import PortGuard
@@ -31,11 +33,13 @@ from supervisor.server.adopt import adopt, running_server
 from supervisor.settings.load import load_settings
 from supervisor.settings.model import Settings
 from supervisor.surfaces.control import Control, agent_pages
+from supervisor.surfaces.discovery import Discovery
 from supervisor.surfaces.mcp.internal import InternalService
 from supervisor.surfaces.mcp.operator import OperatorService, lifecycle_tools
 from supervisor.surfaces.mcp.transport import McpEndpoint
 from supervisor.surfaces.sharing import link_tools
 from supervisor.surfaces.web import Web
+from supervisor.urls import local_ports
 
 log = logging.getLogger(__name__)
 
@@ -53,16 +57,21 @@ class App:
         self._requests = RequestLog()
         rules = _rules(settings, links, agent)
 
-        guard = PortGuard(frozenset(), user.uid if user and settings.token else None, clock)
+        self._directory = directory = Directory(settings, clock)
+        self._publisher = publisher = Publisher(settings)
+        reserved = local_ports(str(provider.base) for provider in directory.providers.values())
+        guard = PortGuard(reserved, user.uid if user and settings.token else None, clock)
         self._pool = pool = Pool(settings.limits.connect_timeout, guard, agent.views.drop)
         websockets = WebSocketProxy(pool, settings.limits.websocket_message)
         lifetime.on_drain(websockets.drain)
 
         tools = [*lifecycle_tools(agent, lifetime), *link_tools(settings, rules, links, agent)]
-        operator = McpEndpoint(OperatorService(agent, tools), settings)
+        discovery = Discovery(settings, agent, directory, publisher, tools, list)
+        operator = OperatorService(agent, tools, discovery.resources(), discovery.card)
+        pages = agent_pages(agent) | discovery.pages()
         surfaces: dict[Flow, Surface] = {
-            Flow.SUPERVISOR_MCP: Control(operator, agent_pages(agent)).serve,
-            Flow.AGENT_MCP: McpEndpoint(InternalService([]), settings).serve,
+            Flow.SUPERVISOR_MCP: Control(McpEndpoint(operator, settings), pages).serve,
+            Flow.AGENT_MCP: McpEndpoint(InternalService(discovery.agent_tools()), settings).serve,
             Flow.WEB: Web(agent, rules, links, HttpProxy(pool), websockets).serve,
         }
         requests = None if settings.log == "warning" else self._requests
@@ -78,13 +87,15 @@ class App:
     @contextlib.asynccontextmanager
     async def _running(self, app: object) -> AsyncIterator[None]:
         configure_logging(self._settings.log)
+        for warning in self._publisher.warnings:
+            log.warning("%s", warning)
         server = running_server()
         before = set() if server else listener.listening()
 
         async def run_agent() -> None:
             url = listener.loopback_url(await listener.find_addresses(server, before))
             log.info("listening on %s", url or "no loopback address")
-            await self._agent.run(url and f"{url}/mcp")
+            await self._agent.run(url and f"{url}/mcp", self._directory.obstacle)
 
         settings, lifetime = self._settings, self._lifetime
         with contextlib.ExitStack() as stack:

@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 from supervisor.contract import (
     AGENT_HEADER,
+    CARD_PATHS,
+    CATALOG_PATH,
     CONTROL_PREFIX,
     DEFAULT_MCP_PORT,
     FORWARDED_PORT_HEADER,
@@ -29,9 +31,7 @@ class Route(NamedTuple):
 _HTTPS_PORT = 443
 _LOOPBACK_HOST = re.compile(rb"(localhost|127\.0\.0\.1|\[::1\])(:[0-9]*)?", re.IGNORECASE)
 _CONTROL_FOLDER = CONTROL_PREFIX + "/"
-_WELL_KNOWN = frozenset(
-    {"/.well-known/mcp-card", "/.well-known/mcp/server-card.json", "/.well-known/ai-catalog.json"}
-)
+_WELL_KNOWN = frozenset({*CARD_PATHS, CATALOG_PATH})
 _DEFAULT_VIEW = Route(Flow.WEB)
 
 

@@ -16,7 +16,7 @@ def contain(settings: Settings) -> User | None:
         state.mkdir(mode=0o700, exist_ok=True)
     except OSError as error:
         raise SettingsError(f"Cannot make the folder {state}: {error.strerror}.") from None
-    ours = [state, *state.iterdir(), *filter(None, [settings.file])]
+    ours = [state, *state.iterdir(), *filter(None, [settings.file, settings.discovery.card])]
     refuse_reach(user, ours)
     give_folder(data, user)
     return user

@@ -14,7 +14,14 @@ DEFAULT_PORT = 8080
 DEFAULT_MCP_PORT = 442
 FLY_PORTS = range(1024, 65535)  # those that fly.toml carries to views
 CONTROL_PREFIX = "/_supervisor"
-OPEN_PATHS = frozenset({"/ping", "/healthz", "/readyz"})
+CARD_PATHS = ("/.well-known/mcp-card", "/.well-known/mcp/server-card.json")
+CATALOG_PATH = "/.well-known/ai-catalog.json"
+SERVER_CARD_PATH = "/mcp/server-card"
+OPEN_PATHS = frozenset(
+    {"/ping", "/healthz", "/readyz", *CARD_PATHS, CATALOG_PATH, SERVER_CARD_PATH}
+)
+CARD_TYPE = "application/mcp-server-card+json"
+CARD_META_KEY = "io.modelcontextprotocol/server-card"
 
 FORWARDED_PORT_HEADER = b"fly-forwarded-port"
 AGENT_HEADER = b"dc-agent-mcp"

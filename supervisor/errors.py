@@ -57,6 +57,7 @@ KINDS = {
     "agent_loading": Kind(503, "The agent is loading", passing=True),
     "agent_failed": Kind(503, "The agent failed", passing=True),
     "agent_unresponsive": Kind(503, "The agent does not list its views", passing=True),
+    "provider_unreachable": Kind(503, "The agent waits for a provider", passing=True),
     "not_ready": Kind(503, "Not ready", passing=True),
     "no_view": Kind(503, "No views yet", passing=True),
     "draining": Kind(503, "Shutting down", passing=True),

@@ -3,19 +3,24 @@
 import asyncio
 import contextlib
 import dataclasses
+import itertools
+import logging
 import secrets
 import sys
+from collections.abc import Awaitable, Callable
 
 from supervisor.agent.idle import OpenInteractions
 from supervisor.agent.views import Views, parse_views
 from supervisor.child.launch import Launch, plan_launch
 from supervisor.child.rpc import CallFailed, Notify
-from supervisor.child.runner import Runner, State
+from supervisor.child.runner import Runner, State, backoff
 from supervisor.child.session import Session
 from supervisor.contract import INTERACTION_TOOLS, START, STATUS, VIEWS, Clock, Json
 from supervisor.errors import Problem, RpcError
 from supervisor.lifetime import Lifetime
 from supervisor.settings.model import Settings
+
+log = logging.getLogger(__name__)
 
 _VIEWS_SECONDS = 5.0
 
@@ -47,10 +52,20 @@ class Agent:
         if settings.agent.autoload:
             self.load()
 
-    async def run(self, mcp_url: str | None) -> None:
-        """Keep the agent running from when it is loaded until this is cancelled."""
+    async def run(self, mcp_url: str | None, obstacle: Callable[[], Awaitable[str | None]]) -> None:
+        """Keep the agent running from when it is loaded until this is cancelled.
+
+        Its first launch waits until `obstacle` names none.
+        """
         self._mcp_url = mcp_url
         await self._wanted.wait()
+        attempts = itertools.count(1)
+        while reason := await obstacle():
+            if reason != self._runner.error:
+                log.warning("%s The agent waits for it.", reason)
+            self._runner.error = reason
+            await asyncio.sleep(backoff(next(attempts)))
+        self._runner.error = None
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._follow_tools())
             await self._runner.run()
@@ -93,6 +108,8 @@ class Agent:
                     "agent_loading",
                     "The agent is not loaded, because autoload is off. Run: supervisor call load",
                 )
+            case State.LOADING if self._runner.error:
+                return Problem("provider_unreachable", self._runner.error)
             case State.LOADING:
                 return Problem("agent_loading", "The agent is starting. Try again in a moment.")
         return Problem("agent_loading", "The agent is restarting. Try again in a moment.")

@@ -1,7 +1,10 @@
 """Every read of the process's environment. Light, because client commands import it too."""
 
 import os
+import urllib.request
 from collections.abc import Iterable
+
+from supervisor.urls import is_this_machine
 
 # What a child needs to find programs, speak the user's language and reach the network.
 _INHERITED = (
@@ -23,3 +26,11 @@ def variables(names: Iterable[str]) -> dict[str, str]:
 def inherited() -> dict[str, str]:
     """The short allowlist that every child gets."""
     return variables(_INHERITED)
+
+
+def proxy_for(scheme: str, host: str) -> str | None:
+    """The outbound proxy that HTTPS_PROXY, HTTP_PROXY and NO_PROXY choose."""
+    if is_this_machine(host) or urllib.request.proxy_bypass(host):
+        return None
+    proxy = urllib.request.getproxies().get(scheme)
+    return proxy if not proxy or "://" in proxy else f"http://{proxy}"

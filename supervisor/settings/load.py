@@ -35,7 +35,8 @@ VARIABLES: dict[str, tuple[str, ...]] = {
 _WORDING = {
     "model_type": "must be a table, under a heading in [brackets]",
     "dict_type": "must be a table",
-    "tuple_type": "must be a list",
+    "tuple_type": "must be a list; a list of tables goes under [[double brackets]]",
+    "string_pattern_mismatch": "must be 1 to 64 letters, digits, _ and -",
     "missing": "is missing",
 }
 

@@ -9,6 +9,7 @@ from supervisor.contract import DEFAULT_MCP_PORT, DEFAULT_PORT
 from supervisor.settings.values import (
     Command,
     Count,
+    Distinct,
     HostPattern,
     Listed,
     LocalPath,
@@ -68,11 +69,26 @@ class WebSettings(Table):
     allowed_origins: Annotated[tuple[Origin, ...], Listed] = ()
 
 
+class ProviderSettings(Table):
+    name: Name
+    kind: Annotated[Literal["ollama", "openai", "anthropic"], Lower]
+    url: Text = ""
+    key_env: VariableName | None = None
+    required: bool = False
+
+
+class DiscoverySettings(Table):
+    model: Text | None = None
+    card: LocalPath | None = None
+    ttl: Seconds = 60
+
+
 class Limits(Table):
     request_head: Count = 64 * KIB
     mcp_request: Count = 32 * MIB
     mcp_result: Count = 64 * MIB
     websocket_message: Count = 128 * MIB
+    document: Count = 8 * MIB
     client_timeout: Seconds = 75
     connect_timeout: Seconds = 5
     agent_wait: Seconds = 30
@@ -90,6 +106,8 @@ class Settings(Table):
     heartbeat: Seconds = 10
     agent: AgentSettings = AgentSettings()
     web: WebSettings = WebSettings()
+    discovery: DiscoverySettings = DiscoverySettings()
+    providers: Annotated[tuple[ProviderSettings, ...], Distinct] = ()
     limits: Limits = Limits()
 
     # Never in the file.

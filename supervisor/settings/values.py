@@ -68,11 +68,19 @@ def _token(token: SecretStr) -> SecretStr:
     return token
 
 
+def _distinct(tables: tuple[Any, ...]) -> tuple[Any, ...]:
+    names = [table.name for table in tables]
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise ValueError(f"the name {twice[0]!r} is used twice")
+    return tables
+
+
 def _beside_the_file(path: Path, info: ValidationInfo) -> Path:
     folder: Path = (info.context or {}).get("folder", Path())
     return (folder / path.expanduser()).absolute()
 
 
+Distinct = AfterValidator(_distinct)
 Listed = BeforeValidator(_split_list)
 Lower = BeforeValidator(_lower)
 OffIfZero = BeforeValidator(lambda value: None if value in (0, "0", "off") else value)

@@ -7,6 +7,7 @@ from starlette.responses import PlainTextResponse, Response
 
 from supervisor.access.rules import Grant
 from supervisor.agent.lifecycle import Agent
+from supervisor.caller import Caller
 from supervisor.contract import CONTROL_PREFIX, Json
 from supervisor.errors import Problem
 from supervisor.exchange import Exchange
@@ -17,9 +18,13 @@ Page = Callable[[Exchange], Awaitable[Response]]
 _MCP_PATHS = ("", "/", "/mcp")
 
 
-def json_response(content: Json) -> Response:
-    headers = {"cache-control": "no-store", "x-content-type-options": "nosniff"}
-    return Response(json.dumps(content) + "\n", headers=headers, media_type="application/json")
+def json_page(content: Callable[[Caller], Awaitable[Json]]) -> Page:
+    async def page(exchange: Exchange) -> Response:
+        headers = {"cache-control": "no-store", "x-content-type-options": "nosniff"}
+        body = json.dumps(await content(exchange.caller)) + "\n"
+        return Response(body, headers=headers, media_type="application/json")
+
+    return page
 
 
 class Control:
@@ -35,7 +40,7 @@ class Control:
         elif path not in self._pages:
             paths = ", ".join(["/mcp", *self._pages])
             raise Problem("not_found", f"The supervisor has no such path. It has: {paths}.")
-        elif caller.method not in ("GET", "HEAD"):
+        elif caller.method not in ("GET", "HEAD", "OPTIONS"):
             raise Problem("method_not_allowed", f"Use GET for {path}.", {"allow": "GET, HEAD"})
         else:
             await exchange.respond(await self._pages[path](exchange))
@@ -53,12 +58,12 @@ def agent_pages(agent: Agent) -> dict[str, Page]:
             raise Problem("not_ready", "The agent is not ready. /status tells why.")
         return PlainTextResponse("ready")
 
-    async def status(exchange: Exchange) -> Response:
+    async def status(caller: Caller) -> Json:
         report: Json = {"agent": agent.status(), "views": []}
         try:
             report["views"] = await agent.views.promptly()
         except Problem as problem:
             report["agent"]["warnings"].append(str(problem))
-        return json_response(report)
+        return report
 
-    return {"/ping": ping, "/healthz": healthz, "/readyz": readyz, "/status": status}
+    return {"/ping": ping, "/healthz": healthz, "/readyz": readyz, "/status": json_page(status)}

@@ -13,7 +13,8 @@ from supervisor.proxy.http import HttpProxy
 from supervisor.proxy.websocket import WebSocketProxy
 from supervisor.surfaces import sharing
 
-_FOR_OPERATORS = ("agent_failed", "agent_unresponsive")  # their details quote the agent
+# Their details quote the agent or the settings.
+_FOR_OPERATORS = ("agent_failed", "agent_unresponsive", "provider_unreachable")
 
 
 class Web:

@@ -1,0 +1,1 @@
+"""MCP server cards (SEP-2127): reading those of others, and publishing ours."""

@@ -1,0 +1,24 @@
+"""What the commands that read the settings share."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+
+import click
+
+from supervisor.cli.output import USAGE, Failure
+from supervisor.errors import SupervisorError
+
+config_option = click.option(
+    "--config",
+    type=click.Path(path_type=Path),
+    help="The settings. Default: SUPERVISOR_CONFIG, else supervisor.toml if it exists.",
+)
+
+
+@contextlib.contextmanager
+def settings_errors() -> Iterator[None]:
+    try:
+        yield
+    except SupervisorError as error:
+        raise Failure(USAGE, str(error)) from None

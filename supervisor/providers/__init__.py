@@ -1,0 +1,1 @@
+"""Model providers: whether they answer, and which models they have."""
