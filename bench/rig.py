@@ -10,7 +10,9 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from http.client import HTTPConnection
 from pathlib import Path
+from typing import Any
 
 import psutil
 
@@ -92,8 +94,12 @@ class Rig(contextlib.ExitStack):
         agent: Sequence[str],
         env: Mapping[str, str] | None = None,
         plain: bool = False,
+        settings: str = "",
     ) -> Iterator[psutil.Process]:
-        config = self.write(f"{port}.toml", f"[agent]\ncommand = {json.dumps(list(agent))}")
+        config = self.write(
+            f"{port}.toml",
+            f'state_dir = "{port}"\n{settings}\n[agent]\ncommand = {json.dumps(list(agent))}',
+        )
         program = ["uvicorn", "supervisor.app:app"] if plain else ["supervisor", "serve"]
         command = [sys.executable, "-m", *program, "--port", str(port)]
         env = {"SUPERVISOR_CONFIG": config, "SUPERVISOR_LOG": "warning", **(env or {})}
@@ -102,14 +108,35 @@ class Rig(contextlib.ExitStack):
             yield process
 
 
+def connect(port: int) -> HTTPConnection:
+    return HTTPConnection("127.0.0.1", port, timeout=120)
+
+
 def await_ready(port: int) -> None:
     for _ in range(600):
-        with socket.create_connection(("127.0.0.1", port)) as sock:
-            sock.sendall(b"GET /_supervisor/readyz HTTP/1.1\r\nHost: localhost\r\n\r\n")
-            if b" 200 " in sock.recv(4096):
+        with contextlib.closing(connect(port)) as connection:
+            connection.request("GET", "/_supervisor/readyz")
+            if connection.getresponse().status == 200:
                 return
         time.sleep(0.05)
     sys.exit("The supervisor's agent did not become ready.")
+
+
+class ToolFailed(Exception):
+    pass
+
+
+def call_tool(connection: HTTPConnection, tool: str, arguments: Any, as_agent: bool = False) -> Any:
+    """A tool's structured result."""
+    params = {"name": tool, "arguments": arguments}
+    body = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params})
+    connection.request(
+        "POST", "/_supervisor/mcp", body.encode(), {"dc-agent-mcp": ""} if as_agent else {}
+    )
+    result = json.load(connection.getresponse())["result"]
+    if result.get("isError"):
+        raise ToolFailed(result["content"][0]["text"])
+    return result["structuredContent"]
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:

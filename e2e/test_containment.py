@@ -9,6 +9,7 @@ import psutil
 import pytest
 
 from tests.support.running import SCRIPTED, eventually, is_gone
+from tests.support.toolbox import SERVER, Toolbox, entry, tool
 from tests.support.wire import Recorder
 
 TOKEN = "contained-token-0123"
@@ -89,3 +90,29 @@ def test_start_up_fails_if_the_agent_could_write_what_is_ours(contained, folder,
     supervisor = contained()
     assert supervisor.exit_code() == 2
     assert f"nobody can write {path}," in supervisor.log
+
+
+def test_a_server_runs_as_a_third_user_whose_keys_the_agent_cannot_read(contained, folder):
+    shutil.copy(SERVER, folder / "server.py")
+    (shared := folder.parent / "shared").mkdir()
+    shared.chmod(0o777)
+    box = Toolbox(shared, "box", tool("look"))
+    command = ["/usr/bin/python3", f"{folder}/server.py", str(box.path)]
+    server = entry("box", command=command, read=["*"], pass_env=["PROVIDER_KEY"])
+    for user in ("", 'user = "nobody"'):
+        refused = contained(server + user)
+        assert (refused.exit_code(), "a user of its own" in refused.log) == (2, True)
+
+    supervisor = contained(server + 'user = "daemon"').ready()
+    params = {"name": "capability_call", "arguments": {"id": "box__look"}}
+    answer = supervisor.call("ask_supervisor", method="tools/call", params=params)
+    assert answer["result"]["structuredContent"]["uid"] == pwd.getpwnam("daemon").pw_uid
+    (process,) = (each for each in supervisor.inspect.children() if each.username() == "daemon")
+    assert (
+        "ermission denied"
+        in supervisor.call("shell", line=f"cat /proc/{process.pid}/environ")["output"]
+    )
+
+    (folder / "server.py").chmod(0o666)
+    refused = contained(server + 'user = "daemon"')
+    assert (refused.exit_code(), "server.py" in refused.log) == (2, True)

@@ -1,8 +1,13 @@
 """What start-up does and checks so that children with users of their own stay contained."""
 
+import os
+import shutil
+from pathlib import Path
+
+from supervisor.child.launch import plan_launch
 from supervisor.child.users import User, find_user, give_folder, refuse_reach
 from supervisor.errors import SettingsError
-from supervisor.settings.model import Settings
+from supervisor.settings.model import ServerSettings, Settings
 
 
 def contain(settings: Settings) -> User | None:
@@ -16,7 +21,32 @@ def contain(settings: Settings) -> User | None:
         state.mkdir(mode=0o700, exist_ok=True)
     except OSError as error:
         raise SettingsError(f"Cannot make the folder {state}: {error.strerror}.") from None
+    cards = [server.card for server in settings.servers if server.card and "://" not in server.card]
     ours = [state, *state.iterdir(), *filter(None, [settings.file, settings.discovery.card])]
-    refuse_reach(user, ours)
+    ours += map(Path, cards)
+    stdio = [server for server in settings.servers if server.command]
+    for other in {_third_user(server, user) for server in stdio}:
+        refuse_reach(other, ours)
+    refuse_reach(user, [*ours, *(path for server in stdio for path in _program(server))])
     give_folder(data, user)
     return user
+
+
+def _third_user(server: ServerSettings, agent: User) -> User:
+    # As root, `git status` would run the agent's hooks. As the agent, it would bare its keys.
+    user = find_user(server.user) if server.user else agent
+    if user.uid == agent.uid:
+        raise SettingsError(
+            f"The server {server.name} needs a user of its own, as the agent has one. "
+            "Set its `user`, or [gateway] user."
+        )
+    return user
+
+
+def _program(server: ServerSettings) -> list[Path]:
+    """What a server runs: its program, and the script that follows it, if one does."""
+    launch = plan_launch(server.name, server)
+    folder, (program, *arguments) = launch.cwd or Path(), launch.command
+    found = folder / program if "/" in program else shutil.which(program, path=launch.env["PATH"])
+    scripts = [folder / word for word in arguments[:1] if os.path.isfile(folder / word)]  # noqa: PTH113
+    return [*([Path(found)] if found else []), *scripts]

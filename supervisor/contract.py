@@ -1,5 +1,6 @@
 """The names that the supervisor, its agent and its clients agree on."""
 
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -39,4 +40,11 @@ VIEWS = "interaction_views"
 INTERACTION_TOOLS = (START, AWAIT, CANCEL, STATUS, VIEWS)
 SELF = "@self"
 
+STAGES = ("discovery", "selection", "validation", "authorization", "invocation")
+
 ROUTE = "supervisor.route"  # the key of the classification on the ASGI scope
+
+
+def timestamp(seconds: float) -> str:
+    """How every time is written: RFC 3339, in UTC."""
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))

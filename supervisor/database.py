@@ -58,6 +58,7 @@ class Database:
                 f"{self.path} has format {version}, from a newer release. Upgrade fly-supervisor."
             )
         connection.execute("PRAGMA journal_mode = WAL")
+        connection.execute("PRAGMA secure_delete = ON")
         connection.execute("PRAGMA journal_size_limit = 4194304")
         for number, script in enumerate(self._migrations[version:], version + 1):
             connection.executescript(f"BEGIN; {script}; PRAGMA user_version = {number}; COMMIT")

@@ -9,7 +9,7 @@ from supervisor.access.rules import Grant, Rules, admit
 from supervisor.caller import read_caller
 from supervisor.classify import Flow, classify
 from supervisor.contract import FLOW_HEADER, MACHINE_HEADER, ROUTE, Clock
-from supervisor.errors import ClientGone, Problem
+from supervisor.errors import ClientGone, Problem, StorageError
 from supervisor.exchange import Exchange
 from supervisor.lifetime import Lifetime
 from supervisor.logs import RequestLog
@@ -65,6 +65,8 @@ class Dispatcher:
         except Problem as problem:
             counts &= exchange.status != 0
             await _refuse(exchange, problem)
+        except StorageError as error:
+            await _refuse(exchange, Problem("storage_failed", str(error)))
         except ClientGone:
             pass
         except asyncio.CancelledError:

@@ -37,6 +37,16 @@ class DownloadFailed(SupervisorError):
         self.reason = reason
 
 
+def http_url(text: str, base: httpx.URL | None = None) -> httpx.URL | None:
+    """`text` as a URL that can be fetched, if it is one."""
+    try:
+        url = base.join(text) if base else httpx.URL(text)
+        usable = url.scheme in ("http", "https") and url.host and 0 <= (url.port or 0) <= 65535
+    except (httpx.InvalidURL, ValueError):
+        return None
+    return url if usable else None
+
+
 @contextlib.asynccontextmanager
 async def fetch(
     url: httpx.URL,

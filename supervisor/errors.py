@@ -50,6 +50,7 @@ KINDS = {
     "wrong_machine": Kind(421, "For another Machine"),
     "head_too_large": Kind(431, "Request head too large"),
     "internal_error": Kind(500, "Internal error"),
+    "storage_failed": Kind(500, "The state cannot be read"),
     "port_closed": Kind(502, "Nothing is listening", passing=True),
     "not_http": Kind(502, "The port does not speak HTTP"),
     "view_broke": Kind(502, "The view gave no answer"),

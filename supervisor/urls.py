@@ -26,11 +26,11 @@ def is_this_machine(host: str) -> bool:
     return host.rstrip(".").rpartition(".")[2] == "localhost"
 
 
-def local_ports(urls: Iterable[str]) -> frozenset[int]:
+def local_ports(urls: Iterable[str]) -> set[int]:
     """The ports that these URLs name. Any host may be this machine, under another name."""
     parts = [urlsplit(url) for url in urls]
-    return frozenset(
+    return {
         url.port or (443 if url.scheme == "https" else 80)
         for url in parts
         if url.port or is_this_machine(url.hostname or "")
-    )
+    }

@@ -6,12 +6,11 @@ import dataclasses
 import itertools
 import logging
 import secrets
-import sys
 from collections.abc import Awaitable, Callable
 
 from supervisor.agent.idle import OpenInteractions
 from supervisor.agent.views import Views, parse_views
-from supervisor.child.launch import Launch, plan_launch
+from supervisor.child.launch import Launch, bundled_launch, plan_launch
 from supervisor.child.rpc import CallFailed, Notify
 from supervisor.child.runner import Runner, State, backoff
 from supervisor.child.session import Session
@@ -157,8 +156,7 @@ class Agent:
             env["SUPERVISOR_MCP_URL"] = self._mcp_url
         command = launch.command
         if self._settings.kind == "demo":
-            # -P keeps a folder named `supervisor` in the working folder from standing in for ours.
-            command = (sys.executable, "-P", "-m", "supervisor.bundled.demo")
+            command = bundled_launch("demo").command
         return dataclasses.replace(
             launch, command=command, env=env, secrets=(*launch.secrets, self.secret)
         )
@@ -170,7 +168,7 @@ class Agent:
 
     async def _list_tools(self, session: Session) -> None:
         try:
-            self.tools, self._tools_error = await session.list_tools(), None
+            self.tools, self._tools_error = await session.list_tools()
         except (RpcError, CallFailed) as error:
             self._tools_error = str(error)[:500]
         self.views.drop()
@@ -189,7 +187,7 @@ class Agent:
     def _warnings(self) -> list[str]:
         warnings = []
         if self._tools_error:
-            warnings.append(f"The agent did not list its tools: {self._tools_error}")
+            warnings.append(f"The agent's tools are not all known: {self._tools_error}")
         if missing := [name for name in INTERACTION_TOOLS if name not in self.tools]:
             effect = ", so it has no views" if VIEWS in missing else ""
             warnings.append(f"The agent does not offer {', '.join(missing)}{effect}.")

@@ -2,6 +2,8 @@
 
 serve NAME   opens a view that answers the same JSON on every route
 sleep N      stays pending for N seconds
+find TEXT    searches the gateway
+use ID JSON  calls a tool through the gateway
 error        fails the start
 reject       fails the await
 """
@@ -11,9 +13,12 @@ import contextlib
 import json
 import re
 from functools import partial
+from typing import Any
 
+from supervisor.bundled.gateway_client import call_supervisor
 from supervisor.bundled.stdio import StdioServer, Tool, ToolError
 from supervisor.contract import AWAIT, CANCEL, SELF, START, STATUS, VIEWS, Json
+from supervisor.results import structured, text_of
 
 _ID = {"interactionId": f"The id that {START} returned."}
 _HEAD = (
@@ -24,8 +29,9 @@ _HEAD = (
 
 class Demo:
     def __init__(self) -> None:
-        self._interactions: dict[str, asyncio.Future[str]] = {}
+        self._interactions: dict[str, asyncio.Future[Any]] = {}
         self._views: list[Json] = []
+        self._trace: str | None = None
 
     def tools(self) -> list[Tool]:
         return [
@@ -45,6 +51,9 @@ class Demo:
         self._interactions[ident] = outcome = loop.create_future()
         if text.strip() == "reject":
             outcome.set_exception(ToolError("The demo agent rejects the input 'reject'."))
+        elif verb in ("find", "use") and rest:
+            work = self._find_tool if verb == "find" else self._use_tool
+            self._interactions[ident] = asyncio.create_task(asyncio.to_thread(work, rest.strip()))
         elif verb == "sleep" and re.fullmatch(r"\d{1,9}(\.\d+)?", rest.strip()):
             loop.call_later(
                 float(rest), lambda: None if outcome.done() else outcome.set_result(text)
@@ -78,7 +87,22 @@ class Demo:
     async def views(self) -> Json:
         return {"views": self._views}
 
-    def _find(self, ident: str) -> asyncio.Future[str]:
+    def _find_tool(self, query: str) -> Json:
+        found = structured(call_supervisor("capability_search", {"query": query}))
+        self._trace = found["traceId"]
+        return found
+
+    def _use_tool(self, line: str) -> Any:
+        ident, _, text = line.partition(" ")
+        try:
+            arguments = json.loads(text or "{}")
+        except ValueError as error:
+            raise ToolError(f"Write `use ID JSON`. The JSON is broken: {error}") from None
+        asked = {"id": ident, "arguments": arguments, "traceId": self._trace}
+        result = call_supervisor("capability_call", {**asked, "reason": "The user asked for it."})
+        return structured(result) or text_of(result)
+
+    def _find(self, ident: str) -> asyncio.Future[Any]:
         if ident not in self._interactions:
             raise ToolError(f"Unknown interaction {ident[:100]!r}. Ids come from {START}.")
         return self._interactions[ident]

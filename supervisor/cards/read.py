@@ -9,7 +9,14 @@ from typing import Any, Literal
 import httpx
 
 from supervisor.contract import CARD_PATHS, CARD_TYPE, CATALOG_PATH, Json
-from supervisor.download import DOCUMENT_LIMIT, DownloadFailed, fetch, parse_json, read_body
+from supervisor.download import (
+    DOCUMENT_LIMIT,
+    DownloadFailed,
+    fetch,
+    http_url,
+    parse_json,
+    read_body,
+)
 from supervisor.errors import SupervisorError
 from supervisor.urls import redact
 
@@ -81,7 +88,7 @@ class _Search:
 
     async def find(self) -> Json:
         """A host that cannot be reached ends the search; a wrong answer moves it on."""
-        first, *others = places(self._join(httpx.URL(), self._source))
+        first, *others = places(self._join(None, self._source))
         misses = []
         for url in (first, *others):
             try:
@@ -126,15 +133,11 @@ class _Search:
             return _as_object(data, self._source)
         raise CardError("http", self._source, f"it redirects more than {_MOST_REDIRECTS} times")
 
-    def _join(self, base: httpx.URL, location: str) -> httpx.URL:
-        try:
-            url = base.join(location)
-            usable = url.scheme in ("http", "https") and url.host and (url.port or 0) <= 65535
-        except (httpx.InvalidURL, ValueError):
-            usable = False
-        if not usable:
+    def _join(self, base: httpx.URL | None, location: str) -> httpx.URL:
+        url = http_url(location, base)
+        if url is None:
             raise CardError("http", self._source, "it is, or leads to, no valid http(s) URL")
-        if (base.scheme, url.scheme) == ("https", "http"):
+        if base and (base.scheme, url.scheme) == ("https", "http"):
             raise CardError("http", self._source, "it leads from https to plain http")
         return url
 

@@ -1,6 +1,8 @@
 """What to run, where, and with which environment."""
 
 import os
+import re
+import sys
 import sysconfig
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,6 +11,7 @@ from supervisor.child.users import User, find_user
 from supervisor.settings import environment
 from supervisor.settings.model import ChildSettings
 
+_CREDENTIAL = re.compile("KEY|TOKEN|SECRET|PASSW|CREDENTIAL|AUTH(?!OR_)|_PAT$", re.IGNORECASE)
 _SHORTEST_SECRET = 8  # hiding a shorter value would garble ordinary words
 
 
@@ -21,12 +24,24 @@ class Launch:
     env: dict[str, str] = field(default_factory=dict, repr=False)
     secrets: tuple[str, ...] = field(default=(), repr=False)
 
+    @property
+    def credentials(self) -> list[str]:
+        """The values in its environment that, going by their names, must not reach an agent."""
+        named = (value for name, value in self.env.items() if _CREDENTIAL.search(name))
+        return [value for value in named if len(value) >= _SHORTEST_SECRET]
+
     def redact(self, text: str) -> str:
         """Hide the secrets that the child was given from text that it printed."""
-        for secret in self.secrets:
+        for secret in (*self.secrets, *self.credentials):
             if len(secret) >= _SHORTEST_SECRET:
                 text = text.replace(secret, "[redacted]")
         return text
+
+
+def bundled_launch(name: str) -> Launch:
+    # -P keeps a folder named `supervisor` in the working folder from standing in for ours.
+    command = (sys.executable, "-P", "-m", f"supervisor.bundled.{name}")
+    return Launch(name, command, env=environment.inherited())
 
 
 def plan_launch(name: str, settings: ChildSettings, home: Path | None = None) -> Launch:

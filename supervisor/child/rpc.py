@@ -37,7 +37,7 @@ class _Call(NamedTuple):
     progress_token: Any
 
 
-class Channel:
+class StdioChannel:
     """Gives each request an id of our own, since callers reuse theirs."""
 
     def __init__(self, launch: Launch, result_limit: int, on_notification: Notify) -> None:
@@ -47,13 +47,13 @@ class Channel:
         self._on_notification = on_notification
         self._ids = itertools.count(1)
         self._calls: dict[int, _Call] = {}
-        self._failure: str | None = None
+        self.failure: str | None = None
 
     async def request(self, method: str, params: Json, notify: Notify | None = None) -> Json:
         """Return the result, or raise `RpcError` or `CallFailed`. `notify` hears of progress."""
         await self.process.writable()
-        if self._failure:
-            raise CallFailed(self._failure)
+        if self.failure:
+            raise CallFailed(self.failure)
         ident = next(self._ids)
         token = params.get("_meta", {}).get("progressToken")
         if token is not None:
@@ -75,9 +75,9 @@ class Channel:
 
     def fail(self, reason: str) -> None:
         """Fail every open request, and every later one."""
-        self._failure = self._failure or reason
+        self.failure = self.failure or reason
         for ident in self._calls:
-            self._settle(ident, CallFailed(self._failure))
+            self._settle(ident, CallFailed(self.failure))
 
     def _send(self, message: Json) -> None:
         self.process.write(to_json({"jsonrpc": "2.0", **message}) + b"\n")
@@ -96,17 +96,9 @@ class Channel:
         if isinstance(message, dict) and isinstance(message.get("method"), str):
             self._on_request(message)
         elif isinstance(message, dict) and type(message.get("id")) is int:
-            self._settle(message["id"], self._outcome(message))
+            self._settle(message["id"], outcome_of(message, self._launch.name))
         else:
             self._discard(line[:EDGE], b"", "is not JSON-RPC")
-
-    def _outcome(self, message: Json) -> Json | Exception:
-        match message:
-            case {"result": dict(result)}:
-                return result
-            case {"error": {"code": int(code), "message": str(text), **rest}}:
-                return RpcError(code, text, rest.get("data"))
-        return RpcError(INTERNAL_ERROR, f"The {self._launch.name} sent a malformed answer.")
 
     def _settle(self, ident: int, outcome: Json | Exception) -> None:
         call = self._calls.get(ident)
@@ -131,7 +123,7 @@ class Channel:
         if not isinstance(params, dict):
             params = {}
         if "id" in message:
-            self._send({"id": message["id"], **_answer(method)})
+            self._send({"id": message["id"], **unanswerable(method)})
         elif method == "notifications/progress":
             token = params.get("progressToken")
             call = self._calls.get(token) if type(token) is int else None
@@ -141,7 +133,17 @@ class Channel:
             self._on_notification(method, params)
 
 
-def _answer(method: str) -> Json:
+def outcome_of(message: Json, sender: str) -> Json | RpcError:
+    match message:
+        case {"result": dict(result)}:
+            return result
+        case {"error": {"code": int(code), "message": str(text), **rest}}:
+            return RpcError(code, text, rest.get("data"))
+    return RpcError(INTERNAL_ERROR, f"The {sender} sent a malformed answer.")
+
+
+def unanswerable(method: str) -> Json:
+    """Our answer to a server's own request."""
     if method == "ping":
         return {"result": {}}
     message = f"{method} is not available: the request cannot be tied to one client."

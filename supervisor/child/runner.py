@@ -8,7 +8,7 @@ from typing import NoReturn
 
 from supervisor.child.launch import Launch
 from supervisor.child.process import SpawnFailed
-from supervisor.child.rpc import CallFailed, Channel, Notify
+from supervisor.child.rpc import CallFailed, Notify, StdioChannel
 from supervisor.child.session import Session, open_session
 from supervisor.contract import Clock
 from supervisor.errors import RpcError
@@ -41,8 +41,8 @@ class Runner:
     def __init__(
         self,
         plan: Callable[[], Launch],
-        prepare: Callable[[Session], Awaitable[None]],
-        on_notification: Notify,
+        prepare: Callable[[Session], Awaitable[None]] | None = None,
+        on_notification: Notify = lambda method, params: None,
         *,
         start_timeout: float,
         result_limit: int,
@@ -81,7 +81,7 @@ class Runner:
             await self._settled.wait()
 
     async def _live(self, launch: Launch) -> None:
-        channel = Channel(launch, self._result_limit, self._on_notification)
+        channel = StdioChannel(launch, self._result_limit, self._on_notification)
         process = channel.process
         async with process.running(), asyncio.TaskGroup() as tasks:
             self.pid = process.pid
@@ -89,11 +89,12 @@ class Runner:
             death = tasks.create_task(self._mourn(launch, channel))
             try:
                 try:
-                    await self._greet(launch, channel)
+                    session = await self._greet(launch, channel)
                 except (CallFailed, RpcError, TimeoutError) as error:
                     born = self._clock()
                     cause = death.result() if death.done() else self._refusal(launch, error)
                 else:
+                    tasks.create_task(session.listen())  # ends with the channel
                     cause = await asyncio.shield(death)
             finally:
                 death.cancel()
@@ -104,17 +105,21 @@ class Runner:
             tail = process.stderr_tail()
             self._went_down(f"{cause} The end of its stderr:\n{tail}" if tail else cause)
 
-    async def _greet(self, launch: Launch, channel: Channel) -> None:
+    async def _greet(self, launch: Launch, channel: StdioChannel) -> Session:
         async with asyncio.timeout(self._start_timeout):
             probe, self._probe = self._probe, not self._probe  # if this greeting fails, change it
             session = await open_session(channel, probe=probe)
             self._probe = probe
-            await self._prepare(session)
+            if self._prepare:
+                await self._prepare(session)
+        if channel.failure:  # it died while it was being prepared
+            raise CallFailed(channel.failure)
         self.session, self.error = session, None
         self._enter(State.READY)
         log.info("%s is ready, with pid %d", launch.name, self.pid)
+        return session
 
-    async def _mourn(self, launch: Launch, channel: Channel) -> str:
+    async def _mourn(self, launch: Launch, channel: StdioChannel) -> str:
         cause = f"The {launch.name} {await channel.process.ended()}."
         self.session = None
         channel.fail(f"{cause} It is being restarted.")

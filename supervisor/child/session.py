@@ -1,7 +1,9 @@
 """An MCP conversation with a child, in whichever protocol era it speaks."""
 
 import asyncio
+import contextlib
 from dataclasses import dataclass
+from typing import Protocol
 
 from mcp_types import (
     CLIENT_CAPABILITIES_META_KEY,
@@ -10,7 +12,7 @@ from mcp_types import (
 )
 from mcp_types.version import LATEST_HANDSHAKE_VERSION, LATEST_MODERN_VERSION
 
-from supervisor.child.rpc import CallFailed, Channel, Notify
+from supervisor.child.rpc import CallFailed, Notify
 from supervisor.contract import NAME, VERSION, Json
 from supervisor.errors import RpcError
 
@@ -21,7 +23,16 @@ _ENVELOPE = {
     CLIENT_CAPABILITIES_META_KEY: {},
 }
 _SILENCE_SECONDS = 2.0
-_MOST_PAGES = 1000
+_MOST_PAGES = 5000
+_MOST_TOOLS = 20_000
+
+
+class Channel(Protocol):
+    """JSON-RPC to one server. `request` raises `RpcError` or `CallFailed`."""
+
+    async def request(self, method: str, params: Json, notify: Notify | None = None) -> Json: ...
+
+    def notify(self, method: str, params: Json) -> None: ...
 
 
 @dataclass
@@ -43,22 +54,35 @@ class Session:
             params["_meta"] = meta
         return await self.channel.request(method, params, notify)
 
-    async def list_tools(self) -> dict[str, Json]:
-        """Every tool on every page, by name."""
+    async def list_tools(self) -> tuple[dict[str, Json], str | None]:
+        """Every tool on every page, by name, and what is wrong with the list, if anything."""
         tools: dict[str, Json] = {}
         cursors: list[str] = []
+        trouble = None
         while True:
             page = await self.request("tools/list", {"cursor": cursors[-1]} if cursors else {})
-            listed = page.get("tools")
-            for tool in listed if isinstance(listed, list) else ():
+            if not isinstance(listed := page.get("tools"), list):
+                raise CallFailed("Its answer is malformed.")
+            for tool in listed:
                 if isinstance(tool, dict) and isinstance(tool.get("name"), str):
-                    tools[tool["name"]] = tool
+                    tools.setdefault(tool["name"], tool)
+                else:
+                    trouble = "Its list of tools has malformed entries, which are left out."
             cursor = page.get("nextCursor")
+            if len(tools) > _MOST_TOOLS:
+                raise CallFailed(f"It has over {_MOST_TOOLS} tools.")
             if not cursor:
-                return tools
+                return tools, trouble
             if cursor in cursors or len(cursors) == _MOST_PAGES:
-                raise CallFailed("Its list of tools never ends.")
+                return tools, "Its list of tools never ends: the cursor repeats, or runs on."
             cursors.append(cursor)
+
+    async def listen(self) -> None:
+        """Ask to hear when the tools change. A 2025-era server tells us unasked."""
+        if self.modern:
+            with contextlib.suppress(RpcError, CallFailed):
+                wanted = {"notifications": {"toolsListChanged": True}}
+                await self.request("subscriptions/listen", wanted)
 
 
 async def open_session(channel: Channel, *, probe: bool) -> Session:

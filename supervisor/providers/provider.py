@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import httpx
 
-from supervisor.download import DownloadFailed
+from supervisor.download import DownloadFailed, http_url
 from supervisor.settings import environment
 from supervisor.settings.model import ProviderSettings
 
@@ -33,11 +33,7 @@ class Provider:
         if self.kind not in _DEFAULT_URLS:
             raise ValueError(f"unknown provider kind {self.kind!r}: use {', '.join(_DEFAULT_URLS)}")
         object.__setattr__(self, "url", self.url.strip() or _DEFAULT_URLS[self.kind])
-        try:
-            usable = self.base.scheme in ("http", "https") and self.base.host
-        except (httpx.InvalidURL, UnicodeError):
-            usable = False
-        if not usable or (self.base.port or 0) > 65535:
+        if http_url(self.url if "://" in self.url else f"http://{self.url}") is None:
             raise ValueError(f"the url of the provider {self.name!r} must be like http://host:port")
 
     @classmethod

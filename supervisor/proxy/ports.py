@@ -1,6 +1,6 @@
 """Ports that must not be proxied, whoever asks and whatever the agent lists as a view."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from pathlib import Path
 
 from supervisor.contract import Clock
@@ -14,7 +14,7 @@ _TRUST_SECONDS = 0.5
 class PortGuard:
     """`reserved` are providers' and servers' ports. With `owner`, a port must be that user's."""
 
-    def __init__(self, reserved: frozenset[int], owner: int | None, clock: Clock) -> None:
+    def __init__(self, reserved: Container[int], owner: int | None, clock: Clock) -> None:
         self._reserved = reserved
         self._owner = owner
         self._clock = clock

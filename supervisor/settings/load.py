@@ -23,6 +23,7 @@ VARIABLES: dict[str, tuple[str, ...]] = {
     "MCP_PORT": ("mcp_port",),
     "SUPERVISOR_AGENT": ("agent", "command"),
     "SUPERVISOR_AGENT_USER": ("agent", "user"),
+    "SUPERVISOR_SERVER_USER": ("gateway", "user"),
     "SUPERVISOR_IDLE_TIMEOUT": ("idle_timeout",),
     "SUPERVISOR_TOKEN": ("token",),
     "FLY_APP_NAME": ("fly_app",),

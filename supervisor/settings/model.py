@@ -3,13 +3,14 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator, model_validator
 
 from supervisor.contract import DEFAULT_MCP_PORT, DEFAULT_PORT
 from supervisor.settings.values import (
     Command,
     Count,
     Distinct,
+    Globs,
     HostPattern,
     Listed,
     LocalPath,
@@ -19,8 +20,11 @@ from supervisor.settings.values import (
     Origin,
     Port,
     Seconds,
+    ServerName,
     Text,
     Token,
+    Url,
+    UrlOrPath,
     VariableName,
 )
 
@@ -77,7 +81,44 @@ class ProviderSettings(Table):
     required: bool = False
 
 
+class ServerSettings(ChildSettings):
+    name: ServerName
+    url: Url | None = None
+    card: UrlOrPath | None = None
+    token_env: VariableName | None = None
+    read: Globs = ()
+    write: Globs = ()
+    approve: Globs = ()
+    expose: Globs = ()
+    calls_per_minute: Count | None = None
+    call_timeout: Seconds = 600
+
+    @model_validator(mode="after")
+    def _one_way_there(self) -> Self:
+        if sum(map(bool, (self.command, self.url, self.card))) != 1:
+            raise ValueError("needs exactly one of command, url and card")
+        if self.command and self.token_env:
+            raise ValueError("token_env is for a url or a card; give a command its key by pass_env")
+        if not self.command and (unused := self.model_fields_set & {"cwd", "env", "pass_env"}):
+            raise ValueError(f"{min(unused)} is for a command; give a url its key by token_env")
+        return self
+
+
+class GatewaySettings(Table):
+    user: Text | None = None  # of each stdio server that names none
+    wait: Seconds = 10
+    approval_ttl: Seconds = 900
+    pending_approvals: Count = 100
+    trace_events: Count = 50_000
+
+
+class EmbeddingSettings(Table):
+    provider: Name
+    model: Text
+
+
 class DiscoverySettings(Table):
+    embeddings: EmbeddingSettings | None = None
     model: Text | None = None
     card: LocalPath | None = None
     ttl: Seconds = 60
@@ -107,7 +148,9 @@ class Settings(Table):
     agent: AgentSettings = AgentSettings()
     web: WebSettings = WebSettings()
     discovery: DiscoverySettings = DiscoverySettings()
-    providers: Annotated[tuple[ProviderSettings, ...], Distinct] = ()
+    providers: Annotated[tuple[ProviderSettings, ...], Distinct] = Field((), validate_default=True)
+    gateway: GatewaySettings = GatewaySettings()
+    servers: Annotated[tuple[ServerSettings, ...], Distinct] = ()
     limits: Limits = Limits()
 
     # Never in the file.
@@ -120,6 +163,27 @@ class Settings(Table):
     def agent_data_dir(self) -> Path:
         beside = self.state_dir.absolute()
         return self.agent.data_dir or beside.with_name(f"{beside.name}-agent")
+
+    @field_validator("servers")
+    @classmethod
+    def _give_servers_their_user(
+        cls, servers: tuple[ServerSettings, ...], info: ValidationInfo
+    ) -> tuple[ServerSettings, ...]:
+        user = info.data["gateway"].user if "gateway" in info.data else None
+        return tuple(
+            server.model_copy(update={"user": server.user or user}) if server.command else server
+            for server in servers
+        )
+
+    @field_validator("providers")
+    @classmethod
+    def _include_the_embedder(
+        cls, providers: tuple[ProviderSettings, ...], info: ValidationInfo
+    ) -> tuple[ProviderSettings, ...]:
+        wanted = info.data["discovery"].embeddings if "discovery" in info.data else None
+        if wanted and all(provider.name != wanted.provider for provider in providers):
+            raise ValueError(f"none is named {wanted.provider!r}, as discovery.embeddings asks")
+        return providers
 
     @model_validator(mode="after")
     def _fly_needs_a_token(self) -> Self:

@@ -4,6 +4,7 @@ import re
 import shlex
 from pathlib import Path
 from typing import Annotated, Any
+from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, ValidationInfo
 
@@ -80,6 +81,28 @@ def _beside_the_file(path: Path, info: ValidationInfo) -> Path:
     return (folder / path.expanduser()).absolute()
 
 
+def _server_name(name: str) -> str:
+    # The first __ in a capability's id must be the one after its server.
+    if len(name) > 32 or not re.fullmatch(r"[A-Za-z0-9-]+(_[A-Za-z0-9-]+)*", name):
+        raise ValueError(
+            "must be 1 to 32 letters, digits and -, with at most single _ between them"
+        )
+    return name
+
+
+def _url(text: str) -> str:
+    if not re.fullmatch(
+        rf"(?i)https?://([^/@\s]*@)?({_HOST_NAME})(:\d{{1,5}})?([/?][!-~]*)?", text
+    ):
+        raise ValueError("must be a URL like https://example.com/mcp")
+    _ = urlsplit(text).port  # raises if it is out of range
+    return text
+
+
+def _url_or_path(text: str, info: ValidationInfo) -> str:
+    return _url(text) if "://" in text else str(_beside_the_file(Path(text), info))
+
+
 Distinct = AfterValidator(_distinct)
 Listed = BeforeValidator(_split_list)
 Lower = BeforeValidator(_lower)
@@ -95,4 +118,8 @@ HostPattern = Annotated[str, AfterValidator(_host_pattern)]
 Origin = Annotated[str, AfterValidator(_origin)]
 Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,64}$")]
 Token = Annotated[SecretStr, AfterValidator(_token)]
+Globs = Annotated[tuple[Text, ...], Listed]
+ServerName = Annotated[str, AfterValidator(_server_name)]
+Url = Annotated[str, AfterValidator(_url)]
+UrlOrPath = Annotated[str, AfterValidator(_url_or_path)]
 LocalPath = Annotated[Path, AfterValidator(_beside_the_file)]

@@ -3,7 +3,7 @@
 import asyncio
 import hashlib
 import json
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 from starlette.responses import Response
 
@@ -39,7 +39,7 @@ class Discovery:
         directory: Directory,
         publisher: Publisher,
         own_tools: list[Tool],
-        servers: Callable[[], list[Json]],
+        servers: Callable[[], Awaitable[list[Json]]],
     ) -> None:
         self._settings = settings
         self._agent = agent
@@ -86,7 +86,9 @@ class Discovery:
         return {"providers": await self._directory.report()}
 
     async def _capabilities(self, caller: Caller) -> Json:
-        intelligence, views = await asyncio.gather(self._directory.intelligence(), self._views())
+        intelligence, views, servers = await asyncio.gather(
+            self._directory.intelligence(), self._views(), self._servers()
+        )
         tools = {**self._agent.tools, **{tool.name: tool.listing for tool in self._own_tools}}
         return {
             "intelligence": intelligence,
@@ -94,7 +96,7 @@ class Discovery:
                 {"name": n, "description": t.get("description", "")} for n, t in tools.items()
             ],
             "views": views,
-            "servers": self._servers(),
+            "servers": servers,
         }
 
     async def _views(self) -> list[Json]:

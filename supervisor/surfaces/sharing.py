@@ -1,6 +1,5 @@
 """Share links: making and ending them, a first visit, and a visit to the wrong Machine."""
 
-from datetime import UTC, datetime
 from typing import NoReturn
 from urllib.parse import urlsplit
 
@@ -12,7 +11,7 @@ from supervisor.access.rules import Rules
 from supervisor.access.store import LinkStore
 from supervisor.agent.lifecycle import Agent
 from supervisor.caller import Caller
-from supervisor.contract import FLY_PORTS, LINK_NAME, Json
+from supervisor.contract import FLY_PORTS, LINK_NAME, Json, timestamp
 from supervisor.errors import Problem, SupervisorError
 from supervisor.exchange import Exchange
 from supervisor.settings.model import Settings
@@ -59,8 +58,7 @@ def link_tools(settings: Settings, rules: Rules, store: LinkStore, agent: Agent)
             origin = _on_port(origin, port, settings)
         link = store.issue(port, arguments.ttl_seconds)
         url = f"{origin}/?{LINK_NAME.decode()}={rules.signer.sign(link)}"
-        expiry = datetime.fromtimestamp(link.expires, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-        return success({"id": link.id, "url": url, "expiresAt": expiry})
+        return success({"id": link.id, "url": url, "expiresAt": timestamp(link.expires)})
 
     async def view_link_revoke(arguments: _OldLink, call: Call) -> Json:
         """End a link at once, with the streams that were opened through it."""

@@ -133,6 +133,19 @@ class Supervisor:
         assert result.get("isError"), result
         return result["content"][0]["text"]
 
+    def as_agent(self, tool, /, **arguments):
+        """A tool's result on the agent's own MCP, in local mode."""
+        params = {"name": tool, "arguments": arguments}
+        return self.rpc("tools/call", params, {"dc-agent-mcp": ""})["result"]
+
+    def search(self, query, **more):
+        return self.as_agent("capability_search", query=query, **more)["structuredContent"]
+
+    def use(self, ident, arguments=None, **more):
+        """A tool's structured result, or the gateway's refusal."""
+        result = self.as_agent("capability_call", id=ident, arguments=arguments or {}, **more)
+        return result["structuredContent"]
+
     def exit_code(self):
         self.process.join(PATIENCE)
         return self.process.exitcode

@@ -6,6 +6,10 @@ from mcp_types import INVALID_PARAMS
 
 from supervisor.contract import NAME, Json
 from supervisor.errors import RpcError
+from supervisor.gateway.policy import Access
+from supervisor.gateway.screening import Capability
+from supervisor.gateway.service import Gateway
+from supervisor.surfaces.gateway import use
 from supervisor.surfaces.mcp.kernel import Handler
 from supervisor.surfaces.mcp.message import Call
 from supervisor.surfaces.mcp.tools import Tool
@@ -14,7 +18,8 @@ from supervisor.surfaces.mcp.tools import Tool
 class InternalService:
     name = f"{NAME}-agent"
 
-    def __init__(self, tools: Iterable[Tool]) -> None:
+    def __init__(self, tools: Iterable[Tool], gateway: Gateway) -> None:
+        self._gateway = gateway
         self._tools = {tool.name: tool for tool in tools}
 
     def handlers(self) -> Mapping[str, Handler]:
@@ -27,10 +32,25 @@ class InternalService:
         return None
 
     async def _list_tools(self, call: Call) -> Json:
-        return {"tools": [tool.listing for tool in self._tools.values()]}
+        exposed = await self._gateway.catalog.exposed()
+        own = [tool.listing for tool in self._tools.values()]
+        return {"tools": own + [_as_plain_tool(tool) for tool in exposed]}
 
     async def _call_tool(self, call: Call) -> Json:
         name = call.params["name"]
-        if name not in self._tools:
+        if name in self._tools:
+            return await self._tools[name].call(call)
+        upstream = await self._gateway.catalog.upstream_of(name)
+        tool = upstream.tools.get(name) if upstream else None
+        if tool is None or not (tool.exposed and tool.access):
             raise RpcError(INVALID_PARAMS, f"Unknown tool {name[:100]!r}. See tools/list.")
-        return await self._tools[name].call(call)
+        return await use(
+            self._gateway, {"id": name, "arguments": call.params.get("arguments") or {}}
+        )
+
+
+def _as_plain_tool(tool: Capability) -> Json:
+    listing = tool.listing
+    # One schema that a client's parser refuses would cost it the whole list.
+    listing["inputSchema"]["type"] = "object"
+    return {"name": tool.id, **listing, "annotations": {"readOnlyHint": tool.access is Access.READ}}

@@ -1,0 +1,79 @@
+"""Which addresses a server, or the card that leads to it, may have us connect to."""
+
+import asyncio
+import contextlib
+import ipaddress
+import socket
+from collections.abc import Collection
+
+import httpx
+import psutil
+
+from supervisor.download import DownloadFailed, classified
+
+Address = ipaddress.IPv4Address | ipaddress.IPv6Address
+
+_NAT64 = ipaddress.ip_network("64:ff9b::/96")
+
+
+class Vetter:
+    """For one way from the settings to a server. Once that has left our network, it may not return.
+
+    What it returns is the address to connect to, so a name cannot change its meaning afterwards.
+    """
+
+    def __init__(self, own_ports: Collection[int]) -> None:
+        self._own_ports = own_ports
+        self._outside = False
+
+    async def __call__(self, url: httpx.URL) -> str:
+        port = port_of(url)
+        addresses = await resolve(url.host, port)
+        self._outside = judge(addresses, port in self._own_ports, self._outside)
+        for address in addresses[:-1]:
+            with contextlib.suppress(OSError):
+                connecting = asyncio.open_connection(str(address), port)
+                _, writer = await asyncio.wait_for(connecting, 2)
+                writer.close()
+                return str(address)
+        return str(addresses[-1])
+
+
+def judge(addresses: Collection[Address], on_own_port: bool, outside: bool) -> bool:
+    """Return whether the way is now outside our network, or raise `DownloadFailed`."""
+    plain = [_unwrapped(address) for address in addresses]
+    if on_own_port and any(map(_is_ours, plain)):
+        raise DownloadFailed("own_port", "it leads to the supervisor's own port")
+    public = [address.is_global and not address.is_multicast for address in plain]
+    if outside and not all(public):
+        raise DownloadFailed("private_address", "a public card leads to a private address")
+    return any(public)
+
+
+def port_of(url: httpx.URL) -> int:
+    return url.port or (443 if url.scheme == "https" else 80)
+
+
+def same_origin(one: httpx.URL, other: httpx.URL) -> bool:
+    return (one.scheme, one.host, port_of(one)) == (other.scheme, other.host, port_of(other))
+
+
+async def resolve(host: str, port: int) -> list[Address]:
+    with classified():
+        found = await asyncio.get_running_loop().getaddrinfo(host, port, type=socket.SOCK_STREAM)
+    return list(dict.fromkeys(ipaddress.ip_address(entry[4][0]) for entry in found))
+
+
+def _unwrapped(address: Address) -> Address:
+    """The IPv4 address that an IPv6 one stands for, if it does."""
+    if isinstance(address, ipaddress.IPv4Address):
+        return address
+    if address in _NAT64:
+        return ipaddress.IPv4Address(address.packed[-4:])
+    return address.ipv4_mapped or address.sixtofour or address
+
+
+def _is_ours(address: Address) -> bool:
+    interfaces = psutil.net_if_addrs().values()
+    ours = {entry.address.partition("%")[0] for entries in interfaces for entry in entries}
+    return address.is_loopback or address.is_unspecified or str(address) in ours

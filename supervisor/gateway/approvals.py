@@ -1,0 +1,115 @@
+"""Calls that wait for the operator. An approval lets one exact call through, once."""
+
+import hashlib
+import json
+import secrets
+import sqlite3
+
+from supervisor.contract import Clock, Json, timestamp
+from supervisor.errors import SupervisorError
+from supervisor.gateway.refusal import Refusal
+from supervisor.gateway.screening import Capability
+from supervisor.gateway.store import Store
+from supervisor.gateway.trace import Trace, Trail
+from supervisor.settings.model import GatewaySettings
+
+_MOST_CHARACTERS = 1024 * 1024
+
+
+class Approvals:
+    def __init__(
+        self, store: Store, trace: Trace, settings: GatewaySettings, wall_clock: Clock
+    ) -> None:
+        self._store = store
+        self._trace = trace
+        self._settings = settings
+        self._wall_clock = wall_clock
+
+    def claim(
+        self,
+        database: sqlite3.Connection,
+        tool: Capability,
+        arguments: Json,
+        trail: Trail,
+        reason: str | None,
+    ) -> str | Refusal:
+        """Within a transaction, use up this call's approval and return its id, or ask for one."""
+        text = json.dumps(arguments, sort_keys=True)
+        call = hashlib.sha256(f"{tool.id}\n{tool.fingerprint}\n{text}".encode()).hexdigest()
+        now = self._wall_clock()
+        database.execute("DELETE FROM approvals WHERE expires <= ?", [now])
+        found = database.execute("SELECT id, state FROM approvals WHERE call = ?", [call])
+        ident, state = found.fetchone() or (secrets.token_hex(6), None)
+        if state == "approved":
+            database.execute("DELETE FROM approvals WHERE id = ?", [ident])
+            return ident
+        if state == "denied":
+            return Refusal("authorization", "denied", "The operator has denied this call.")
+        if state is None:
+            if refusal := self._no_room(database, text):
+                return refusal
+            expires = now + self._settings.approval_ttl
+            row = (ident, tool.id, call, expires, trail.id, reason, text)
+            database.execute("INSERT INTO approvals VALUES (?, ?, ?, 'pending', ?, ?, ?, ?)", row)
+        message = (
+            f"This call waits for the operator to run `supervisor approve {ident}`. "
+            "Then make it again, with the same arguments."
+        )
+        return Refusal("authorization", "approval_required", message, approval=ident)
+
+    async def pending(self) -> list[Json]:
+        rows = await self._store.read(
+            "SELECT id, capability, trace, reason, arguments, expires FROM approvals "
+            "WHERE state = 'pending' AND expires > ? ORDER BY expires",
+            self._wall_clock(),
+        )
+        keys = ("id", "capability", "traceId", "reason")
+        return [
+            dict(zip(keys, fields, strict=True))
+            | {"arguments": json.loads(arguments), "expiresAt": timestamp(expires)}
+            for *fields, arguments, expires in rows
+        ]
+
+    async def decide(self, ident: str, state: str) -> Json:
+        """`state` is `approved` or `denied`. A denial also takes back an unused approval."""
+
+        def decide(database: sqlite3.Connection) -> Json:
+            now = self._wall_clock()
+            row = database.execute(
+                "SELECT capability, trace FROM approvals WHERE id = ? AND expires > ? "
+                "AND (state = 'pending' OR ? = 'denied')",
+                (ident, now, state),
+            ).fetchone()
+            if row is None:
+                raise SupervisorError("No call waits under that id. See `supervisor approvals`.")
+            database.execute(
+                "UPDATE approvals SET state = ?, expires = ?, arguments = NULL WHERE id = ?",
+                (state, now + self._settings.approval_ttl, ident),
+            )
+            trail = Trail(*row)
+            trail.add("authorization", state, approvalId=ident)
+            self._trace.insert(database, trail, lasting=True)
+            return {"id": ident, "capability": row[0], "state": state}
+
+        decided = await self._store.write(decide, durable=True)
+        await self._store.scrub()
+        return decided
+
+    async def forget_expired(self) -> None:
+        now = self._wall_clock()
+        if await self._store.read("SELECT 1 FROM approvals WHERE expires <= ? LIMIT 1", now):
+            query = "DELETE FROM approvals WHERE expires <= ?"
+            await self._store.write(lambda db: db.execute(query, [now]).rowcount, durable=True)
+            await self._store.scrub()
+
+    def _no_room(self, database: sqlite3.Connection, arguments: str) -> Refusal | None:
+        if len(arguments) > _MOST_CHARACTERS:
+            message = f"Arguments over {_MOST_CHARACTERS} characters cannot be put up for review."
+            return Refusal("authorization", "too_large_to_review", message)
+        (count,) = database.execute(
+            "SELECT count(*) FROM approvals WHERE state = 'pending'"
+        ).fetchone()
+        if count >= self._settings.pending_approvals:
+            message = f"{count} calls wait for the operator already ([gateway] pending_approvals)."
+            return Refusal("authorization", "too_many_approvals", message)
+        return None

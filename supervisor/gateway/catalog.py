@@ -1,0 +1,141 @@
+"""All the servers together: starting them when first needed, and finding tools among them."""
+
+import asyncio
+import operator
+from collections.abc import Iterable
+
+from supervisor.contract import Clock, Json
+from supervisor.errors import SupervisorError
+from supervisor.gateway.pins import Pins
+from supervisor.gateway.ranking import Embedder, Ranker
+from supervisor.gateway.remote import Network
+from supervisor.gateway.screening import Capability, clean
+from supervisor.gateway.store import Store
+from supervisor.gateway.trace import Trace, Trail
+from supervisor.gateway.upstream import Upstream
+from supervisor.settings.model import Settings
+
+
+class Catalog:
+    def __init__(
+        self,
+        settings: Settings,
+        store: Store,
+        trace: Trace,
+        network: Network,
+        embedder: Embedder | None,
+        clock: Clock,
+    ) -> None:
+        self.wanted = asyncio.Event()  # by a first search or call
+        self.upstreams = {
+            own.name: Upstream(own, settings, Pins(own.name, store, trace), network, clock)
+            for own in settings.servers
+        }
+        self._store = store
+        self._trace = trace
+        self._embedder = embedder
+        self._ranker = Ranker([], None, store)
+        self._ranked: list[dict[str, Capability]] = []
+        self._indexing = asyncio.Lock()
+
+    async def search(self, query: str, limit: int) -> Json:
+        """Filter, then rank."""
+        await self._refresh(self.upstreams.values())
+        found, trouble = await (await self._current_ranker()).rank(query, limit)
+        problems = [
+            {"server": name, "reason": reason}
+            for name, upstream in self.upstreams.items()
+            for reason in upstream.problems(for_operator=False)
+        ]
+        if trouble:
+            reason = f"Ranked by keywords alone: {clean(trouble, 300)}."
+            problems.append({"server": "[discovery] embeddings", "reason": reason})
+        ranking = "embeddings" if self._embedder and not trouble else "keywords"
+        trail = Trail()
+        trail.add(
+            "discovery",
+            "found" if found else "nothing",
+            query=clean(query, 500),
+            candidates=[tool.id for tool in found],
+            ranking=ranking,
+            problems=list(dict.fromkeys(problem["server"] for problem in problems)) or None,
+        )
+        await self._trace.record(trail)
+        candidates = [
+            {
+                "id": tool.id,
+                "server": tool.server,
+                **tool.listing,
+                "effect": tool.access and tool.access.effect,
+            }
+            for tool in found
+        ]
+        return {
+            "traceId": trail.id,
+            "candidates": candidates,
+            "problems": problems,
+            "ranking": ranking,
+        }
+
+    async def upstream_of(self, ident: str) -> Upstream | None:
+        if upstream := self.upstreams.get(ident.partition("__")[0]):
+            self.wanted.set()
+            await upstream.refresh(to_call=True)
+        return upstream
+
+    async def exposed(self) -> list[Capability]:
+        exposing = [each for each in self.upstreams.values() if each.settings.expose]
+        await self._refresh(exposing)
+        return [
+            t for each in exposing if each.available for t in each.offered.values() if t.exposed
+        ]
+
+    async def servers(self) -> list[Json]:
+        await self._refresh(self.upstreams.values())
+        return [
+            {
+                "name": name,
+                "available": upstream.available,
+                "tools": list(upstream.offered) if upstream.available else [],
+                "problems": upstream.problems(for_operator=True),
+            }
+            for name, upstream in self.upstreams.items()
+        ]
+
+    async def changes(self) -> list[Json]:
+        await self._refresh(self.upstreams.values())
+        listed = [each for each in self.upstreams.values() if each.available]
+        return [change for each in listed for change in await each.pins.changes(each.tools)]
+
+    async def accept(self, ident: str, fingerprint: str | None) -> Json:
+        """With `fingerprint`, only if the tool is still what the operator saw."""
+        upstream = await self.upstream_of(ident)
+        if upstream and not upstream.available:
+            raise SupervisorError(upstream.problems(for_operator=True)[0])
+        tools = upstream.tools if upstream else {}
+        changes = await upstream.pins.changes(tools) if upstream else []
+        change = next((change for change in changes if change["id"] == ident), None)
+        if upstream is None or change is None:
+            raise SupervisorError(
+                "No change waits under that id. See `supervisor capabilities diff`."
+            )
+        if fingerprint not in (None, change["fingerprint"]):
+            raise SupervisorError("The tool has changed again. Review it once more.")
+        await upstream.pins.accept(ident, tools.get(ident))
+        upstream.review()
+        return change
+
+    async def _refresh(self, upstreams: Iterable[Upstream]) -> None:
+        if waits := [upstream.refresh() for upstream in upstreams]:
+            self.wanted.set()
+            await asyncio.gather(*waits)
+
+    async def _current_ranker(self) -> Ranker:
+        async with self._indexing:
+            offers = [each.offered for each in self.upstreams.values() if each.available]
+            if len(offers) != len(self._ranked) or not all(map(operator.is_, offers, self._ranked)):
+                tools = [tool for offer in offers for tool in offer.values()]
+                ranker = await asyncio.to_thread(Ranker, tools, self._embedder, self._store)
+                self._ranker.close()
+                self._ranker, self._ranked = ranker, offers
+            return self._ranker

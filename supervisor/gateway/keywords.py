@@ -1,0 +1,76 @@
+"""Ranking tools by their words, with SQLite's FTS5."""
+
+import re
+import sqlite3
+from collections.abc import Sequence
+
+_MOST_TERMS = 64
+_STEM = 5
+_WORD_BREAK = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
+_WORD = re.compile(r"[^\W_]+")
+# English's function words, and the courtesies that a request comes wrapped in.
+_STOP_WORDS = frozenset(
+    _WORD.findall(
+        """a about above after again all also am an and any are as at be because been before being
+        below between both but by can could d did do does doing down during each few for from
+        further had has have having he her here hers him his how i if in into is it its just ll m me
+        might more most must my myself no nor not now of off on once only or other our ours out over
+        own re s same shall she should so some such t than that the their theirs them then there
+        these they this those through to too under until up us ve very was we were what when where
+        which while who whom why will with would you your yours
+        able hello help hey hi kindly like looking need needs please possible really sure thank
+        thanks try trying want wants way"""
+    )
+)
+
+
+def words(text: str) -> list[str]:
+    """In lower case, with camelCase and snake_case taken apart."""
+    return _WORD.findall(_WORD_BREAK.sub(" ", text).lower())
+
+
+class KeywordIndex:
+    """Porter stems carry the ranking. A word's first letters add what stemming misses, such as
+    `analysis` for `analyze`, and `weather` inside the name `getweatherdata`."""
+
+    def __init__(self, documents: Sequence[tuple[str, str]]) -> None:
+        """Each document is a name and a text."""
+        self._database = sqlite3.connect(":memory:", check_same_thread=False)
+        self._database.execute(
+            "CREATE VIRTUAL TABLE tools USING "
+            "fts5(name, text, starts, content='', tokenize='porter unicode61 remove_diacritics 2')"
+        )
+        self._database.executemany(
+            "INSERT INTO tools (rowid, name, text, starts) VALUES (?, ?, ?, ?)",
+            ((number, *_columns(*document)) for number, document in enumerate(documents)),
+        )
+
+    def __del__(self) -> None:
+        self._database.close()
+
+    def search(self, query: str, limit: int) -> dict[int, float]:
+        """The best documents' numbers with their scores, best first."""
+        terms = list(dict.fromkeys(_telling(words(query)) or words(query)))[:_MOST_TERMS]
+        if not terms:
+            return {}
+        match = " OR ".join(f'"{term}"' for term in [*terms, *dict.fromkeys(map(_start, terms))])
+        rows = self._database.execute(
+            "SELECT rowid, -bm25(tools, 2, 1, 0.5) AS score FROM tools WHERE tools MATCH ? "
+            "ORDER BY score DESC, rowid LIMIT ?",
+            (match, limit),
+        )
+        return dict(rows)
+
+
+def _columns(name: str, text: str) -> tuple[str, str, str]:
+    named, told = words(name), _telling(words(text))
+    inside = (word[at:] for word in named for at in range(1, len(word) - _STEM + 1))
+    return " ".join(named), " ".join(told), " ".join(map(_start, (*named, *told, *inside)))
+
+
+def _telling(found: list[str]) -> list[str]:
+    return [word for word in found if word not in _STOP_WORDS]
+
+
+def _start(word: str) -> str:
+    return word[:_STEM] + "0"  # the digit keeps it from the stemmer, and from whole words

@@ -1,0 +1,73 @@
+"""What the operator's lists allow. Pure, and deaf to whatever a tool says of itself."""
+
+import hashlib
+import re
+from enum import StrEnum
+from fnmatch import fnmatchcase
+from typing import Any
+
+from supervisor.contract import Json
+from supervisor.settings.model import ServerSettings
+
+_ID_LENGTH = 64
+_HASH_LENGTH = 12
+_PLAIN = re.compile(r"[A-Za-z0-9_-]+")
+_LOOKS_HASHED = re.compile(rf"_[0-9a-f]{{{_HASH_LENGTH}}}$")
+
+
+class Access(StrEnum):
+    APPROVE = "approve"  # a write that waits for the operator
+    WRITE = "write"
+    READ = "read"
+
+    @property
+    def effect(self) -> str:
+        return "read" if self is Access.READ else "write"
+
+
+def access_of(server: ServerSettings, tool: str) -> Access | None:
+    """The strictest list that matches. A tool on none is invisible."""
+    return next((each for each in Access if _matches(tool, getattr(server, each))), None)
+
+
+def is_exposed(server: ServerSettings, tool: str) -> bool:
+    return _matches(tool, server.expose)
+
+
+def capability_id(server: str, tool: str) -> str:
+    """`server__tool`, or if a strict client would refuse that, its safe start and a hash."""
+    plain = f"{server}__{tool}"
+    if len(plain) <= _ID_LENGTH and _PLAIN.fullmatch(plain) and not _LOOKS_HASHED.search(tool):
+        return plain
+    digest = hashlib.sha256(plain.encode(errors="surrogatepass")).hexdigest()[:_HASH_LENGTH]
+    return f"{re.sub(r'[^A-Za-z0-9_-]', '_', plain)[: _ID_LENGTH - _HASH_LENGTH - 1]}_{digest}"
+
+
+def undeclared(schema: Json, arguments: Json) -> list[str]:
+    """The arguments that the schema does not name, whatever else it would let through."""
+    declared: set[str] = set()
+    seen = set()
+    parts = [schema]
+    for part in parts:  # grows as it is walked
+        if not isinstance(part, dict) or id(part) in seen:
+            continue
+        seen.add(id(part))
+        if isinstance(properties := part.get("properties"), dict):
+            declared |= properties.keys()
+        for keyword in ("allOf", "anyOf", "oneOf"):
+            parts += part[keyword] if isinstance(part.get(keyword), list) else []
+        parts.append(_follow(schema, part.get("$ref")))
+    return sorted(arguments.keys() - declared)
+
+
+def _follow(schema: Any, reference: Any) -> Any:
+    if not isinstance(reference, str) or not reference.startswith("#/"):
+        return None
+    for step in reference.split("/")[1:]:
+        key = step.replace("~1", "/").replace("~0", "~")
+        schema = schema.get(key) if isinstance(schema, dict) else None
+    return schema
+
+
+def _matches(tool: str, globs: tuple[str, ...]) -> bool:
+    return any(fnmatchcase(tool, glob) for glob in globs)

@@ -1,0 +1,137 @@
+"""Keeping in touch with a server that is reached over HTTP, directly or through its card."""
+
+import asyncio
+import contextlib
+import ipaddress
+import re
+from collections.abc import Awaitable, Callable, Collection
+from typing import NamedTuple, NoReturn
+
+import httpx
+
+from supervisor.child.rpc import Notify
+from supervisor.child.runner import backoff
+from supervisor.child.session import Session, open_session
+from supervisor.contract import Clock, Json
+from supervisor.download import http_url, transport_for
+from supervisor.errors import SupervisorError
+from supervisor.gateway.addresses import Vetter, port_of, same_origin
+from supervisor.gateway.http_channel import HttpChannel
+from supervisor.settings import environment
+from supervisor.settings.model import ServerSettings
+from supervisor.urls import redact
+
+ReadCard = Callable[[str, Vetter], Awaitable[Json]]
+
+_CONNECT_SECONDS = 30.0
+_STEADY_SECONDS = 10.0
+
+
+class Network(NamedTuple):
+    """What the gateway needs from the rest of the supervisor to go out."""
+
+    read_card: ReadCard
+    own_ports: Collection[int]
+    reserved_ports: set[int]  # never proxied; a card's port is added when it is known
+
+
+class Remote:
+    """Like a `Runner`, with a connection in place of a process."""
+
+    def __init__(
+        self,
+        settings: ServerSettings,
+        network: Network,
+        prepare: Callable[[Session], Awaitable[None]],
+        on_notification: Notify,
+        input_schema: Callable[[str], Json],
+        result_limit: int,
+        clock: Clock,
+    ) -> None:
+        self.session: Session | None = None
+        self.error: str | None = None
+        self.address: str | None = None  # what the card gave, fit to be shown
+        self._settings = settings
+        self._network = network
+        self._prepare = prepare
+        self._on_notification = on_notification
+        self._input_schema = input_schema
+        self._result_limit = result_limit
+        self._clock = clock
+        self._settled = asyncio.Event()
+
+    async def run(self) -> NoReturn:
+        failures = 0
+        while True:
+            began = self._clock()
+            try:
+                await self._connect()
+            except TimeoutError:
+                self.error = "It did not answer in time."
+                self._settle()
+            except SupervisorError as error:
+                self.error = f"It cannot be used: {str(error)[:500].rstrip('.')}."
+                self._settle()
+            failures = 1 if self._clock() - began > _STEADY_SECONDS else failures + 1
+            await asyncio.sleep(backoff(failures))
+
+    async def settled(self) -> None:
+        """Wait until there is a session, or one more attempt has failed."""
+        if self.session is None:
+            await self._settled.wait()
+
+    async def _connect(self) -> None:
+        async with contextlib.AsyncExitStack() as stack:
+            async with asyncio.timeout(min(self._settings.start_timeout, _CONNECT_SECONDS)):
+                channel = await stack.enter_async_context(contextlib.aclosing(await self._open()))
+                session = await open_session(channel, probe=True)
+                await self._prepare(session)
+            self.session, self.error = session, None
+            self._settle()
+            listening = asyncio.create_task(
+                session.listen() if session.modern else channel.listen()
+            )
+            try:
+                await channel.lost.wait()
+            finally:
+                self.session = None
+                listening.cancel()
+
+    async def _open(self) -> HttpChannel:
+        settings, vet = self._settings, Vetter(self._network.own_ports)
+        configured = http_url(settings.url or settings.card or "")
+        url = (
+            _endpoint(await self._network.read_card(settings.card, vet))
+            if settings.card
+            else configured
+        )
+        assert url is not None
+        through_proxy = not settings.card and environment.proxy_for(url.scheme, url.host)
+        address = None if through_proxy else await vet(url)
+        if settings.card:
+            self.address = redact(str(url))
+            if address and not ipaddress.ip_address(address).is_global:
+                self._network.reserved_ports.add(port_of(url))
+
+        token = None
+        # A card in a file is the operator's own word, as much as the settings are.
+        if settings.token_env and (configured is None or same_origin(url, configured)):
+            token = environment.variable(settings.token_env)
+            if not re.fullmatch("[ -~]+", token or ""):
+                raise SupervisorError(f"{settings.token_env} is not set to one line of ASCII")
+        transport = await transport_for(url, direct=address is not None)
+        hooks = self._on_notification, self._input_schema
+        return HttpChannel(transport, url, address, token, self._result_limit, *hooks)
+
+    def _settle(self) -> None:
+        self._settled.set()
+        self._settled = asyncio.Event()
+
+
+def _endpoint(card: Json) -> httpx.URL:
+    remotes = card.get("remotes")
+    for remote in remotes if isinstance(remotes, list) else ():
+        match remote:
+            case {"type": "streamable-http", "url": str(text)} if url := http_url(text):
+                return url
+    raise SupervisorError("its card names no streamable-http remote")

@@ -1,0 +1,55 @@
+"""The gateway's parts, put together."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Callable
+
+from supervisor.contract import Clock
+from supervisor.errors import StorageError
+from supervisor.gateway.approvals import Approvals
+from supervisor.gateway.calls import Calls
+from supervisor.gateway.catalog import Catalog
+from supervisor.gateway.ranking import Embedder
+from supervisor.gateway.remote import Network
+from supervisor.gateway.store import Store
+from supervisor.gateway.trace import Trace
+from supervisor.gateway.validation import Validator
+from supervisor.settings.model import Settings
+
+_FORGET_SECONDS = 30.0
+
+
+class Gateway:
+    def __init__(
+        self,
+        settings: Settings,
+        network: Network,
+        embedder: Embedder | None,
+        on_verdict: Callable[[str, str], None],
+        clock: Clock = time.monotonic,
+        wall_clock: Clock = time.time,
+    ) -> None:
+        self._store = store = Store(settings.state_dir)
+        self._validator = Validator(clock)
+        self._forget_seconds = min(settings.gateway.approval_ttl, _FORGET_SECONDS)
+        self.trace = trace = Trace(store, settings.gateway.trace_events, wall_clock, on_verdict)
+        self.approvals = Approvals(store, trace, settings.gateway, wall_clock)
+        self.catalog = Catalog(settings, store, trace, network, embedder, clock)
+        self.calls = Calls(self.catalog, self._validator, self.approvals, store, trace)
+        self.close = store.close
+
+    async def run(self) -> None:
+        """From the first need until this is cancelled, keep the servers running."""
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._forget_approvals())
+            await self.catalog.wanted.wait()
+            for upstream in self.catalog.upstreams.values():
+                tasks.create_task(upstream.run())
+            await self._validator.run()
+
+    async def _forget_approvals(self) -> None:
+        while True:
+            await asyncio.sleep(self._forget_seconds)
+            with contextlib.suppress(StorageError):
+                await self.approvals.forget_expired()
