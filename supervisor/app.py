@@ -23,6 +23,7 @@ from supervisor.settings.model import Settings
 from supervisor.surfaces import gateway
 from supervisor.surfaces.control import Control, agent_pages
 from supervisor.surfaces.discovery import Discovery
+from supervisor.surfaces.mcp.bridge import Bridge
 from supervisor.surfaces.mcp.internal import InternalService
 from supervisor.surfaces.mcp.operator import OperatorService, lifecycle_tools
 from supervisor.surfaces.mcp.transport import McpEndpoint
@@ -97,7 +98,9 @@ def _surfaces(services: Services) -> dict[Flow, Surface]:
     ]
     servers = services.gateway.catalog.servers
     discovery = Discovery(settings, agent, services.directory, services.publisher, tools, servers)
-    operator = OperatorService(agent, tools, discovery.resources(), discovery.card)
+    operator = OperatorService(
+        agent, Bridge(agent, services.lifetime), tools, discovery.resources(), discovery.card
+    )
     pages = agent_pages(agent) | discovery.pages() | gateway.pages(services.gateway)
     agent_tools = [*gateway.agent_tools(services.gateway), *discovery.agent_tools()]
     return {

@@ -37,8 +37,10 @@ AWAIT = "interaction_await"
 CANCEL = "interaction_cancel"
 STATUS = "interaction_status"
 VIEWS = "interaction_views"
+LIST = "interaction_list"  # optional
 INTERACTION_TOOLS = (START, AWAIT, CANCEL, STATUS, VIEWS)
 SELF = "@self"
+INPUT_ARGUMENT = "{input}"
 
 STAGES = ("discovery", "selection", "validation", "authorization", "invocation")
 
@@ -48,3 +50,7 @@ ROUTE = "supervisor.route"  # the key of the classification on the ASGI scope
 def timestamp(seconds: float) -> str:
     """How every time is written: RFC 3339, in UTC."""
     return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))
+
+
+def view_entry(name: str, port: int) -> Json:
+    return {"name": name, "port": port, "protocol": "http", "url": f"http://localhost:{port}/"}

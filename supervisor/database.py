@@ -13,7 +13,8 @@ from supervisor.errors import StorageError
 class Database:
     """`migrations[n]` takes the format from version n to n + 1. Add to them; never edit one."""
 
-    def __init__(self, path: Path, migrations: Sequence[str]) -> None:
+    def __init__(self, path: Path | None, migrations: Sequence[str]) -> None:
+        """With no `path`, it is in memory."""
         self.path = path
         self._migrations = migrations
         self._connection: sqlite3.Connection | None = None
@@ -21,7 +22,7 @@ class Database:
     def read(self, query: str, *values: Any) -> list[Any]:
         """The query's rows. A file that does not exist yet has none."""
         with self._explained():
-            if self._connection is None and not self.path.exists():
+            if self._connection is None and not (self.path and self.path.exists()):
                 return []
             return self._open().execute(query, values).fetchall()
 
@@ -41,10 +42,13 @@ class Database:
 
     def _open(self) -> sqlite3.Connection:
         if self._connection is None:
-            self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            os.close(os.open(self.path, os.O_CREAT | os.O_RDWR, 0o600))
+            if self.path:
+                self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+                os.close(os.open(self.path, os.O_CREAT | os.O_RDWR, 0o600))
             with contextlib.ExitStack() as unless_ready:
-                connection = sqlite3.connect(self.path, timeout=2, check_same_thread=False)
+                connection = sqlite3.connect(
+                    self.path or ":memory:", timeout=2, check_same_thread=False
+                )
                 unless_ready.callback(connection.close)
                 self._migrate(connection)
                 unless_ready.pop_all()

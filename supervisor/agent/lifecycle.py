@@ -6,12 +6,13 @@ import dataclasses
 import itertools
 import logging
 import secrets
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 
 from supervisor.agent.idle import OpenInteractions
+from supervisor.agent.kinds import plan_agent
 from supervisor.agent.views import Views, parse_views
-from supervisor.child.launch import Launch, bundled_launch, plan_launch
-from supervisor.child.rpc import CallFailed, Notify
+from supervisor.child.launch import Launch
+from supervisor.child.rpc import CallFailed, Notify, Peer
 from supervisor.child.runner import Runner, State, backoff
 from supervisor.child.session import Session
 from supervisor.contract import INTERACTION_TOOLS, START, STATUS, VIEWS, Clock, Json
@@ -30,7 +31,8 @@ class Agent:
         self.tools: dict[str, Json] = {}
         self.secret = secrets.token_urlsafe(32)
         self._settings = settings.agent
-        self._launch = plan_launch("agent", settings.agent, settings.agent_data_dir)
+        self._launch = plan_agent(settings)
+        self._listeners: list[Notify] = []
         self._tracks_interactions = settings.idle_timeout is not None
         self._interactions: OpenInteractions | None = None
         self._starts: set[asyncio.Task[Json]] = set()
@@ -47,6 +49,8 @@ class Agent:
             start_timeout=settings.agent.start_timeout,
             result_limit=settings.limits.mcp_result,
             clock=clock,
+            probe=settings.agent.era == "auto",
+            offers={"sampling": {}, "elicitation": {}},
         )
         if settings.agent.autoload:
             self.load()
@@ -83,8 +87,8 @@ class Agent:
         return self._runner.session is not None and not self._lifetime.draining
 
     @property
-    def instructions(self) -> str | None:
-        return self._runner.session.instructions if self._runner.session else None
+    def current_session(self) -> Session | None:
+        return self._runner.session
 
     def status(self) -> Json:
         return {
@@ -123,14 +127,26 @@ class Agent:
             raise self.why_not_ready()
         return self._runner.session
 
-    async def call_tool(self, params: Json, notify: Notify | None = None) -> Json:
-        calling = self._call_tool(await self.session(), params, notify)
+    async def request(self, session: Session, method: str, params: Json, peer: Peer) -> Json:
+        """A client's request."""
+        if method != "tools/call":
+            return await session.request(method, params, peer)
+        calling = self._call_tool(session, params, peer)
         if not self._tracks_interactions or params["name"] != START:
             return await calling
         # Even if the caller leaves, we must learn the id, or we could exit under the interaction.
         self._starts.add(start := asyncio.create_task(calling))
         start.add_done_callback(self._starts.discard)
         return await asyncio.shield(start)
+
+    @contextlib.contextmanager
+    def overhearing(self, listener: Notify) -> Iterator[None]:
+        """Pass `listener` the notifications that belong to no call."""
+        self._listeners.append(listener)
+        try:
+            yield
+        finally:
+            self._listeners.remove(listener)
 
     async def was_working(self) -> bool:
         """Whether an interaction has been open since this was last asked."""
@@ -139,9 +155,9 @@ class Agent:
         interactions = self._interactions if self._runner.session else None
         return interactions is not None and await interactions.were_open(STATUS in self.tools)
 
-    async def _call_tool(self, session: Session, params: Json, notify: Notify | None) -> Json:
+    async def _call_tool(self, session: Session, params: Json, peer: Peer) -> Json:
         try:
-            result = await session.request("tools/call", params, notify)
+            result = await session.request("tools/call", params, peer)
         finally:
             self.views.drop()  # any tool may have opened or closed a view
         if self._interactions is not None:
@@ -154,12 +170,7 @@ class Agent:
         env = {**launch.env, "SUPERVISOR_MCP_SECRET": self.secret}
         if self._mcp_url:
             env["SUPERVISOR_MCP_URL"] = self._mcp_url
-        command = launch.command
-        if self._settings.kind == "demo":
-            command = bundled_launch("demo").command
-        return dataclasses.replace(
-            launch, command=command, env=env, secrets=(*launch.secrets, self.secret)
-        )
+        return dataclasses.replace(launch, env=env, secrets=(*launch.secrets, self.secret))
 
     async def _prepare(self, session: Session) -> None:
         self.tools, self._tools_error = {}, None
@@ -176,6 +187,8 @@ class Agent:
     def _on_notification(self, method: str, params: Json) -> None:
         if method == "notifications/tools/list_changed":
             self._tools_changed.set()
+        for listener in self._listeners:
+            listener(method, params)
 
     async def _follow_tools(self) -> None:
         while await self._tools_changed.wait():

@@ -12,80 +12,58 @@ import asyncio
 import contextlib
 import json
 import re
+import time
 from functools import partial
 from typing import Any
 
 from supervisor.bundled.gateway_client import call_supervisor
-from supervisor.bundled.stdio import StdioServer, Tool, ToolError
-from supervisor.contract import AWAIT, CANCEL, SELF, START, STATUS, VIEWS, Json
+from supervisor.bundled.host import Host
+from supervisor.bundled.output import Output
+from supervisor.bundled.stdio import StdioServer, ToolError
+from supervisor.bundled.store import InteractionStore
+from supervisor.contract import SELF, Json, view_entry
 from supervisor.results import structured, text_of
 
-_ID = {"interactionId": f"The id that {START} returned."}
 _HEAD = (
     b"HTTP/1.1 200 OK\r\ncontent-type: application/json\r\n"
     b"content-length: %d\r\nconnection: %b\r\n\r\n"
 )
 
 
-class Demo:
+class Demo(Host):
     def __init__(self) -> None:
-        self._interactions: dict[str, asyncio.Future[Any]] = {}
-        self._views: list[Json] = []
+        store = InteractionStore(None, time.time)
+        super().__init__(
+            self._do, store, self._served, concurrency=100_000, queue=0, output_limit=1
+        )
+        self._opened: list[Json] = []
         self._trace: str | None = None
 
-    def tools(self) -> list[Tool]:
-        return [
-            Tool(START, "Start an interaction.", self.start, {"input": "What to do."}),
-            Tool(AWAIT, "Wait for an interaction's value.", self.wait, _ID),
-            Tool(CANCEL, "Cancel an interaction.", self.cancel, _ID),
-            Tool(STATUS, "Tell an interaction's state.", self.status, _ID),
-            Tool(VIEWS, "List the web views. The first is the default.", self.views),
-        ]
-
     async def start(self, text: str) -> Json:
-        verb, _, rest = text.strip().partition(" ")
         if text.strip() == "error":
             raise ToolError("The demo agent fails to start on the input 'error'.")
-        loop = asyncio.get_running_loop()
-        ident = str(len(self._interactions))
-        self._interactions[ident] = outcome = loop.create_future()
-        if text.strip() == "reject":
-            outcome.set_exception(ToolError("The demo agent rejects the input 'reject'."))
-        elif verb in ("find", "use") and rest:
-            work = self._find_tool if verb == "find" else self._use_tool
-            self._interactions[ident] = asyncio.create_task(asyncio.to_thread(work, rest.strip()))
-        elif verb == "sleep" and re.fullmatch(r"\d{1,9}(\.\d+)?", rest.strip()):
-            loop.call_later(
-                float(rest), lambda: None if outcome.done() else outcome.set_result(text)
-            )
-        else:
-            if verb == "serve":
-                await self._open_view(rest.strip() or "demo", ident, text)
-            outcome.set_result(text)
-        return {"interactionId": ident}
+        started = await super().start(text)
+        match text.split(maxsplit=1):
+            case ["serve", *name]:
+                await self._open_view(
+                    "".join(name).strip() or "demo", started["interactionId"], text
+                )
+        return started
 
-    async def wait(self, ident: str) -> Json:
-        outcome = self._find(ident)
-        await asyncio.wait([outcome])  # unlike a plain await, giving up leaves it running
-        if outcome.cancelled():
-            raise ToolError(f"Interaction {ident} was cancelled.")
-        return {"value": outcome.result()}
+    async def _do(self, text: str, output: Output) -> Any:
+        match text.strip().split(maxsplit=1):
+            case ["reject"]:
+                raise ToolError("The demo agent rejects the input 'reject'.")
+            case ["sleep", seconds] if re.fullmatch(r"\d{1,9}(\.\d+)?", seconds):
+                await asyncio.sleep(float(seconds))
+            case ["find", query]:
+                return await asyncio.to_thread(self._find_tool, query)
+            case ["use", line]:
+                return await asyncio.to_thread(self._use_tool, line)
+        return text
 
-    async def cancel(self, ident: str) -> Json:
-        outcome = self._find(ident)
-        was_active = outcome.cancel()
-        return {"cancelled": outcome.cancelled(), "wasActive": was_active}
-
-    async def status(self, ident: str) -> Json:
-        outcome = self._find(ident)
-        if not outcome.done():
-            return {"state": "pending"}
-        if outcome.cancelled():
-            return {"state": "cancelled"}
-        return {"state": "rejected" if outcome.exception() else "completed"}
-
-    async def views(self) -> Json:
-        return {"views": self._views}
+    async def _served(self) -> list[Json]:
+        return self._opened
 
     def _find_tool(self, query: str) -> Json:
         found = structured(call_supervisor("capability_search", {"query": query}))
@@ -102,19 +80,13 @@ class Demo:
         result = call_supervisor("capability_call", {**asked, "reason": "The user asked for it."})
         return structured(result) or text_of(result)
 
-    def _find(self, ident: str) -> asyncio.Future[Any]:
-        if ident not in self._interactions:
-            raise ToolError(f"Unknown interaction {ident[:100]!r}. Ids come from {START}.")
-        return self._interactions[ident]
-
     async def _open_view(self, name: str, ident: str, text: str) -> None:
-        view: Json = {"name": name}
+        view: Json = {}
         page = {"status": "ok", "interactionId": ident, "agentId": SELF, "input": text}
-        answer = partial(_answer, {**page, "view": view, "views": self._views})
+        answer = partial(_answer, {**page, "view": view, "views": self._opened})
         server = await asyncio.start_server(answer, "127.0.0.1", 0, limit=1 << 20)
-        port = server.sockets[0].getsockname()[1]
-        view |= {"port": port, "protocol": "http", "url": f"http://localhost:{port}/"}
-        self._views.append(view)
+        view |= view_entry(name, server.sockets[0].getsockname()[1])
+        self._opened.append(view)
 
 
 async def _answer(page: Json, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:

@@ -1,7 +1,9 @@
-"""Calling the supervisor's agent MCP from a bundled agent."""
+"""Calling the supervisor's agent MCP. Run as a program, this is that server on stdio."""
 
 import http.client
 import json
+import sys
+import threading
 from urllib.parse import urlsplit
 
 from supervisor.bundled.stdio import ToolError
@@ -9,24 +11,52 @@ from supervisor.contract import AGENT_HEADER, Json
 from supervisor.results import structured, text_of
 from supervisor.settings.environment import variable
 
+_INTERNAL_ERROR = -32603
 
-def call_supervisor(tool: str, arguments: Json) -> Json:
-    """Blocks, and returns the tool's whole result. Raises `ToolError` for `isError`."""
+
+def post(message: Json) -> Json:
+    """Blocks until the answer comes. Any failure is a JSON-RPC error."""
     url = urlsplit(variable("SUPERVISOR_MCP_URL") or "")
-    params = {"name": tool, "arguments": arguments}
-    body = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params})
     headers = {AGENT_HEADER.decode(): variable("SUPERVISOR_MCP_SECRET") or ""}
     connection = http.client.HTTPConnection(url.netloc)
     try:
-        connection.request("POST", url.path, body, headers)
-        answer = json.load(connection.getresponse())
+        connection.request("POST", url.path, json.dumps(message).encode(), headers)
+        answer: Json = json.load(connection.getresponse())
     except (OSError, http.client.HTTPException, ValueError) as error:
-        raise ToolError(f"Cannot reach SUPERVISOR_MCP_URL: {error}") from None
+        answer = {"detail": f"Cannot reach SUPERVISOR_MCP_URL: {error}"}
     finally:
         connection.close()
-    if "result" not in answer:
-        raise ToolError(answer.get("detail") or answer["error"]["message"])
+    if "detail" not in answer:
+        return answer
+    failure = {"code": _INTERNAL_ERROR, "message": answer["detail"]}
+    return {"jsonrpc": "2.0", "id": message["id"], "error": failure}
+
+
+def call_supervisor(tool: str, arguments: Json) -> Json:
+    """Blocks, and returns the tool's whole result. Raises `ToolError` for `isError`."""
+    params = {"name": tool, "arguments": arguments}
+    answer = post({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params})
+    if "error" in answer:
+        raise ToolError(answer["error"]["message"])
     result: Json = answer["result"]
     if result.get("isError"):
         raise ToolError(structured(result).get("message") or text_of(result))
     return result
+
+
+def relay() -> None:
+    """With no version header this is the 2025 era, which every client falls back to."""
+    writing = threading.Lock()
+
+    def answer(message: Json) -> None:
+        line = json.dumps(post(message))
+        with writing:
+            print(line, flush=True)
+
+    for line in filter(bytes.strip, sys.stdin.buffer):
+        if {"id", "method"} <= (message := json.loads(line)).keys():
+            threading.Thread(target=answer, args=(message,)).start()
+
+
+if __name__ == "__main__":
+    relay()

@@ -10,6 +10,7 @@ import sys
 import threading
 import traceback
 from collections.abc import Awaitable, Callable, Iterable
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -19,6 +20,9 @@ from supervisor.errors import RpcError, SupervisorError
 _METHOD_NOT_FOUND = -32601
 _INVALID_PARAMS = -32602
 _INTERNAL_ERROR = -32603
+_TYPES = {"string": str, "integer": int}
+
+_progress_token: ContextVar[Any] = ContextVar("progress_token", default=None)
 
 
 class ToolError(SupervisorError):
@@ -31,20 +35,26 @@ class Tool:
     description: str
     run: Callable[..., Awaitable[Json]]  # takes the values of `arguments`, in order
     arguments: dict[str, str] = field(default_factory=dict)  # required strings, with descriptions
+    options: dict[str, Json] = field(default_factory=dict)  # passed by name, with their schemas
 
     def describe(self) -> Json:
         described = {**self.arguments, "agentId": f"The agent to address; by default {SELF}."}
         properties = {
             key: {"type": "string", "description": text} for key, text in described.items()
         }
-        schema = {"type": "object", "properties": properties, "required": list(self.arguments)}
+        schema = {
+            "type": "object",
+            "properties": properties | self.options,
+            "required": list(self.arguments),
+        }
         return {"name": self.name, "description": self.description, "inputSchema": schema}
 
     async def call(self, given: Json) -> Json:
         try:
             self._check(given)
-            result = await self.run(*(given[key] for key in self.arguments))
-        except ToolError as error:
+            options = {key: given[key] for key in self.options if given.get(key) is not None}
+            result = await self.run(*(given[key] for key in self.arguments), **options)
+        except SupervisorError as error:
             return {"content": [{"type": "text", "text": str(error)}], "isError": True}
         text = json.dumps(result, ensure_ascii=False)
         return {"content": [{"type": "text", "text": text}], "structuredContent": result}
@@ -53,7 +63,10 @@ class Tool:
         for key in self.arguments:
             if not isinstance(given.get(key), str):
                 raise ToolError(f"{self.name} needs the argument {key!r}, as a string.")
-        if unknown := given.keys() - {*self.arguments, "agentId"}:
+        for key, schema in self.options.items():
+            if type(given.get(key)) not in (type(None), _TYPES[schema["type"]]):
+                raise ToolError(f"The argument {key!r} must be of type {schema['type']}.")
+        if unknown := given.keys() - {*self.arguments, *self.options, "agentId"}:
             raise ToolError(f"{self.name} has no argument {min(unknown)[:100]!r}.")
         if given.get("agentId") not in (None, SELF):
             raise ToolError(f"Unknown agentId: the only agent here is {SELF}.")
@@ -111,12 +124,20 @@ class StdioServer:
             case "tools/list":
                 return {"tools": [tool.describe() for tool in self._tools.values()]}
             case "tools/call" if params["name"] in self._tools:
+                _progress_token.set(params.get("_meta", {}).get("progressToken"))
                 return await self._tools[params["name"]].call(params.get("arguments") or {})
             case "tools/call":
                 known = ", ".join(self._tools)
                 message = f"Unknown tool {params['name'][:100]!r}. The agent offers: {known}."
                 raise RpcError(_INVALID_PARAMS, message)
         raise RpcError(_METHOD_NOT_FOUND, f"Method not found: {method}")
+
+
+def report_progress(progress: int, message: str) -> None:
+    """Tell the caller of the running tool, if it asked to be told."""
+    if (token := _progress_token.get()) is not None:
+        params = {"progressToken": token, "progress": progress, "message": message}
+        _send({"method": "notifications/progress", "params": params})
 
 
 def _send(message: Json) -> None:

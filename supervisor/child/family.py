@@ -30,7 +30,7 @@ class Watchdog:
 
     def __init__(self, marker: str) -> None:
         self._process = subprocess.Popen(
-            ["/bin/sh", "-c", _WATCH, "watchdog", sys.executable, "-P", __file__, marker],
+            ["/bin/sh", "-c", _WATCH, "watchdog", sys.executable, "-E", "-P", __file__, marker],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             bufsize=0,
@@ -57,7 +57,7 @@ def members(marker: str, leader: int | None) -> set[psutil.Process]:
             if process.status() == psutil.STATUS_ZOMBIE:
                 continue
             children[process.ppid()].append(process)
-            if os.getsid(pid) == leader or process.environ().get(MARKER) == marker:
+            if os.getsid(pid) == leader or marker in process.environ().values():
                 found.append(process)
     for process in found:  # grows as it is walked
         found.extend(children.pop(process.pid, ()))
@@ -77,6 +77,12 @@ def end(marker: str, leader: int | None, grace: float = _GRACE_SECONDS) -> None:
         while (family := set(filter(_is_alive, family))) and time.monotonic() < deadline:
             time.sleep(_POLL_SECONDS)
         family |= members(marker, leader)  # some may have forked meanwhile
+
+
+def describe_exit(status: int) -> str:
+    if status < 0:
+        return f"was killed by signal {-status} ({signal.strsignal(-status)})"
+    return f"exited with status {status}"
 
 
 def _is_alive(process: psutil.Process) -> bool:

@@ -38,9 +38,9 @@ class Launch:
         return text
 
 
-def bundled_launch(name: str) -> Launch:
-    # -P keeps a folder named `supervisor` in the working folder from standing in for ours.
-    command = (sys.executable, "-P", "-m", f"supervisor.bundled.{name}")
+def bundled_launch(name: str, *arguments: str) -> Launch:
+    # The flags keep the agent's PYTHONPATH and working folder from standing in for our modules.
+    command = (sys.executable, "-E", "-P", "-m", f"supervisor.bundled.{name}", *arguments)
     return Launch(name, command, env=environment.inherited())
 
 

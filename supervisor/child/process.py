@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import logging
 import secrets
-import signal
 import subprocess
 import threading
 from collections import deque
@@ -113,10 +112,7 @@ class Process:
         await asyncio.wait([*ends, self._stderr.closed], timeout=_LAST_WORDS_SECONDS)
         if not self._exited.done():
             return "closed its stdout"
-        status = self._exited.result()
-        if status < 0:
-            return f"was killed by signal {-status} ({signal.strsignal(-status)})"
-        return f"exited with status {status}"
+        return family.describe_exit(self._exited.result())
 
     def stderr_tail(self) -> str:
         return "\n".join(self._stderr_tail)

@@ -5,8 +5,9 @@ import itertools
 import logging
 import re
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
+from mcp.shared.subscriptions import SUBSCRIPTION_ID_META_KEY
 from mcp_types import INTERNAL_ERROR, METHOD_NOT_FOUND
 from pydantic_core import from_json, to_json
 
@@ -25,50 +26,70 @@ _LEADING_ID = re.compile(
     rb'\{\s*(?:"jsonrpc"\s*:\s*"2.0"\s*,\s*)?"id"\s*:\s*(\d{1,18})\s*,(?!\s*"m)'
 )
 _TRAILING_ID = re.compile(rb'"id"\s*:\s*(\d{1,18})\s*(?:,\s*"jsonrpc"\s*:\s*"2.0"\s*)?\}\s*$')
+_CANCELLED_SECONDS = 30.0
 
 
 class CallFailed(SupervisorError):
     """A request got no usable answer: the child died, or what it sent cannot be read."""
 
 
+class Peer(Protocol):
+    """The client that a request is made for."""
+
+    def notify(self, method: str, params: Json) -> None: ...
+
+    async def ask(self, method: str, params: Json) -> Json:
+        """Raises `RpcError`."""
+
+
 class _Call(NamedTuple):
     answer: asyncio.Future[Json]
-    notify: Notify | None
+    peer: Peer | None
     progress_token: Any
+    questions: list[asyncio.Task[None]]
 
 
 class StdioChannel:
-    """Gives each request an id of our own, since callers reuse theirs."""
+    """Gives each request an id of our own, since callers reuse theirs.
+
+    A child's log lines and requests name no call. They go to a client only if no other client's
+    call can be their cause.
+    """
 
     def __init__(self, launch: Launch, result_limit: int, on_notification: Notify) -> None:
         self.process = Process(launch, result_limit, self._on_line)
+        self.failure: str | None = None
         self._launch = launch
         self._result_limit = result_limit
         self._on_notification = on_notification
         self._ids = itertools.count(1)
         self._calls: dict[int, _Call] = {}
-        self.failure: str | None = None
+        self._causes: set[int] = set()  # the clients' calls that the child may be working on
 
-    async def request(self, method: str, params: Json, notify: Notify | None = None) -> Json:
-        """Return the result, or raise `RpcError` or `CallFailed`. `notify` hears of progress."""
+    async def request(self, method: str, params: Json, peer: Peer | None = None) -> Json:
+        """Return the result, or raise `RpcError` or `CallFailed`."""
         await self.process.writable()
         if self.failure:
             raise CallFailed(self.failure)
-        ident = next(self._ids)
+        ident, loop = next(self._ids), asyncio.get_running_loop()
         token = params.get("_meta", {}).get("progressToken")
         if token is not None:
             params = {**params, "_meta": {**params["_meta"], "progressToken": ident}}
-        answer: asyncio.Future[Json] = asyncio.get_running_loop().create_future()
-        self._calls[ident] = _Call(answer, notify, token)
+        self._calls[ident] = call = _Call(loop.create_future(), peer, token, [])
+        if peer and method != "subscriptions/listen":
+            self._causes.add(ident)
         try:
             self._send({"id": ident, "method": method, "params": params})
-            return await answer
+            return await call.answer
         except asyncio.CancelledError:
             if method not in ("initialize", "server/discover"):
                 self.notify("notifications/cancelled", {"requestId": ident})
+            # The child need not confirm that, and may go on for a while.
+            loop.call_later(_CANCELLED_SECONDS, self._causes.discard, ident)
             raise
         finally:
-            del self._calls[ident]
+            for question in self._calls.pop(ident).questions:
+                question.cancel()
 
     def notify(self, method: str, params: Json) -> None:
         self._send({"method": method, "params": params})
@@ -101,6 +122,7 @@ class StdioChannel:
             self._discard(line[:EDGE], b"", "is not JSON-RPC")
 
     def _settle(self, ident: int, outcome: Json | Exception) -> None:
+        self._causes.discard(ident)
         call = self._calls.get(ident)
         if call is None or call.answer.done():
             return
@@ -122,15 +144,45 @@ class StdioChannel:
         method, params = message["method"], message.get("params")
         if not isinstance(params, dict):
             params = {}
+        meta = params.get("_meta")
         if "id" in message:
-            self._send({"id": message["id"], **unanswerable(method)})
+            self._pass_question(message["id"], method, params)
         elif method == "notifications/progress":
-            token = params.get("progressToken")
-            call = self._calls.get(token) if type(token) is int else None
-            if call and call.notify and call.progress_token is not None:
-                call.notify(method, {**params, "progressToken": call.progress_token})
+            call = self._call_with(params.get("progressToken"))
+            if call and call.peer and call.progress_token is not None:
+                call.peer.notify(method, {**params, "progressToken": call.progress_token})
+        elif method == "notifications/message":
+            if (call := self._sole_cause()) and call.peer:
+                call.peer.notify(method, params)
+        elif (
+            isinstance(meta, dict)
+            and (call := self._call_with(meta.get(SUBSCRIPTION_ID_META_KEY)))
+            and call.peer
+        ):
+            call.peer.notify(method, params)
         else:
             self._on_notification(method, params)
+
+    def _pass_question(self, ident: Any, method: str, params: Json) -> None:
+        async def ask(peer: Peer) -> None:
+            answer: Json = {"error": {"code": INTERNAL_ERROR, "message": "The call has ended."}}
+            try:
+                answer = {"result": await peer.ask(method, params)}
+            except RpcError as error:
+                answer = {"error": {"code": error.code, "message": str(error)}}
+            finally:
+                self._send({"id": ident, **answer})
+
+        if method != "ping" and (call := self._sole_cause()) and call.peer:
+            call.questions.append(asyncio.create_task(ask(call.peer)))
+        else:
+            self._send({"id": ident, **unanswerable(method)})
+
+    def _call_with(self, ident: Any) -> _Call | None:
+        return self._calls.get(ident) if type(ident) is int else None
+
+    def _sole_cause(self) -> _Call | None:
+        return self._calls.get(min(self._causes)) if len(self._causes) == 1 else None
 
 
 def outcome_of(message: Json, sender: str) -> Json | RpcError:

@@ -10,7 +10,7 @@ from supervisor.child.launch import Launch
 from supervisor.child.process import SpawnFailed
 from supervisor.child.rpc import CallFailed, Notify, StdioChannel
 from supervisor.child.session import Session, open_session
-from supervisor.contract import Clock
+from supervisor.contract import Clock, Json
 from supervisor.errors import RpcError
 
 log = logging.getLogger(__name__)
@@ -47,6 +47,8 @@ class Runner:
         start_timeout: float,
         result_limit: int,
         clock: Clock,
+        probe: bool = True,
+        offers: Json | None = None,
     ) -> None:
         self.state = State.UNLOADED
         self.session: Session | None = None
@@ -60,7 +62,9 @@ class Runner:
         self._result_limit = result_limit
         self._clock = clock
         self._failures = 0
-        self._probe = True
+        self._probe = probe
+        self._may_probe = probe
+        self._offers = offers
         self._settled = asyncio.Event()
 
     async def run(self) -> NoReturn:
@@ -95,6 +99,7 @@ class Runner:
                     cause = death.result() if death.done() else self._refusal(launch, error)
                 else:
                     tasks.create_task(session.listen())  # ends with the channel
+                    death.add_done_callback(lambda _: session.ended.set())
                     cause = await asyncio.shield(death)
             finally:
                 death.cancel()
@@ -107,8 +112,9 @@ class Runner:
 
     async def _greet(self, launch: Launch, channel: StdioChannel) -> Session:
         async with asyncio.timeout(self._start_timeout):
-            probe, self._probe = self._probe, not self._probe  # if this greeting fails, change it
-            session = await open_session(channel, probe=probe)
+            probe = self._probe
+            self._probe = self._may_probe and not probe  # if this greeting fails, try the other
+            session = await open_session(channel, probe=probe, offers=self._offers)
             self._probe = probe
             if self._prepare:
                 await self._prepare(session)

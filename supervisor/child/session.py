@@ -2,17 +2,19 @@
 
 import asyncio
 import contextlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Protocol
 
 from mcp_types import (
     CLIENT_CAPABILITIES_META_KEY,
     CLIENT_INFO_META_KEY,
+    LOG_LEVEL_META_KEY,
     PROTOCOL_VERSION_META_KEY,
 )
 from mcp_types.version import LATEST_HANDSHAKE_VERSION, LATEST_MODERN_VERSION
 
-from supervisor.child.rpc import CallFailed, Notify
+from supervisor.child.rpc import CallFailed, Peer
 from supervisor.contract import NAME, VERSION, Json
 from supervisor.errors import RpcError
 
@@ -22,6 +24,7 @@ _ENVELOPE = {
     CLIENT_INFO_META_KEY: _CLIENT_INFO,
     CLIENT_CAPABILITIES_META_KEY: {},
 }
+_MODERN_ONLY = {*_ENVELOPE, LOG_LEVEL_META_KEY}
 _SILENCE_SECONDS = 2.0
 _MOST_PAGES = 5000
 _MOST_TOOLS = 20_000
@@ -30,7 +33,7 @@ _MOST_TOOLS = 20_000
 class Channel(Protocol):
     """JSON-RPC to one server. `request` raises `RpcError` or `CallFailed`."""
 
-    async def request(self, method: str, params: Json, notify: Notify | None = None) -> Json: ...
+    async def request(self, method: str, params: Json, peer: Peer | None = None) -> Json: ...
 
     def notify(self, method: str, params: Json) -> None: ...
 
@@ -41,18 +44,19 @@ class Session:
     modern: bool  # the 2026 era: no handshake, and an envelope on every request
     capabilities: Json
     instructions: str | None
+    ended: asyncio.Event = field(default_factory=asyncio.Event)
 
-    async def request(self, method: str, params: Json, notify: Notify | None = None) -> Json:
+    async def request(self, method: str, params: Json, peer: Peer | None = None) -> Json:
         """Send a request from a caller of either era."""
         params = dict(params)
         meta = params.pop("_meta", None) or {}
         if self.modern:
             meta = {**_ENVELOPE, **meta, PROTOCOL_VERSION_META_KEY: LATEST_MODERN_VERSION}
         else:
-            meta = {key: value for key, value in meta.items() if key not in _ENVELOPE}
+            meta = {key: value for key, value in meta.items() if key not in _MODERN_ONLY}
         if meta:
             params["_meta"] = meta
-        return await self.channel.request(method, params, notify)
+        return await self.channel.request(method, params, peer)
 
     async def list_tools(self) -> tuple[dict[str, Json], str | None]:
         """Every tool on every page, by name, and what is wrong with the list, if anything."""
@@ -85,18 +89,20 @@ class Session:
                 await self.request("subscriptions/listen", wanted)
 
 
-async def open_session(channel: Channel, *, probe: bool) -> Session:
+async def open_session(channel: Channel, *, probe: bool, offers: Json | None = None) -> Session:
     """Greet a child in the 2026 era and then in the 2025 era; without `probe`, the other way.
 
     An older server may answer the 2026 greeting with an error, ignore it, or die of it. So the
     second greeting follows a refusal or a silence, and `Runner` leaves out the probe after a death.
+    `offers` are the client capabilities that a 2025-era child is told of.
     """
-    first, second = (_discover, _initialize) if probe else (_initialize, _discover)
-    attempts = [asyncio.create_task(first(channel))]
+    new, old = partial(_discover, channel), partial(_initialize, channel, offers or {})
+    first, second = (new, old) if probe else (old, new)
+    attempts = [asyncio.create_task(first())]
     try:
         done, _ = await asyncio.wait(attempts, timeout=_SILENCE_SECONDS if probe else None)
         if not done or attempts[0].exception():
-            attempts.append(asyncio.create_task(second(channel)))
+            attempts.append(asyncio.create_task(second()))
         for attempt in asyncio.as_completed(attempts):
             try:
                 return await attempt
@@ -117,10 +123,10 @@ async def _discover(channel: Channel) -> Session:
     return _session(channel, result, modern=True)
 
 
-async def _initialize(channel: Channel) -> Session:
+async def _initialize(channel: Channel, offers: Json) -> Session:
     params = {
         "protocolVersion": LATEST_HANDSHAKE_VERSION,
-        "capabilities": {},
+        "capabilities": offers,
         "clientInfo": _CLIENT_INFO,
     }
     result = await channel.request("initialize", params)

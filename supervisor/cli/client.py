@@ -17,6 +17,9 @@ from supervisor.settings.environment import variable
 
 P = ParamSpec("P")
 
+Show = Callable[[str], None]
+
+_EVENTS = "text/event-stream"
 _CONNECT_SECONDS = 10.0
 
 
@@ -47,12 +50,23 @@ class Client:
     def get(self, path: str) -> Json:
         return self._request("GET", path)
 
-    def call(self, tool: str, arguments: Json | None = None) -> Json:
-        """A tool's structured result, or else its whole result."""
-        params = {"name": tool, "arguments": arguments or {}}
+    def call(self, tool: str, arguments: Json | None = None, show: Show | None = None) -> Json:
+        """A tool's structured result, or else its whole result. `show` gets its progress."""
+        params: Json = {"name": tool, "arguments": arguments or {}}
+        if show:
+            params["_meta"] = {"progressToken": 1}
         request = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}
-        with spinner(f"waiting for {tool}"):
-            answer = self._request("POST", "/mcp", json.dumps(request))
+        with contextlib.ExitStack() as waiting:
+            waiting.enter_context(spinner(f"waiting for {tool}"))
+
+            def stop_spinning_and_show(text: str) -> None:
+                waiting.close()
+                assert show is not None
+                show(text)
+
+            answer = self._request(
+                "POST", "/mcp", request, stop_spinning_and_show if show else None
+            )
         if "error" in answer:
             raise Failure(FAILED, answer["error"]["message"])
         result: Json = answer["result"]
@@ -60,10 +74,18 @@ class Client:
             raise Failure(FAILED, text_of(result) or f"{tool} failed, and did not say why.")
         return structured(result) or result
 
-    def _request(self, method: str, path: str, body: str | None = None) -> Json:
+    def _request(
+        self, method: str, path: str, body: Json | None = None, show: Show | None = None
+    ) -> Json:
+        headers = {"accept": f"application/json, {_EVENTS}"} if show else {}
+        content = body and json.dumps(body)
         try:
-            headers = {"content-type": "application/json"} if body else {}
-            response = self._http.request(method, path, content=body, headers=headers)
+            with self._http.stream(
+                method, path, content=content or None, headers=headers
+            ) as response:
+                if show and response.headers.get("content-type") == _EVENTS:
+                    return self._follow(response, show)
+                response.read()
         except (httpx.ConnectError, httpx.ConnectTimeout) as error:
             raise Failure(
                 UNREACHABLE,
@@ -73,6 +95,23 @@ class Client:
         except httpx.HTTPError as error:
             raise Failure(UNREACHABLE, f"The connection to {self._origin} broke: {error}") from None
         return self._read(response)
+
+    def _follow(self, response: httpx.Response, show: Show) -> Json:
+        rest = b""
+        for chunk in response.iter_bytes():
+            *lines, rest = (rest + chunk).split(b"\n")
+            for message in (json.loads(line[5:]) for line in lines if line.startswith(b"data:")):
+                match message:
+                    case {"method": "notifications/progress", "params": {"message": str(text)}}:
+                        show(text)
+                    case {"method": method, "id": ident}:
+                        refusal = {"code": -32601, "message": f"The command line has no {method}."}
+                        self._http.post(
+                            "/mcp", json={"jsonrpc": "2.0", "id": ident, "error": refusal}
+                        )
+                    case {"id": _}:
+                        return dict(message)
+        raise Failure(UNREACHABLE, f"The connection to {self._origin} ended without an answer.")
 
     def _read(self, response: httpx.Response) -> Json:
         try:

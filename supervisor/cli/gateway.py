@@ -65,7 +65,7 @@ def deny(client: Client, ident: str) -> None:
 @click.option("--stage", type=click.Choice(STAGES))
 @click.option("--limit", type=click.IntRange(1, 10_000), help="Default: 200.")
 @with_client
-def trace(client: Client, **filters: object) -> None:
+def trace(client: Client, /, **filters: object) -> None:
     """Show what the agent searched for and called, and each verdict. Newest last."""
     emit(client.get("/trace?" + urlencode({k: v for k, v in filters.items() if v})))
 

@@ -1,12 +1,13 @@
 """Commands that drive the agent."""
 
 import json
+import sys
 
 import click
 
 from supervisor.cli.client import Client, with_client
 from supervisor.cli.output import FAILED, Failure, emit, say
-from supervisor.contract import AWAIT, CANCEL, START, STATUS, Json
+from supervisor.contract import AWAIT, CANCEL, START, STATUS
 
 
 @click.command()
@@ -22,18 +23,18 @@ def start(client: Client, text: str) -> None:
 @with_client
 def wait(client: Client, ident: str) -> None:
     """Wait for an interaction, and print its value."""
-    emit(_wait(client, ident))
+    _wait(client, ident)
 
 
 @click.command()
 @click.argument("text")
 @with_client
 def run(client: Client, text: str) -> None:
-    """Start an interaction, wait for it, and print its value."""
+    """Start an interaction, show its output as it comes, and print its value."""
     started = client.call(START, {"input": text})
     if "interactionId" not in started:
         raise Failure(FAILED, f"The agent's {START} returned no interactionId.")
-    emit(_wait(client, started["interactionId"]))
+    _wait(client, started["interactionId"])
 
 
 @click.command()
@@ -93,12 +94,26 @@ def call(client: Client, tool: str, arguments: str) -> None:
     emit(client.call(tool, parsed))
 
 
-def _wait(client: Client, ident: str) -> Json:
+def _wait(client: Client, ident: str) -> None:
+    """Output goes to stderr as it comes, so stdout stays one JSON value."""
+    shown: list[str] = []
+
+    def show(text: str) -> None:
+        shown.append(text)
+        say(text.replace("\r\n", "\n"), end="")
+
     try:
-        return client.call(AWAIT, {"interactionId": ident})
+        try:
+            result = client.call(AWAIT, {"interactionId": ident}, show)
+        finally:
+            if shown and not shown[-1].endswith("\n"):
+                say("")
     except KeyboardInterrupt:
         say(f"Interaction {ident} goes on. To end it: supervisor cancel {ident}")
         raise click.exceptions.Exit(130) from None
+    seen = shown and sys.stdout.isatty() and sys.stderr.isatty()
+    if not (seen and result == {"value": "".join(shown)}):
+        emit(result)
 
 
 COMMANDS = (start, wait, run, cancel, status, views, link, call)

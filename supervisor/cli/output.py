@@ -24,9 +24,9 @@ class Failure(click.ClickException):
         say(f"supervisor: {self.message}")
 
 
-def say(message: str) -> None:
+def say(message: str, end: str = "\n") -> None:
     """Tell the user something. Text from an agent cannot drive the terminal."""
-    click.echo(printable(message, keep="\n\t"), err=True)
+    click.echo(printable(message, keep="\n\t") + end, err=True, nl=False)
 
 
 def emit(result: Any) -> None:

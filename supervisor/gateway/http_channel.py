@@ -11,7 +11,7 @@ from mcp.shared import inbound
 from mcp_types import PROTOCOL_VERSION_META_KEY
 
 from supervisor.child.lines import LineSplitter, Overlong
-from supervisor.child.rpc import CallFailed, Notify, outcome_of, unanswerable
+from supervisor.child.rpc import CallFailed, Notify, Peer, outcome_of, unanswerable
 from supervisor.contract import Json
 from supervisor.download import DownloadFailed, build_request, classified, parse_json, read_body
 from supervisor.errors import RpcError
@@ -50,7 +50,7 @@ class HttpChannel:
         if token:
             self._headers["authorization"] = f"Bearer {token}"
 
-    async def request(self, method: str, params: Json, notify: Notify | None = None) -> Json:
+    async def request(self, method: str, params: Json, peer: Peer | None = None) -> Json:
         if self._notices:  # `initialized` must arrive before any request
             await asyncio.wait(self._notices)
         ident = next(self._ids)

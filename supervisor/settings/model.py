@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validat
 
 from supervisor.contract import DEFAULT_MCP_PORT, DEFAULT_PORT
 from supervisor.settings.values import (
+    AsText,
     Command,
     Count,
     Distinct,
@@ -48,9 +49,14 @@ class ChildSettings(Table):
 
 
 class AgentSettings(ChildSettings):
-    kind: Annotated[Literal["demo", "mcp"], Lower] = "demo"
+    kind: Annotated[Literal["demo", "mcp", "command", "acp"], Lower] = "demo"
     autoload: bool = True
     data_dir: LocalPath | None = None
+    era: Annotated[Literal["auto", "2025"], AsText] = "auto"
+    concurrency: Count = 1
+    queue: Annotated[int, Field(ge=0)] = 100
+    output_limit: Count = MIB
+    permissions: Annotated[Literal["deny", "allow"], Lower] = "deny"
 
     @model_validator(mode="before")
     @classmethod
@@ -63,6 +69,8 @@ class AgentSettings(ChildSettings):
             raise ValueError('the kind "demo" takes no command; set kind = "mcp" to run it')
         if self.kind != "demo" and not self.command:
             raise ValueError(f'the kind "{self.kind}" needs a command')
+        if self.kind == "acp" and self.concurrency != 1:
+            raise ValueError("an ACP agent has one conversation, so its concurrency is 1")
         return self
 
 

@@ -103,6 +103,7 @@ def _url_or_path(text: str, info: ValidationInfo) -> str:
     return _url(text) if "://" in text else str(_beside_the_file(Path(text), info))
 
 
+AsText = BeforeValidator(_as_text)
 Distinct = AfterValidator(_distinct)
 Listed = BeforeValidator(_split_list)
 Lower = BeforeValidator(_lower)

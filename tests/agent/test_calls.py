@@ -73,16 +73,12 @@ def test_progress_comes_back_under_the_callers_token(supervisor):
     assert answer["id"] == 1
 
 
-def test_the_list_has_every_page_and_follows_changes(supervisor):
+def test_every_page_of_tools_is_known_and_changes_are_followed(supervisor):
+    def known():
+        return {tool["name"] for tool in supervisor.get("/capabilities")["tools"]}
+
     supervisor.call("add_tool", name="newcomer")
-    tools = eventually(
-        lambda: (
-            "newcomer"
-            in (names := [t["name"] for t in supervisor.rpc("tools/list")["result"]["tools"]])
-            and names
-        )
-    )
-    assert {"echo", "ask_supervisor", "halt", "load"} <= set(tools)
+    eventually(lambda: {"newcomer", "echo", "ask_supervisor", "halt"} <= known())
 
 
 def test_leaving_cancels_a_call_and_staying_brings_heartbeats_and_the_answer(supervisor):

@@ -3,6 +3,7 @@
 import http.server
 import json
 import os
+import queue
 import signal
 import subprocess
 import sys
@@ -21,6 +22,7 @@ STATE = {
     "early": None,
 }
 RELEASED = threading.Event()
+ANSWERS = queue.Queue()
 LOCK = threading.Lock()
 TOOLS = {}
 
@@ -90,6 +92,13 @@ def progress(request, steps):
         params = {"progressToken": token, "progress": 1, "message": step}
         send(method="notifications/progress", params=params)
     return {}
+
+
+@tool
+def speak(request, message):
+    """Send any message, and if it is a request, return its answer."""
+    send(**message)
+    return {"answer": ANSWERS.get()} if "id" in message else {}
 
 
 @tool
@@ -192,6 +201,8 @@ def main():
         message = json.loads(line)
         if message.get("method") == "notifications/cancelled":
             STATE["cancelled"].append(message["params"]["requestId"])
+        elif "method" not in message:
+            ANSWERS.put(message)
         elif "id" in message:
             threading.Thread(target=answer, args=(message,), daemon=True).start()
     if "--stubborn" in FLAGS:

@@ -7,13 +7,13 @@ import anyio
 from mcp.server.caching import CacheHint
 from mcp.server.connection import Connection
 from mcp.server.context import ServerRequestContext
-from mcp.server.lowlevel import Server
+from mcp.server.lowlevel.server import HandlerEntry, Server
 from mcp.server.runner import serve_one
 from mcp.shared.exceptions import MCPError, NoBackChannelError
 from mcp.shared.message import ServerMessageMetadata
 from mcp.shared.transport_context import TransportContext
 from mcp_types import INTERNAL_ERROR, INVALID_PARAMS, METHOD_NOT_FOUND, RequestParams
-from mcp_types.methods import CACHEABLE_METHODS
+from mcp_types.methods import CACHEABLE_METHODS, SPEC_CLIENT_METHODS
 from pydantic import ValidationError
 
 from supervisor.contract import VERSION, Json
@@ -33,7 +33,7 @@ class Service(Protocol):
     name: str
 
     def handlers(self) -> Mapping[str, Handler]:
-        """By method."""
+        """By method. The one under `*` gets the methods that MCP does not define."""
 
     async def greet(self, call: Call, greeting: Json) -> Json:
         """Complete the SDK's answer to `initialize` or `server/discover`."""
@@ -45,11 +45,19 @@ class Malformed(RpcError):
     """A request that the protocol does not allow, and that reached no handler."""
 
 
+class _Server(Server[Any]):
+    def get_request_handler(self, method: str) -> HandlerEntry[Any] | None:
+        known = super().get_request_handler(method)
+        return known or (
+            None if method in SPEC_CLIENT_METHODS else super().get_request_handler("*")
+        )
+
+
 class Kernel:
     def __init__(self, service: Service) -> None:
         self._service = service
         hints: dict[Any, CacheHint] = {method: CacheHint() for method in CACHEABLE_METHODS}
-        self._server: Server[Any] = Server(service.name, version=VERSION, cache_hints=hints)
+        self._server = _Server(service.name, version=VERSION, cache_hints=hints)
         self._server.middleware.clear()  # tracing, which nobody here collects
         for method, handler in service.handlers().items():
             self._server.add_request_handler(method, RequestParams, _adapt(handler))

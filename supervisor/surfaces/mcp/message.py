@@ -16,7 +16,7 @@ from pydantic_core import from_json
 from starlette.datastructures import Headers
 
 from supervisor.caller import Caller
-from supervisor.child.rpc import Notify
+from supervisor.child.rpc import Peer
 from supervisor.contract import Json
 from supervisor.errors import RpcError
 
@@ -32,7 +32,7 @@ class Call:
     params: Json
     version: str
     caller: Caller
-    notify: Notify  # sends the client a notification ahead of the answer
+    client: Peer  # reaches it ahead of the answer
     client_info: Any = None
     capabilities: Json = field(default_factory=dict)
 
@@ -62,7 +62,7 @@ def read_call(
     message: Json,
     headers: Headers,
     caller: Caller,
-    notify: Notify,
+    client: Peer,
     input_schema: Callable[[str], Json | None],
 ) -> Call | None:
     """Return the request in `message`, or None if it wants no answer. Raises `RpcError`."""
@@ -83,7 +83,7 @@ def read_call(
         return None
     if ident is None:
         raise RpcError(INVALID_REQUEST, 'The "id" must be a string or an integer.')
-    call = Call(ident, method, params or {}, version, caller, notify)
+    call = Call(ident, method, params or {}, version, caller, client)
     if modern:
         _check_envelope(call, message, headers)
         if method == "tools/call":

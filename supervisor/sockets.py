@@ -1,0 +1,26 @@
+"""The machine's listening TCP sockets, from Linux's own table, which costs far less than psutil."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+_TABLES = (Path("/proc/net/tcp"), Path("/proc/net/tcp6"))
+_LISTENING = "0A"
+
+
+class Listener(NamedTuple):
+    port: int
+    uid: int
+    inode: int
+
+
+def listeners() -> Iterator[Listener]:
+    """None, on other systems."""
+    for table in filter(Path.exists, _TABLES):
+        with table.open() as lines:
+            next(lines)
+            for columns in map(str.split, lines):
+                if columns[3] != _LISTENING:
+                    break  # the kernel lists listeners before all the others
+                port = int(columns[1].rpartition(":")[2], 16)
+                yield Listener(port, int(columns[7]), int(columns[9]))
