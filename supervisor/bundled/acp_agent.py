@@ -52,7 +52,7 @@ class Conversation:
 
     async def prompt(self, text: str, output: Output) -> None:
         self._output = output
-        blocks: list[Any] = [acp.text_block(text)]
+        blocks: list[Any] = [schema.TextContentBlock(text=text)]
         turn = asyncio.create_task(self._agent.prompt(session_id=self._session, prompt=blocks))
         try:
             await asyncio.wait([turn, self.death], return_when=asyncio.FIRST_COMPLETED)
