@@ -5,7 +5,8 @@ RUN apt-get update \
     && apt-get install -y --no-install-recommends ca-certificates python3 tini \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --uid 10001 --no-create-home agent \
-    && useradd --uid 10002 --create-home tools
+    && useradd --uid 10002 --create-home tools \
+    && chmod 700 /home/tools
 
 FROM system AS build
 RUN apt-get update && apt-get install -y --no-install-recommends python3-pip python3-venv

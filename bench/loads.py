@@ -41,8 +41,8 @@ def latency(port: int, seconds: int) -> tuple[float, float]:
 def download(port: int) -> float:
     """In MB a second."""
     began, scratch = time.perf_counter(), bytearray(len(BLOCK))
-    with _ask(port, f"GET /download/{BULK_BYTES}") as sock:
-        missing = BULK_BYTES - len(_expect(sock, b" 200 ").partition(b"\r\n\r\n")[2])
+    with ask(port, f"GET /download/{BULK_BYTES}") as sock:
+        missing = BULK_BYTES - len(expect(sock, b" 200 ").partition(b"\r\n\r\n")[2])
         while missing:
             if not (count := sock.recv_into(scratch)):
                 raise RuntimeError("the download was cut short")
@@ -53,10 +53,10 @@ def download(port: int) -> float:
 def upload(port: int) -> float:
     """In MB a second."""
     began = time.perf_counter()
-    with _ask(port, f"POST /upload/{BULK_BYTES}", f"Content-Length: {BULK_BYTES}\r\n") as sock:
+    with ask(port, f"POST /upload/{BULK_BYTES}", f"Content-Length: {BULK_BYTES}\r\n") as sock:
         for _ in range(BULK_BYTES // len(BLOCK)):
             sock.sendall(BLOCK)
-        _expect(sock, b" 200 ")
+        expect(sock, b" 200 ")
     return BULK_BYTES / 1e6 / (time.perf_counter() - began)
 
 
@@ -64,8 +64,8 @@ def echoes_per_second(port: int, seconds: int) -> float:
     """Sixteen WebSockets, each with one small message in flight."""
     with contextlib.ExitStack() as stack, selectors.DefaultSelector() as selector:
         for _ in range(16):
-            sock = stack.enter_context(_ask(port, "GET /echo", _UPGRADE))
-            _expect(sock, b" 101 ")
+            sock = stack.enter_context(ask(port, "GET /echo", _UPGRADE))
+            expect(sock, b" 101 ")
             sock.sendall(TO_VIEW)
             selector.register(sock, selectors.EVENT_READ, sock)
         count, end = 0, time.perf_counter() + seconds
@@ -82,18 +82,18 @@ def echoes_per_second(port: int, seconds: int) -> float:
 def open_streams(port: int, count: int) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         for _ in range(count):
-            _expect(stack.enter_context(_ask(port, "GET /events")), EVENT)
+            expect(stack.enter_context(ask(port, "GET /events")), EVENT)
         yield
 
 
-def _ask(port: int, line: str, headers: str = "") -> socket.socket:
+def ask(port: int, line: str, headers: str = "") -> socket.socket:
     sock = socket.create_connection(("127.0.0.1", port), timeout=30)
     sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     sock.sendall(f"{line} HTTP/1.1\r\nHost: localhost\r\n{headers}\r\n".encode())
     return sock
 
 
-def _expect(sock: socket.socket, text: bytes) -> bytes:
+def expect(sock: socket.socket, text: bytes) -> bytes:
     data = b""
     while text not in data or b"\r\n\r\n" not in data:
         if not (more := sock.recv(4096)):

@@ -2,16 +2,16 @@
 
 import argparse
 import contextlib
-import resource
 import statistics
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import psutil
 
 from bench import loads
-from bench.rig import AGENT, ROOT, Rig, free_port, require, resident_mb, table
+from bench.rig import AGENT, ROOT, Rig, allow_many_files, free_port, require, resident_mb, table
 
 Proxies = dict[str, tuple[int, psutil.Process]]
 Figures = dict[str, dict[str, list[float]]]  # by measure, then by proxy, then by round
@@ -48,10 +48,11 @@ CADDY = """
     }}
 }}
 """
-SUPERVISORS = {
-    "supervisor serve": ({}, False),
-    "… with the request log": ({"SUPERVISOR_LOG": "info"}, False),
-    "plain uvicorn": ({}, True),
+SUPERVISORS: dict[str, Any] = {
+    "supervisor serve": {},
+    "… with the log": {"env": {"SUPERVISOR_LOG": "info"}},
+    "… without metrics": {"settings": "metrics = false"},
+    "plain uvicorn": {"plain": True},
 }
 
 
@@ -64,9 +65,9 @@ def nginx(rig: Rig, port: int, view: int, location: str) -> list[str]:
 def proxies_to(rig: Rig, view: int) -> Iterator[Proxies]:
     with contextlib.ExitStack() as stack:
         proxies = {}
-        for name, (env, plain) in SUPERVISORS.items():
+        for name, options in SUPERVISORS.items():
             port = free_port()
-            running = rig.supervisor(port, [*AGENT, str(view)], env, plain)
+            running = rig.supervisor(port, [*AGENT, str(view)], **options)
             proxies[name] = port, stack.enter_context(running)
         port = free_port()
         config = rig.write(f"{port}.caddy", CADDY.format(port=port, view=view))
@@ -139,8 +140,7 @@ def main() -> None:
     parser.add_argument("--small", action="store_true", help="measure small requests only")
     options = parser.parse_args()
     require("caddy", "nginx", "wrk", "taskset")
-    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    allow_many_files()
     figures: Figures = defaultdict(lambda: defaultdict(list))
     with Rig() as rig:
         small_requests(rig, options.rounds, options.seconds, figures)

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import resource
 import shutil
 import socket
 import subprocess
@@ -23,6 +24,11 @@ AGENT = [sys.executable, "-S", str(ROOT / "bench" / "agent.py")]
 def require(*programs: str) -> None:
     if missing := [name for name in programs if not shutil.which(name)]:
         sys.exit(f"This benchmark needs {', '.join(missing)} on PATH.")
+
+
+def allow_many_files() -> None:
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
 
 def free_port() -> int:
@@ -95,15 +101,15 @@ class Rig(contextlib.ExitStack):
         env: Mapping[str, str] | None = None,
         plain: bool = False,
         settings: str = "",
+        agent_settings: str = "",
+        measured: bool = True,
     ) -> Iterator[psutil.Process]:
-        config = self.write(
-            f"{port}.toml",
-            f'state_dir = "{port}"\n{settings}\n[agent]\ncommand = {json.dumps(list(agent))}',
-        )
+        table = f"[agent]\ncommand = {json.dumps(list(agent))}\n{agent_settings}"
+        config = self.write(f"{port}.toml", f'state_dir = "{port}/state"\n{settings}\n{table}')
         program = ["uvicorn", "supervisor.app:app"] if plain else ["supervisor", "serve"]
         command = [sys.executable, "-m", *program, "--port", str(port)]
         env = {"SUPERVISOR_CONFIG": config, "SUPERVISOR_LOG": "warning", **(env or {})}
-        with self.server(command, port, env) as process:
+        with self.server(command, port, env, measured) as process:
             await_ready(port)
             yield process
 

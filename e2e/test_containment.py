@@ -97,7 +97,7 @@ def test_a_server_runs_as_a_third_user_whose_keys_the_agent_cannot_read(containe
     (shared := folder.parent / "shared").mkdir()
     shared.chmod(0o777)
     box = Toolbox(shared, "box", tool("look"))
-    command = ["/usr/bin/python3", f"{folder}/server.py", str(box.path)]
+    command = ["/usr/bin/python3", "-u", f"{folder}/server.py", str(box.path)]
     server = entry("box", command=command, read=["*"], pass_env=["PROVIDER_KEY"])
     for user in ("", 'user = "nobody"'):
         refused = contained(server + user)
@@ -113,6 +113,8 @@ def test_a_server_runs_as_a_third_user_whose_keys_the_agent_cannot_read(containe
         in supervisor.call("shell", line=f"cat /proc/{process.pid}/environ")["output"]
     )
 
+    refused = contained(f'{server}user = "daemon"\ncwd = "{shared}"')
+    assert (refused.exit_code(), f"can write {shared}," in refused.log) == (2, True)
     (folder / "server.py").chmod(0o666)
     refused = contained(server + 'user = "daemon"')
     assert (refused.exit_code(), "server.py" in refused.log) == (2, True)

@@ -3,14 +3,17 @@
 import asyncio
 import contextlib
 import logging
+import os
 import sys
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 
+from prometheus_client import start_http_server
 from starlette.routing import Router
 from starlette.types import Receive, Scope, Send
 
 from supervisor.classify import Flow
+from supervisor.contract import CONSOLE_PATH, CONTROL_PREFIX
 from supervisor.dispatch import Dispatcher, Surface
 from supervisor.errors import SupervisorError
 from supervisor.exchange import AsgiExchange
@@ -20,8 +23,8 @@ from supervisor.server.adopt import adopt, running_server
 from supervisor.services import Services
 from supervisor.settings.load import load_settings
 from supervisor.settings.model import Settings
-from supervisor.surfaces import gateway
-from supervisor.surfaces.control import Control, agent_pages
+from supervisor.surfaces import console, gateway
+from supervisor.surfaces.control import Control, agent_pages, metrics_pages
 from supervisor.surfaces.discovery import Discovery
 from supervisor.surfaces.mcp.bridge import Bridge
 from supervisor.surfaces.mcp.internal import InternalService
@@ -29,6 +32,7 @@ from supervisor.surfaces.mcp.operator import OperatorService, lifecycle_tools
 from supervisor.surfaces.mcp.transport import McpEndpoint
 from supervisor.surfaces.sharing import link_tools
 from supervisor.surfaces.web import Web
+from supervisor.urls import with_port
 
 log = logging.getLogger(__name__)
 
@@ -37,8 +41,8 @@ class App:
     """Making one starts nothing. The agent runs during the ASGI lifespan."""
 
     def __init__(self, settings: Settings) -> None:
-        self._services = services = Services(settings)
-        self._requests = RequestLog()
+        self.services = services = Services(settings)
+        self._requests = RequestLog(settings.log_format == "json")
         self._lifespan = Router(lifespan=self._running)
         self.dispatch = Dispatcher(
             settings,
@@ -46,6 +50,7 @@ class App:
             _surfaces(services),
             services.lifetime,
             None if settings.log == "warning" else self._requests,
+            services.metrics.flows if settings.metrics else None,
             time.monotonic,
         ).dispatch
 
@@ -57,23 +62,36 @@ class App:
 
     @contextlib.asynccontextmanager
     async def _running(self, app: object) -> AsyncIterator[None]:
-        services = self._services
-        configure_logging(services.settings.log)
+        services = self.services
+        settings = services.settings
+        configure_logging(settings.log, settings.log_format == "json")
         server = running_server()
         before = set() if server else listener.listening()
 
         async def run() -> None:
             addresses = await listener.find_addresses(server, before)
             url = listener.loopback_url(addresses)
-            log.info("listening on %s", url or "no loopback address")
-            await services.run(url, {port for _, port in addresses})
+            _announce(url, settings)
+            with _scrape_port(services, min(addresses, default=("127.0.0.1",))[0]):
+                await services.run(url, {port for _, port in addresses})
 
-        with adopt(server, services.settings, services.lifetime), contextlib.closing(services):
-            async with asyncio.TaskGroup() as tasks:
-                running = tasks.create_task(run())
+        def on_end(task: asyncio.Task[None]) -> None:
+            if not task.cancelled():  # a restart is better than half a supervisor
+                services.lifetime.drain("a fault in the background work")
+
+        with adopt(server, settings, services.lifetime), contextlib.closing(services):
+            running = asyncio.create_task(run())
+            running.add_done_callback(on_end)
+            try:
                 yield
+            finally:
                 running.cancel()
+                await asyncio.wait([running])
         self._requests.flush()
+        if not running.cancelled():
+            log.error("the background work failed", exc_info=running.exception())
+            if server:
+                os._exit(1)  # uvicorn would exit 0, and Fly would not restart us
 
 
 def create_app(settings: Settings | None = None) -> App:
@@ -82,6 +100,33 @@ def create_app(settings: Settings | None = None) -> App:
     Raises `SettingsError` if those are wrong, and `StorageError` if the state cannot be read.
     """
     return App(settings or load_settings())
+
+
+def _announce(url: str | None, settings: Settings) -> None:
+    log.info("listening on %s", url or "no loopback address")
+    if url and not settings.token:
+        log.info(
+            "console: %s%s%s", url.replace("127.0.0.1", "localhost"), CONTROL_PREFIX, CONSOLE_PATH
+        )
+    elif origin := settings.public_origin:
+        log.info("console: %s%s", with_port(origin, settings.mcp_port), CONSOLE_PATH)
+    else:
+        log.info("console: %s on port %d of your edge", CONSOLE_PATH, settings.mcp_port)
+
+
+@contextlib.contextmanager
+def _scrape_port(services: Services, host: str) -> Iterator[None]:
+    """Metrics with no token, on a port that the edge does not carry."""
+    with contextlib.ExitStack() as stack:
+        if services.settings.metrics and (port := services.settings.metrics_port):
+            try:
+                server, _ = start_http_server(port, host, services.metrics.registry)
+            except OSError as error:
+                log.warning("no metrics on port %d: %s", port, error.strerror)
+            else:
+                stack.callback(server.server_close)
+                stack.callback(server.shutdown)
+        yield
 
 
 def _surfaces(services: Services) -> dict[Flow, Surface]:
@@ -102,6 +147,8 @@ def _surfaces(services: Services) -> dict[Flow, Surface]:
         agent, Bridge(agent, services.lifetime), tools, discovery.resources(), discovery.card
     )
     pages = agent_pages(agent) | discovery.pages() | gateway.pages(services.gateway)
+    pages |= console.pages(settings, agent, services.gateway)
+    pages |= metrics_pages(services.metrics) if settings.metrics else {}
     agent_tools = [*gateway.agent_tools(services.gateway), *discovery.agent_tools()]
     return {
         Flow.SUPERVISOR_MCP: Control(McpEndpoint(operator, settings), pages).serve,

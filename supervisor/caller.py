@@ -35,6 +35,8 @@ class Caller:
     def foreign_origin(self) -> bytes | None:
         """The origin of the page that sent the request, unless that is our own."""
         claimed = self.fields.get(b"origin")
+        if claimed == b"null" and self.fields.get(b"sec-fetch-site") == b"same-origin":
+            return None  # a form on a page with `Referrer-Policy: no-referrer`
         return None if claimed is None or claimed.lower() == self.origin else claimed.lower()
 
 

@@ -44,9 +44,9 @@ def _third_user(server: ServerSettings, agent: User) -> User:
 
 
 def _program(server: ServerSettings) -> list[Path]:
-    """What a server runs: its program, and the script that follows it, if one does."""
+    """What a server runs: its program, its script, and its folder, where modules are looked for."""
     launch = plan_launch(server.name, server)
     folder, (program, *arguments) = launch.cwd or Path(), launch.command
     found = folder / program if "/" in program else shutil.which(program, path=launch.env["PATH"])
-    scripts = [folder / word for word in arguments[:1] if os.path.isfile(folder / word)]  # noqa: PTH113
-    return [*([Path(found)] if found else []), *scripts]
+    script = folder / next((word for word in arguments if not word.startswith("-")), "")
+    return [folder, Path(found or folder), script if os.path.isfile(script) else folder]  # noqa: PTH113

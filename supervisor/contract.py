@@ -18,6 +18,8 @@ CONTROL_PREFIX = "/_supervisor"
 CARD_PATHS = ("/.well-known/mcp-card", "/.well-known/mcp/server-card.json")
 CATALOG_PATH = "/.well-known/ai-catalog.json"
 SERVER_CARD_PATH = "/mcp/server-card"
+CONSOLE_PATH = "/console"
+METRICS_PATH = "/metrics"
 OPEN_PATHS = frozenset(
     {"/ping", "/healthz", "/readyz", *CARD_PATHS, CATALOG_PATH, SERVER_CARD_PATH}
 )

@@ -13,6 +13,7 @@ from supervisor.errors import ClientGone, Problem, StorageError
 from supervisor.exchange import Exchange
 from supervisor.lifetime import Lifetime
 from supervisor.logs import RequestLog
+from supervisor.metrics import FlowTally
 from supervisor.settings.model import Settings
 from supervisor.surfaces.problems import describe
 
@@ -31,6 +32,7 @@ class Dispatcher:
         surfaces: Mapping[Flow, Surface],
         lifetime: Lifetime,
         requests: RequestLog | None,
+        tallies: Mapping[Flow, FlowTally] | None,
         clock: Clock,
     ) -> None:
         self._mcp_port = settings.mcp_port
@@ -39,6 +41,7 @@ class Dispatcher:
         self._surfaces = surfaces
         self._lifetime = lifetime
         self._requests = requests
+        self._tallies = tallies
         self._clock = clock
         machine = [(MACHINE_HEADER, settings.machine.encode())] if settings.machine else []
         self._stamps = {flow: [(FLOW_HEADER, flow.encode()), *machine] for flow in Flow}
@@ -82,13 +85,16 @@ class Dispatcher:
             ended = self._clock()
             if counts:
                 lifetime.active_at = ended
+            status = exchange.status or _CLIENT_GONE
+            if self._tallies is not None:
+                self._tallies[flow].add(status, ended - began)
             if self._requests is not None:
                 self._requests.add(
                     flow,
                     exchange.port,
                     scope.get("method", "GET"),
                     scope["path"],
-                    exchange.status or _CLIENT_GONE,
+                    status,
                     ended - began,
                 )
 

@@ -11,14 +11,11 @@ from collections.abc import AsyncIterator, Iterator, Mapping
 from typing import Any
 
 import httpx
-from pydantic_core import from_json
 
-from supervisor import textfile
+from supervisor import jsontext, textfile
 from supervisor.contract import NAME, VERSION
 from supervisor.errors import SupervisorError
 from supervisor.settings.environment import proxy_for
-
-DOCUMENT_LIMIT = 8 * 1024 * 1024
 
 _CAUSES: dict[type[BaseException], str] = {
     TimeoutError: "timeout",
@@ -35,6 +32,11 @@ class DownloadFailed(SupervisorError):
     def __init__(self, reason: str, message: str | None = None) -> None:
         super().__init__(message or reason.replace("_", " "))
         self.reason = reason
+
+
+def raw_path(url: httpx.URL) -> str:
+    """Unlike `url.path`, still escaped, and so fit to build another from."""
+    return url.raw_path.partition(b"?")[0].decode()
 
 
 def http_url(text: str, base: httpx.URL | None = None) -> httpx.URL | None:
@@ -94,9 +96,13 @@ def build_request(
 
 async def transport_for(url: httpx.URL, *, direct: bool = False) -> httpx.AsyncHTTPTransport:
     secure = url.scheme == "https"
-    trust = await asyncio.to_thread(httpx.create_ssl_context) if secure else False
     proxy = None if direct else proxy_for(url.scheme, url.host)
-    return httpx.AsyncHTTPTransport(verify=trust, proxy=proxy, limits=httpx.Limits())
+    with classified():
+        trust = await asyncio.to_thread(httpx.create_ssl_context) if secure else False
+    try:
+        return httpx.AsyncHTTPTransport(verify=trust, proxy=proxy, limits=httpx.Limits())
+    except (ImportError, ValueError):
+        raise DownloadFailed("network", "the proxy variable names no http(s) proxy") from None
 
 
 @contextlib.contextmanager
@@ -108,7 +114,7 @@ def classified() -> Iterator[None]:
         raise DownloadFailed(_reason(error) or "network") from None
 
 
-async def read_body(response: httpx.Response, limit: int = DOCUMENT_LIMIT) -> bytes:
+async def read_body(response: httpx.Response, limit: int) -> bytes:
     too_large = DownloadFailed("too_large", f"it is over {limit} bytes ([limits] document)")
     if int(response.headers.get("content-length", 0)) > limit:
         raise too_large
@@ -128,12 +134,12 @@ async def read_body(response: httpx.Response, limit: int = DOCUMENT_LIMIT) -> by
     return plain
 
 
-def parse_json(data: bytes) -> Any:
+def parse_json(data: bytes, depth: int = jsontext.MOST_DEPTH) -> Any:
     try:
-        return from_json(textfile.decode(data), allow_inf_nan=False)
+        return jsontext.parse(textfile.decode(data), depth)
+    except jsontext.TooDeep as error:
+        raise DownloadFailed("too_deep", str(error)) from None
     except ValueError as error:
-        if "recursion" in str(error):
-            raise DownloadFailed("too_deep", "it nests deeper than 200 levels") from None
         raise DownloadFailed("not_json", f"it is not JSON: {error}") from None
 
 

@@ -1,5 +1,6 @@
 """One request and its response, for HTTP and WebSocket alike, whichever server carries them."""
 
+import asyncio
 from collections.abc import Callable
 from typing import Any
 
@@ -17,7 +18,18 @@ _UVICORNS_IF_EMPTY = (*_UVICORNS, b"content-length")
 
 
 class Exchange:
-    __slots__ = ("caller", "port", "refusal", "route", "scope", "stamp", "status", "target")
+    __slots__ = (
+        "caller",
+        "on_leave",
+        "port",
+        "proxied",
+        "refusal",
+        "route",
+        "scope",
+        "stamp",
+        "status",
+        "target",
+    )
 
     scope: Scope
     target: bytes  # the path and query, as the client sent them
@@ -29,6 +41,8 @@ class Exchange:
     port: int | None
     stamp: Headers  # ours, for every response
     caller: Caller
+    proxied: bool  # a view's response is on its way, which no limit of time may cut
+    on_leave: Callable[[], None] | None  # for when nobody can be waiting in `receive`
 
     async def receive(self) -> Message:
         """The next ASGI message from the client."""
@@ -46,12 +60,17 @@ class Exchange:
         self.start(response.status_code, response.raw_headers)
         await self.write(bytes(response.body))
 
-    async def read(self, limit: int, limit_name: str) -> bytes:
-        """The whole request body, if it is within `limit`."""
+    async def read(self, limit: int, limit_name: str, patience: float) -> bytes:
+        """The whole request body, if it is within `limit` and never pauses for `patience`."""
         body = bytearray()
         fits = int(self.caller.fields.get(b"content-length", 0)) <= limit
         while fits:
-            message = await self.receive()
+            try:
+                async with asyncio.timeout(patience):
+                    message = await self.receive()
+            except TimeoutError:
+                detail = f"The body paused for {patience:g} s ([limits] client_timeout)."
+                raise Problem("request_timeout", detail, {"connection": "close"}) from None
             if message["type"] != "http.request":
                 raise ClientGone
             body += message.get("body", b"")

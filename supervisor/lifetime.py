@@ -10,6 +10,7 @@ class Lifetime:
     def __init__(self) -> None:
         self.draining = False
         self.open_requests = 0
+        self.open_calls = 0  # to the agent's tools
         self.active_at = 0.0  # when a request that counts last ended
         self._listeners: list[Callable[[], None]] = []
 

@@ -2,12 +2,13 @@
 
 import asyncio
 import contextlib
+import json
 import logging
 import re
 import sys
 import time
 
-from supervisor.contract import Clock
+from supervisor.contract import Clock, timestamp
 
 _DATE_FORMAT = "%Y-%m-%d %H:%M:%S"
 _FLUSH_SECONDS = 0.02
@@ -24,13 +25,24 @@ class _Formatter(logging.Formatter):
         return printable(super().formatMessage(record))
 
 
-def configure_logging(level: str) -> None:
+class _JsonFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        entry = {"time": timestamp(record.created), "level": record.levelname.lower()}
+        entry["message"] = record.getMessage()
+        if record.exc_info:
+            entry["traceback"] = self.formatException(record.exc_info)
+        return json.dumps(entry)
+
+
+def configure_logging(level: str, as_json: bool) -> None:
     handler = logging.StreamHandler()
-    handler.setFormatter(_Formatter("%(asctime)s %(levelname)s %(message)s", _DATE_FORMAT))
-    logger = logging.getLogger("supervisor")
-    logger.handlers = [handler]
-    logger.setLevel(level.upper())
-    logger.propagate = False
+    text = _Formatter("%(asctime)s %(levelname)s %(message)s", _DATE_FORMAT)
+    handler.setFormatter(_JsonFormatter() if as_json else text)
+    for name in ("supervisor", "uvicorn", "asyncio"):
+        logger = logging.getLogger(name)
+        logger.handlers = [handler]
+        logger.propagate = False
+    logging.getLogger("supervisor").setLevel(level.upper())
     # The SDK logs a child's malformed result with a traceback and its content. The caller is told.
     logging.getLogger("mcp.server.runner").setLevel(logging.CRITICAL)
 
@@ -38,7 +50,8 @@ def configure_logging(level: str) -> None:
 class RequestLog:
     """Writes request lines in batches: `logging` would take longer than proxying the request."""
 
-    def __init__(self, wall_clock: Clock = time.time) -> None:
+    def __init__(self, as_json: bool, wall_clock: Clock = time.time) -> None:
+        self._as_json = as_json
         self._wall_clock = wall_clock
         self._lines: list[str] = []
 
@@ -51,16 +64,27 @@ class RequestLog:
         if not path.isprintable():
             path = printable(path)
         proxied = f" proxying web request for port {port}" if port and flow == "web" else ""
-        self._lines.append(
-            f"flow={flow} port={port or '-'} status={status} time={seconds * 1000:.1f}ms"
-            f"{proxied} {method} {path[:500]}\n"
-        )
+        if self._as_json:
+            message = f"{proxied} {method} {path[:500]}".lstrip()
+            self._lines.append(
+                f'"flow": "{flow}", "port": {port or "null"}, "status": {status}, '
+                f'"ms": {seconds * 1000:.1f}, "message": {json.dumps(message)}}}\n'
+            )
+        else:
+            self._lines.append(
+                f"flow={flow} port={port or '-'} status={status} time={seconds * 1000:.1f}ms"
+                f"{proxied} {method} {path[:500]}\n"
+            )
 
     def flush(self) -> None:
         lines, self._lines = self._lines, []
         if not lines:
             return
-        prefix = time.strftime(f"{_DATE_FORMAT} INFO ", time.localtime(self._wall_clock()))
+        now = self._wall_clock()
+        if self._as_json:
+            prefix = f'{{"time": "{timestamp(now)}", "level": "info", '
+        else:
+            prefix = time.strftime(f"{_DATE_FORMAT} INFO ", time.localtime(now))
         with contextlib.suppress(OSError):  # a full disk or a closed pipe must not fail requests
             sys.stderr.write(prefix + prefix.join(lines))
             sys.stderr.flush()

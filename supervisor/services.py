@@ -17,6 +17,7 @@ from supervisor.gateway.ranking import Embedder
 from supervisor.gateway.remote import Network
 from supervisor.gateway.service import Gateway
 from supervisor.lifetime import Lifetime
+from supervisor.metrics import Metrics
 from supervisor.providers.directory import Directory
 from supervisor.providers.embeddings import embed
 from supervisor.providers.probing import probe
@@ -41,16 +42,19 @@ class Services:
         self.publisher = Publisher(settings)
         self.links = LinkStore(settings.state_dir, settings.machine or "", time.time)
         self.rules = self._rules()
+        self.metrics = Metrics(self.lifetime, self.agent.status)
+        self.embedder = self._embedder()
 
         urls = [str(provider.base) for provider in self.directory.providers.values()]
         reserved = local_ports(urls + [s.url or s.card or "" for s in settings.servers])
+        reserved.update(filter(None, [settings.metrics_port]))
         self._own_ports: set[int] = set()
         network = Network(
-            lambda source, vet: read_card(source, limit=limits.document, vet=vet),
+            lambda source, vet: read_card(source, limits=limits, vet=vet),
             self._own_ports,
             reserved,
         )
-        self.gateway = Gateway(settings, network, self._embedder(), lambda stage, outcome: None)
+        self.gateway = Gateway(settings, network, self.embedder, self.metrics.count_verdict)
 
         guard = PortGuard(reserved, user.uid if user and settings.token else None, clock)
         self._pool = Pool(limits.connect_timeout, guard, on_refused=self.agent.views.drop)

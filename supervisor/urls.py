@@ -34,3 +34,7 @@ def local_ports(urls: Iterable[str]) -> set[int]:
         for url in parts
         if url.port or is_this_machine(url.hostname or "")
     }
+
+
+def with_port(origin: str, port: int) -> str:
+    return re.sub(r"(:\d+)?$", f":{port}", origin, count=1)

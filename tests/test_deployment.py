@@ -57,3 +57,11 @@ def test_the_health_check_passes_with_no_token_and_no_agent(launch):
     assert classify([], check["path"]).flow == "supervisor-mcp"
     supervisor = launch("[agent]\nautoload = false", env={"SUPERVISOR_TOKEN": TOKEN}).listening()
     assert supervisor.http.get(check["path"], headers={"host": "198.51.100.1"}).status_code == 200
+
+
+def test_the_scrapers_port_is_none_of_the_publics(settings):
+    assert FLY["metrics"]["port"] == settings.metrics_port
+    assert settings.metrics_port not in (
+        *FLY_PORTS,
+        *(entry.get("port") for entry in SERVICE["ports"]),
+    )

@@ -66,9 +66,9 @@ def cookie_name(port: int | None) -> bytes:
     return LINK_NAME if port is None else b"%b_%d" % (LINK_NAME, port)
 
 
-def cookie_values(header: bytes, port: int | None) -> list[bytes]:
-    """The values of our cookies, with those that were set on this route first."""
+def cookie_values(header: bytes, port: int | None) -> tuple[list[bytes], list[bytes]]:
+    """The values of our cookies: those that were set on this route, and the others."""
     pairs = (part.strip().partition(b"=") for part in header.split(b";"))
-    ours = [(name, value) for name, _, value in pairs if name.startswith(LINK_NAME)]
-    ours.sort(key=lambda pair: pair[0] != cookie_name(port))
-    return [value for _, value in ours[:_MOST_COOKIES]]
+    ours = [(name, value) for name, _, value in pairs if name.startswith(LINK_NAME)][:_MOST_COOKIES]
+    here = cookie_name(port)
+    return [v for name, v in ours if name == here], [v for name, v in ours if name != here]

@@ -9,7 +9,15 @@ from typing import NamedTuple
 from supervisor.access.links import Link, Signer, cookie_values, split_target
 from supervisor.caller import Caller
 from supervisor.classify import Flow, Route
-from supervisor.contract import AGENT_HEADER, CONTROL_PREFIX, OPEN_PATHS, TOKEN_HEADER, Clock
+from supervisor.contract import (
+    AGENT_HEADER,
+    CONSOLE_PATH,
+    CONTROL_PREFIX,
+    METRICS_PATH,
+    OPEN_PATHS,
+    TOKEN_HEADER,
+    Clock,
+)
 from supervisor.errors import Problem
 
 _LOOPBACK_NAMES = frozenset({b"localhost", b"127.0.0.1", b"[::1]"})
@@ -45,13 +53,16 @@ class Grant(NamedTuple):
 
 OPERATOR = Grant()
 _VIEWS_ONLY = Grant(views_only=True)
+_SCRAPER = Grant(passive=True)
 _ANYONE = Grant(ports=frozenset(), passive=True)
 
 
 def admit(route: Route, caller: Caller, rules: Rules) -> Grant:
     """Return the request's grant, or raise the `Problem` that refuses it."""
     grant = (_admit_by_token if rules.token else _admit_local)(route, caller, rules)
-    if (caller.websocket or caller.method not in _READS) and route.flow is _WEB:
+    if route.flow is not _WEB:
+        return _SCRAPER if _page(route, caller) == METRICS_PATH else grant
+    if caller.websocket or caller.method not in _READS:
         # The proxy makes our own origin look like localhost to the view. That would switch off
         # the view's defence against other sites, so the defence is here.
         foreign = caller.foreign_origin
@@ -85,7 +96,7 @@ def _admit_local(route: Route, caller: Caller, rules: Rules) -> Grant:
             "With no token, the supervisor answers only its own machine. Set SUPERVISOR_TOKEN.",
         )
     web = route.flow is _WEB
-    open_to_all = not web and _is_open(route, caller)
+    open_to_all = not web and _page(route, caller) in OPEN_PATHS
     if caller.hostname not in _LOOPBACK_NAMES:
         # Any site can point its name at 127.0.0.1 and have the operator's browser call us.
         if (web or open_to_all) and _is_allowed(caller.hostname, rules.allowed_hosts):
@@ -113,7 +124,11 @@ def _admit_by_token(route: Route, caller: Caller, rules: Rules) -> Grant:
             raise Problem("unauthorized", "Send SUPERVISOR_MCP_SECRET as dc-agent-mcp.", _CHALLENGE)
         return OPERATOR
     web = route.flow is _WEB
-    if not web and _is_open(route, caller):
+    page = None if web else _page(route, caller)
+    if page == CONSOLE_PATH and route.port is None:
+        detail = "Views share this origin and could read the token. Open /console on MCP_PORT."
+        raise Problem("port_not_allowed", detail)
+    if page in OPEN_PATHS or page == CONSOLE_PATH:  # which holds no data, and asks for the token
         return _ANYONE
     if compare_digest(fields.get(TOKEN_HEADER, b""), rules.token) or is_bearer_of(
         rules.token, fields.get(b"authorization", b"")
@@ -128,13 +143,15 @@ def _admit_by_token(route: Route, caller: Caller, rules: Rules) -> Grant:
 def _admit_visitor(port: int | None, caller: Caller, rules: Rules) -> Grant:
     _, in_url = split_target(b"?" + caller.query)
     offered = None if in_url is None else _honour(in_url, port, rules)
-    cookies = cookie_values(caller.fields.get(b"cookie", b""), port)
-    links = [link for link in (offered, *(_honour(c, port, rules) for c in cookies)) if link]
+    here, others = cookie_values(caller.fields.get(b"cookie", b""), port)
+    links = [link for link in (offered, *(_honour(text, port, rules) for text in here)) if link]
     if links and links[0].machine != rules.machine:
         return Grant(ports=frozenset(), elsewhere=links[0].machine, passive=True)
+    # A cookie from another route counts too, but sends nobody to another Machine.
+    links += filter(None, (_honour(text, port, rules) for text in others))
+    links = [link for link in links if link.machine == rules.machine]
     if links or port in rules.public or (port is None and rules.public):
-        ours = tuple(link for link in links if link.machine == rules.machine)
-        return Grant(ports=rules.public, links=ours, offered=offered)
+        return Grant(ports=rules.public, links=tuple(links), offered=offered)
     if in_url is None:
         raise no_access()
     detail = "This link has expired, was revoked, or is for another port. Ask for a new one."
@@ -150,12 +167,10 @@ def _honour(text: bytes, port: int | None, rules: Rules) -> Link | None:
     return link if link.id in rules.live_links else None
 
 
-def _is_open(route: Route, caller: Caller) -> bool:
-    return (
-        route.flow is Flow.SUPERVISOR_MCP
-        and caller.method in _READS  # a POST to any path is MCP
-        and caller.path.removeprefix(CONTROL_PREFIX) in OPEN_PATHS
-    )
+def _page(route: Route, caller: Caller) -> str | None:
+    """The plain control route that is being read. A POST to any path is MCP."""
+    reading = route.flow is Flow.SUPERVISOR_MCP and caller.method in _READS and not caller.websocket
+    return caller.path.removeprefix(CONTROL_PREFIX) if reading else None
 
 
 def _is_allowed(hostname: bytes, patterns: tuple[bytes, ...]) -> bool:

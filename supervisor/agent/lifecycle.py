@@ -18,6 +18,7 @@ from supervisor.child.session import Session
 from supervisor.contract import INTERACTION_TOOLS, START, STATUS, VIEWS, Clock, Json
 from supervisor.errors import Problem, RpcError
 from supervisor.lifetime import Lifetime
+from supervisor.results import structured
 from supervisor.settings.model import Settings
 
 log = logging.getLogger(__name__)
@@ -52,6 +53,7 @@ class Agent:
             probe=settings.agent.era == "auto",
             offers={"sampling": {}, "elicitation": {}},
         )
+        self.log = self._runner.history
         if settings.agent.autoload:
             self.load()
 
@@ -123,7 +125,7 @@ class Agent:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(self._wait_seconds):
                     await self._runner.settled()
-        if self._runner.session is None:
+        if self._runner.session is None or self._lifetime.draining:
             raise self.why_not_ready()
         return self._runner.session
 
@@ -137,7 +139,26 @@ class Agent:
         # Even if the caller leaves, we must learn the id, or we could exit under the interaction.
         self._starts.add(start := asyncio.create_task(calling))
         start.add_done_callback(self._starts.discard)
+        start.add_done_callback(lambda _: start.cancelled() or start.exception())
         return await asyncio.shield(start)
+
+    async def ask(self, tool: str, arguments: Json, seconds: float) -> Json:
+        """A structured result for ourselves. It is empty if the agent is down or lacks the tool."""
+        session = self._runner.session
+        if session is None or tool not in self.tools:
+            return {}
+        try:
+            async with asyncio.timeout(seconds):
+                result = await session.request("tools/call", {"name": tool, "arguments": arguments})
+        except TimeoutError:
+            cause = f"no answer in {seconds:g} s"
+        except (RpcError, CallFailed) as error:
+            cause = str(error)[:500]
+        else:
+            if not result.get("isError"):
+                return structured(result)
+            cause = "it answered with an error"
+        raise Problem("agent_unresponsive", f"The agent's {tool} failed: {cause}")
 
     @contextlib.contextmanager
     def overhearing(self, listener: Notify) -> Iterator[None]:
@@ -156,9 +177,11 @@ class Agent:
         return interactions is not None and await interactions.were_open(STATUS in self.tools)
 
     async def _call_tool(self, session: Session, params: Json, peer: Peer) -> Json:
+        self._lifetime.open_calls += 1
         try:
             result = await session.request("tools/call", params, peer)
         finally:
+            self._lifetime.open_calls -= 1
             self.views.drop()  # any tool may have opened or closed a view
         if self._interactions is not None:
             self._interactions.observe(params, result)
@@ -209,18 +232,4 @@ class Agent:
         return warnings
 
     async def _fetch_views(self) -> list[Json]:
-        session = self._runner.session
-        if session is None or VIEWS not in self.tools:
-            return []
-        try:
-            async with asyncio.timeout(_VIEWS_SECONDS):
-                result = await session.request("tools/call", {"name": VIEWS, "arguments": {}})
-        except TimeoutError:
-            cause = f"no answer in {_VIEWS_SECONDS:g} s"
-        except (RpcError, CallFailed) as error:
-            cause = str(error)[:500]
-        else:
-            if not result.get("isError"):
-                return parse_views(result)
-            cause = "it answered with an error"
-        raise Problem("agent_unresponsive", f"The agent's {VIEWS} failed: {cause}")
+        return parse_views(await self.ask(VIEWS, {}, _VIEWS_SECONDS))

@@ -5,16 +5,15 @@ from collections.abc import Awaitable, Callable
 
 from supervisor.contract import Clock, Json
 from supervisor.errors import Problem
-from supervisor.results import structured
 
 _PROMPT_SECONDS = 0.5
 _KEEP_SECONDS = 1.0
 _REFRESH_SECONDS = 0.5  # under steady traffic the next answer arrives before this one expires
 
 
-def parse_views(result: Json) -> list[Json]:
+def parse_views(content: Json) -> list[Json]:
     """The entries of an `interaction_views` result that name a real port."""
-    listed = structured(result).get("views")
+    listed = content.get("views")
     return [
         view
         for view in (listed if isinstance(listed, list) else ())

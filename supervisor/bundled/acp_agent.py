@@ -54,6 +54,7 @@ class Conversation:
         self._output = output
         blocks: list[Any] = [schema.TextContentBlock(text=text)]
         turn = asyncio.create_task(self._agent.prompt(session_id=self._session, prompt=blocks))
+        turn.add_done_callback(lambda _: turn.cancelled() or turn.exception())  # we may have left
         try:
             await asyncio.wait([turn, self.death], return_when=asyncio.FIRST_COMPLETED)
         except asyncio.CancelledError:

@@ -141,4 +141,8 @@ def report_progress(progress: int, message: str) -> None:
 
 
 def _send(message: Json) -> None:
-    print(json.dumps({"jsonrpc": "2.0", **message}), flush=True)
+    text = json.dumps({"jsonrpc": "2.0", **message}, ensure_ascii=False)
+    # An agent written in JavaScript may cut a character in half, and JSON's readers refuse that.
+    whole = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    sys.stdout.buffer.write(whole.encode() + b"\n")
+    sys.stdout.buffer.flush()

@@ -27,7 +27,7 @@ class Publisher:
         self._file: Json | None = None
         if path := settings.discovery.card:
             try:
-                self._file = read_card_file(str(path), settings.limits.document)
+                self._file = read_card_file(str(path), settings.limits)
             except CardError as error:
                 raise SettingsError(
                     f"{settings.file or 'settings'}: discovery.card: {error}"

@@ -10,14 +10,15 @@ import httpx
 
 from supervisor.contract import CARD_PATHS, CARD_TYPE, CATALOG_PATH, Json
 from supervisor.download import (
-    DOCUMENT_LIMIT,
     DownloadFailed,
     fetch,
     http_url,
     parse_json,
+    raw_path,
     read_body,
 )
 from supervisor.errors import SupervisorError
+from supervisor.settings.model import DEFAULT_LIMITS, Limits
 from supervisor.urls import redact
 
 # Returns the address to connect to for a URL, or raises `DownloadFailed` to refuse it.
@@ -45,45 +46,45 @@ def is_url(source: str) -> bool:
 async def read_card(
     source: str,
     timeout: float = DEADLINE_SECONDS,
-    limit: int = DOCUMENT_LIMIT,
+    limits: Limits = DEFAULT_LIMITS,
     vet: Vet | None = None,
 ) -> Json:
     if not is_url(source):
-        return await asyncio.to_thread(read_card_file, source, limit)
+        return await asyncio.to_thread(read_card_file, source, limits)
     try:
         async with asyncio.timeout(timeout):
-            return await _Search(source, timeout, limit, vet).find()
+            return await _Search(source, timeout, limits, vet).find()
     except TimeoutError:
         raise CardError("http", source, f"no answer in {timeout:g} s") from None
     except DownloadFailed as error:
         raise CardError("http", source, str(error)) from None
 
 
-def read_card_file(source: str, limit: int = DOCUMENT_LIMIT) -> Json:
+def read_card_file(source: str, limits: Limits = DEFAULT_LIMITS) -> Json:
     try:
         with Path(source).expanduser().open("rb") as file:
-            data = file.read(limit + 1)
+            data = file.read(limits.document + 1)
     except (OSError, ValueError, RuntimeError) as error:
         raise CardError("io", source, getattr(error, "strerror", None) or "not a path") from None
-    if len(data) > limit:
-        raise CardError("parse", source, f"it is over {limit} bytes ([limits] document)")
-    return _as_object(data, source)
+    if len(data) > limits.document:
+        raise CardError("parse", source, f"it is over {limits.document} bytes ([limits] document)")
+    return _as_object(data, source, limits)
 
 
 def places(url: httpx.URL) -> list[httpx.URL]:
     """Where to look, in order."""
     if "/.well-known/" in url.path:
         return [url]
-    below = [url.path.rstrip("/") + end for end in (CARD_PATHS[0], "/server-card")]
+    below = [raw_path(url).rstrip("/") + end for end in (CARD_PATHS[0], "/server-card")]
     paths = [*below, *CARD_PATHS, "/.well-known/mcp.json", CATALOG_PATH]
     return list(dict.fromkeys([url, *(url.copy_with(path=path) for path in paths)]))
 
 
 class _Search:
-    def __init__(self, source: str, timeout: float, limit: int, vet: Vet | None) -> None:
+    def __init__(self, source: str, timeout: float, limits: Limits, vet: Vet | None) -> None:
         self._source = source
         self._timeout = timeout
-        self._limit = limit
+        self._limits = limits
         self._vet = vet
 
     async def find(self) -> Json:
@@ -127,10 +128,10 @@ class _Search:
                 if not response.is_success:
                     raise CardError("http", self._source, f"it answered {response.status_code}")
                 try:
-                    data = await read_body(response, self._limit)
+                    data = await read_body(response, self._limits.document)
                 except DownloadFailed as error:
                     raise CardError("parse", self._source, str(error)) from None
-            return _as_object(data, self._source)
+            return _as_object(data, self._source, self._limits)
         raise CardError("http", self._source, f"it redirects more than {_MOST_REDIRECTS} times")
 
     def _join(self, base: httpx.URL | None, location: str) -> httpx.URL:
@@ -142,9 +143,9 @@ class _Search:
         return url
 
 
-def _as_object(data: bytes, source: str) -> Json:
+def _as_object(data: bytes, source: str, limits: Limits) -> Json:
     try:
-        card = parse_json(data)
+        card = parse_json(data, limits.json_depth)
     except DownloadFailed as error:
         raise CardError("parse", source, str(error)) from None
     if not isinstance(card, dict):

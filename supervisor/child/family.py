@@ -51,7 +51,7 @@ def members(marker: str, leader: int | None) -> set[psutil.Process]:
     """The living processes of a launch."""
     found = []
     children = defaultdict(list)
-    for pid in psutil.pids():
+    for pid in _pids():
         with contextlib.suppress(psutil.Error, OSError):
             process = psutil.Process(pid)
             if process.status() == psutil.STATUS_ZOMBIE:
@@ -66,17 +66,30 @@ def members(marker: str, leader: int | None) -> set[psutil.Process]:
 
 def end(marker: str, leader: int | None, grace: float = _GRACE_SECONDS) -> None:
     """Send SIGTERM to a launch's family, and SIGKILL to what is left after `grace` seconds."""
-    family = members(marker, leader)
+    _end_all(members(marker, leader), marker, leader, grace)
+    if leader:  # this much works even if no process can be looked at
+        with contextlib.suppress(OSError):
+            os.killpg(leader, signal.SIGKILL)
+
+
+def _end_all(family: set[psutil.Process], marker: str, leader: int | None, grace: float) -> None:
     for signum, patience in ((signal.SIGTERM, grace), *[(signal.SIGKILL, 1.0)] * 3):
         if not family:
             return
         for process in family:
-            with contextlib.suppress(psutil.Error):
+            with contextlib.suppress(psutil.Error, OSError):
                 process.send_signal(signum)
         deadline = time.monotonic() + patience
         while (family := set(filter(_is_alive, family))) and time.monotonic() < deadline:
             time.sleep(_POLL_SECONDS)
         family |= members(marker, leader)  # some may have forked meanwhile
+
+
+def _pids() -> list[int]:
+    try:
+        return psutil.pids()
+    except OSError:  # out of descriptors
+        return []
 
 
 def describe_exit(status: int) -> str:
@@ -88,7 +101,7 @@ def describe_exit(status: int) -> str:
 def _is_alive(process: psutil.Process) -> bool:
     try:
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    except psutil.Error:
+    except (psutil.Error, OSError):
         return False
 
 

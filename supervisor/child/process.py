@@ -49,6 +49,7 @@ class _Input(asyncio.Protocol):
     def __init__(self) -> None:
         self.writable = asyncio.Event()
         self.writable.set()
+        self.closed: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
     def pause_writing(self) -> None:
         self.writable.clear()
@@ -58,12 +59,16 @@ class _Input(asyncio.Protocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.writable.set()
+        self.closed.set_result(None)
 
 
 class Process:
     """One run of a program. Enter `running` to start it; leaving ends its whole family."""
 
-    def __init__(self, launch: Launch, line_limit: int, on_line: OnLine) -> None:
+    def __init__(
+        self, launch: Launch, line_limit: int, on_line: OnLine, history: deque[str]
+    ) -> None:
+        self._history = history
         self._launch = launch
         self._loop = asyncio.get_running_loop()
         self._stdin = _Input()
@@ -107,11 +112,11 @@ class Process:
 
     async def ended(self) -> str:
         """Wait until the child can say no more, and return how it ended."""
-        ends: list[asyncio.Future[Any]] = [self._exited, self._stdout.closed]
+        ends: list[asyncio.Future[Any]] = [self._exited, self._stdout.closed, self._stdin.closed]
         await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
         await asyncio.wait([*ends, self._stderr.closed], timeout=_LAST_WORDS_SECONDS)
         if not self._exited.done():
-            return "closed its stdout"
+            return "closed its stdin or stdout"
         return family.describe_exit(self._exited.result())
 
     def stderr_tail(self) -> str:
@@ -144,11 +149,13 @@ class Process:
 
     async def _ask_to_leave(self) -> None:
         # The end of stdin is how MCP asks a server to exit.
-        self._writer.abort()
+        if not self._writer.is_closing():
+            self._writer.abort()
         await asyncio.wait([self._exited], timeout=_STDIN_CLOSED_SECONDS)
 
     def _log_stderr(self, line: bytes | Overlong) -> None:
         data = line.head + b" ... " + line.tail if isinstance(line, Overlong) else line
         if text := self._launch.redact(data.decode(errors="replace").rstrip()):
             self._stderr_tail.append(text[:500])
+            self._history.append(text[:500])
             log.info("%s: %s", self._launch.name, text)

@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import logging
 import re
+from collections import deque
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
@@ -56,8 +57,10 @@ class StdioChannel:
     call can be their cause.
     """
 
-    def __init__(self, launch: Launch, result_limit: int, on_notification: Notify) -> None:
-        self.process = Process(launch, result_limit, self._on_line)
+    def __init__(
+        self, launch: Launch, result_limit: int, on_notification: Notify, history: deque[str]
+    ) -> None:
+        self.process = Process(launch, result_limit, self._on_line, history)
         self.failure: str | None = None
         self._launch = launch
         self._result_limit = result_limit

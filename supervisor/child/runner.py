@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections import deque
 from collections.abc import Awaitable, Callable
 from enum import StrEnum
 from typing import NoReturn
@@ -35,6 +36,11 @@ def backoff(failures: int) -> float:
     return min(_FIRST_DELAY_SECONDS * 2.0 ** min(failures - 1, 16), _LONGEST_DELAY_SECONDS)
 
 
+def first_sentence(error: str) -> str:
+    """Of a `Runner.error`. What the child itself said comes after it."""
+    return error.partition(". ")[0].removesuffix(".") + "."
+
+
 class Runner:
     """`plan` is asked before each launch; `prepare` runs before each session is handed out."""
 
@@ -55,6 +61,7 @@ class Runner:
         self.pid: int | None = None
         self.restarts = 0
         self.error: str | None = None
+        self.history: deque[str] = deque(maxlen=200)  # of its stderr, and of its lives
         self._plan = plan
         self._prepare = prepare
         self._on_notification = on_notification
@@ -73,7 +80,7 @@ class Runner:
             launch = self._plan()
             try:
                 await self._live(launch)
-            except SpawnFailed as error:
+            except (SpawnFailed, OSError) as error:
                 self._failures = max(self._failures + 1, CRASH_LOOP)
                 self._went_down(f"The {launch.name} did not start: {error}")
             await asyncio.sleep(backoff(self._failures))
@@ -85,7 +92,7 @@ class Runner:
             await self._settled.wait()
 
     async def _live(self, launch: Launch) -> None:
-        channel = StdioChannel(launch, self._result_limit, self._on_notification)
+        channel = StdioChannel(launch, self._result_limit, self._on_notification, self.history)
         process = channel.process
         async with process.running(), asyncio.TaskGroup() as tasks:
             self.pid = process.pid
@@ -137,10 +144,12 @@ class Runner:
                 f"The {launch.name} did not answer in {self._start_timeout:g} s (`start_timeout`). "
                 f"Is {launch.command[0]!r} an MCP server on stdio?"
             )
-        return f"The {launch.name} refused the MCP handshake: {launch.redact(str(error))[:500]}."
+        said = launch.redact(str(error))[:500]
+        return f"The {launch.name} refused the MCP handshake. It said: {said}"
 
     def _went_down(self, error: str) -> None:
         self.error = error
+        self.history.append(f"[supervisor] {first_sentence(error)}")
         self._enter(State.FAILED if self._failures >= CRASH_LOOP else State.RESTARTING)
         log.warning("%s (next launch in %g s)", error, backoff(self._failures))
 

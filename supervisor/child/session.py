@@ -106,7 +106,7 @@ async def open_session(channel: Channel, *, probe: bool, offers: Json | None = N
         for attempt in asyncio.as_completed(attempts):
             try:
                 return await attempt
-            except RpcError as error:
+            except (RpcError, CallFailed) as error:
                 refusal = error
         raise refusal
     finally:

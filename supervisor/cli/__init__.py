@@ -2,7 +2,7 @@
 
 import click
 
-from supervisor.cli import discovery, gateway, interactions, serve
+from supervisor.cli import discovery, gateway, interactions, serve, setup
 from supervisor.contract import VERSION
 
 _EPILOG = """\b
@@ -23,5 +23,11 @@ def main() -> None:
     """
 
 
-for _command in (serve.serve, *interactions.COMMANDS, *discovery.COMMANDS, *gateway.COMMANDS):
+for _command in (
+    serve.serve,
+    *interactions.COMMANDS,
+    *discovery.COMMANDS,
+    *gateway.COMMANDS,
+    *setup.COMMANDS,
+):
     main.add_command(_command)

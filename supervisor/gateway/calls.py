@@ -17,7 +17,7 @@ from supervisor.gateway.refusal import Refusal
 from supervisor.gateway.screening import Capability, clean
 from supervisor.gateway.store import Store
 from supervisor.gateway.trace import Trace, Trail
-from supervisor.gateway.upstream import Upstream
+from supervisor.gateway.upstream import NotSent, Upstream
 from supervisor.gateway.validation import Validator
 
 log = logging.getLogger(__name__)
@@ -153,6 +153,8 @@ class Calls:
         except TimeoutError:
             message = f"The tool did not answer within its server's call_timeout.{doubt}"
             raise Refusal("invocation", "timeout", message) from None
+        except NotSent as error:
+            raise Refusal("invocation", "not_sent", str(error)) from None
         except (CallFailed, RpcError) as error:
             message = clean(upstream.redact(str(error)), 2000) + doubt
             raise Refusal("invocation", "server_failed", message) from None

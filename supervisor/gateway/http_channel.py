@@ -18,12 +18,9 @@ from supervisor.errors import RpcError
 
 _EVENTS = "text/event-stream"
 _SESSION = "mcp-session-id"
+_UNREACHABLE = ("connection_refused", "dns", "tls")  # one broken connection leaves the others be
 _NOTICE_SECONDS = 10.0
 _REOPEN_SECONDS = 5.0
-
-
-class Disconnected(CallFailed):
-    """The server has forgotten us, or cannot be reached."""
 
 
 class HttpChannel:
@@ -73,14 +70,14 @@ class HttpChannel:
 
     async def listen(self) -> None:
         """Hear a 2025-era server's notifications, for as long as it offers a stream of them."""
-        with contextlib.suppress(CallFailed):
-            while True:
+        while True:
+            with contextlib.suppress(CallFailed):
                 async with self._exchange(None, {}) as response:
                     if not _is_stream(response):
                         return
                     async for message in self._messages(response):
                         self._hear(message)
-                await asyncio.sleep(_REOPEN_SECONDS)
+            await asyncio.sleep(_REOPEN_SECONDS)
 
     async def aclose(self) -> None:
         for notice in self._notices:
@@ -100,14 +97,13 @@ class HttpChannel:
                 async with contextlib.aclosing(response):
                     yield response
         except DownloadFailed as error:
-            if error.reason in ("too_large", "too_deep", "not_json"):
-                why = f"it is over {self._limit} bytes ([limits] mcp_result)"
+            if error.reason == "too_large":
                 raise CallFailed(
-                    f"Its answer is unusable: {why if error.reason == 'too_large' else error}."
+                    f"Its answer is over {self._limit} bytes ([limits] mcp_result)."
                 ) from None
-            if message is None:
-                raise CallFailed(str(error)) from None
-            raise self._lose(f"The connection failed: {error}.") from None
+            if error.reason in _UNREACHABLE and message is not None:
+                raise self._lose(f"The connection failed: {error}.") from None
+            raise CallFailed(f"Its answer cannot be read: {error}.") from None
 
     async def _result(self, response: httpx.Response, ident: int) -> Json:
         status = response.status_code
@@ -115,7 +111,7 @@ class HttpChannel:
             raise CallFailed(f"It answered {status}: check `token_env`.")
         if response.is_redirect:
             raise CallFailed("It redirects, and no redirect is followed. Name its final URL.")
-        if status == 404 and _SESSION in self._headers:
+        if status in (400, 404) and _SESSION in self._headers:
             raise self._lose("It has ended our session.")
         if not response.is_success and "json" not in response.headers.get("content-type", ""):
             raise RpcError(0, f"it answered {status}")
@@ -173,9 +169,9 @@ class HttpChannel:
             headers |= inbound.mcp_param_headers(mirrored, params["arguments"])
         return headers
 
-    def _lose(self, reason: str) -> Disconnected:
+    def _lose(self, reason: str) -> CallFailed:
         self.lost.set()
-        return Disconnected(reason)
+        return CallFailed(reason)
 
 
 def _is_stream(response: httpx.Response) -> bool:

@@ -14,12 +14,11 @@ from supervisor.child.runner import backoff
 from supervisor.child.session import Session, open_session
 from supervisor.contract import Clock, Json
 from supervisor.download import http_url, transport_for
-from supervisor.errors import SupervisorError
+from supervisor.errors import RpcError, SupervisorError
 from supervisor.gateway.addresses import Vetter, port_of, same_origin
 from supervisor.gateway.http_channel import HttpChannel
 from supervisor.settings import environment
 from supervisor.settings.model import ServerSettings
-from supervisor.urls import redact
 
 ReadCard = Callable[[str, Vetter], Awaitable[Json]]
 
@@ -50,7 +49,7 @@ class Remote:
     ) -> None:
         self.session: Session | None = None
         self.error: str | None = None
-        self.address: str | None = None  # what the card gave, fit to be shown
+        self.address: str | None = None  # what the card gave
         self._settings = settings
         self._network = network
         self._prepare = prepare
@@ -66,11 +65,8 @@ class Remote:
             began = self._clock()
             try:
                 await self._connect()
-            except TimeoutError:
-                self.error = "It did not answer in time."
-                self._settle()
-            except SupervisorError as error:
-                self.error = f"It cannot be used: {str(error)[:500].rstrip('.')}."
+            except Exception as error:  # whatever one server causes is that server's problem
+                self.error = _explain(error)
                 self._settle()
             failures = 1 if self._clock() - began > _STEADY_SECONDS else failures + 1
             await asyncio.sleep(backoff(failures))
@@ -109,7 +105,7 @@ class Remote:
         through_proxy = not settings.card and environment.proxy_for(url.scheme, url.host)
         address = None if through_proxy else await vet(url)
         if settings.card:
-            self.address = redact(str(url))
+            self.address = str(url)
             if address and not ipaddress.ip_address(address).is_global:
                 self._network.reserved_ports.add(port_of(url))
 
@@ -126,6 +122,19 @@ class Remote:
     def _settle(self) -> None:
         self._settled.set()
         self._settled = asyncio.Event()
+
+
+def _explain(error: Exception) -> str:
+    """Like a `Runner.error`: nothing that the server said is in the first sentence."""
+    if isinstance(error, RpcError):
+        return f"It refused the MCP handshake. It said: {error}"
+    if isinstance(error, SupervisorError):
+        return f"It cannot be used: {str(error).rstrip('.')}."
+    return (
+        "It did not answer in time."
+        if isinstance(error, TimeoutError)
+        else f"It failed with {type(error).__name__}."
+    )
 
 
 def _endpoint(card: Json) -> httpx.URL:

@@ -11,6 +11,7 @@ from typing import Any
 from supervisor.contract import Json
 from supervisor.gateway.policy import Access, access_of, capability_id, is_exposed
 from supervisor.settings.model import ServerSettings
+from supervisor.urls import redact
 
 DESCRIPTION_CHARACTERS = 4000
 SCHEMA_BYTES = 64 * 1024
@@ -63,7 +64,8 @@ def screen(server: ServerSettings, tool: Json, address: str | None = None) -> Ca
     name = tool["name"]
     pinned = {key: tool[key] for key in _PINNED if tool.get(key) is not None}
     if address:
-        pinned["address"] = address
+        digest = hashlib.sha256(address.encode()).hexdigest()[:32]  # covers what is not shown
+        pinned["address"] = address = f"{redact(address)} ({digest})"
     whole = json.dumps(pinned, sort_keys=True)
     schema, output = tool.get("inputSchema"), tool.get("outputSchema")
     text = tool["description"] if isinstance(tool.get("description"), str) else ""

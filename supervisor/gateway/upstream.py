@@ -4,21 +4,28 @@ import asyncio
 import contextlib
 import json
 from collections import deque
+from typing import Any, TypeVar, cast
 
 from supervisor.child.launch import plan_launch
 from supervisor.child.rpc import CallFailed
-from supervisor.child.runner import Runner
+from supervisor.child.runner import Runner, first_sentence
 from supervisor.child.session import Session
 from supervisor.contract import Clock, Json
-from supervisor.errors import RpcError, StorageError
+from supervisor.errors import RpcError
 from supervisor.gateway.pins import Pins
 from supervisor.gateway.remote import Network, Remote
 from supervisor.gateway.screening import Capability, clean, screen
 from supervisor.settings import environment
 from supervisor.settings.model import ServerSettings, Settings
 
+T = TypeVar("T")
+
 _MOST_NAMED = 10
 _RELIST_PAUSE_SECONDS = 0.05  # against a server that announces a change with every listing
+
+
+class NotSent(CallFailed):
+    pass
 
 
 class Upstream:
@@ -116,32 +123,28 @@ class Upstream:
             self._calls.pop()
 
     async def invoke(self, tool: Capability, arguments: Json) -> Json:
-        """Raises `CallFailed`, `RpcError` or `TimeoutError`."""
+        """Raises `CallFailed`, `RpcError` or `TimeoutError`; `NotSent` if nothing was."""
+        if not self.available:
+            await self.refresh(to_call=True)
         session = self._keeper.session
-        if session is None or not self._fresh.is_set() or self.offered.get(tool.id) != tool:
-            raise CallFailed("The server restarted or changed its tools, so nothing was sent.")
+        if session is None or not self.available or self.offered.get(tool.id) != tool:
+            raise NotSent("The server is down or has changed its tools, so nothing was sent.")
         async with asyncio.timeout(self.settings.call_timeout):
             result = await session.request(
                 "tools/call", {"name": tool.name, "arguments": arguments}
             )
-        if self._credentials:
-            result = json.loads(self.redact(json.dumps(result)))
-        return result
+        return self.redact(result)
 
-    def redact(self, text: str) -> str:
-        for secret in self._credentials:
-            for form in (secret, json.dumps(secret)[1:-1]):
-                text = text.replace(form, "[redacted]")
-        return text
+    def redact(self, value: T) -> T:
+        """`value`, a piece of JSON, without this server's credentials."""
+        return cast(T, _without(self._credentials, value)) if self._credentials else value
 
     def problems(self, *, for_operator: bool) -> list[str]:
         """The agent is told nothing of unlisted tools, and nothing that a server printed."""
         name, error = self.settings.name, self._keeper.error
         if not self.available:
             told = error or self._trouble or "It is still starting, or slow to list its tools."
-            return [
-                clean(self.redact(told if for_operator else told.partition(" The end of")[0]), 2000)
-            ]
+            return [clean(self.redact(told if for_operator else first_sentence(told)), 2000)]
         problems = [clean(self._trouble, 500)] if self._trouble else []
         if not self.tools:
             return [*problems, "It lists no tools."]
@@ -176,9 +179,12 @@ class Upstream:
                     self.tools = tools
                     self.review()
                 self._listing = listing
-        except (RpcError, CallFailed, StorageError, TimeoutError) as error:
+        except Exception as error:  # whatever one server causes is that server's problem
             self._listing, self.offered = None, {}
-            self._trouble = f"It did not list its tools: {str(error)[:500] or 'it timed out.'}"
+            between = ". It said:" if isinstance(error, RpcError) else ":"
+            self._trouble = (
+                f"It did not list its tools{between} {str(error) or type(error).__name__}"
+            )
         self._listed_at = self._clock()
         if self._listing is None:
             self._listed_at -= max(self._ttl - 1, 0)  # try again soon
@@ -187,7 +193,7 @@ class Upstream:
             self._fresh.set()
 
     def _screen(self, listing: dict[str, Json], address: str | None) -> dict[str, Capability]:
-        screened = (screen(self.settings, tool, address) for tool in listing.values())
+        screened = (screen(self.settings, self.redact(tool), address) for tool in listing.values())
         return {tool.id: tool for tool in screened}
 
     def _on_notification(self, method: str, params: Json) -> None:
@@ -198,3 +204,14 @@ class Upstream:
     def _schema_of(self, name: str) -> Json:
         schema: Json = (self._listing or {}).get(name, {}).get("inputSchema", {})
         return schema
+
+
+def _without(secrets: list[str], value: Any) -> Any:
+    if isinstance(value, dict):
+        return {_without(secrets, key): _without(secrets, inner) for key, inner in value.items()}
+    if isinstance(value, list):
+        return [_without(secrets, inner) for inner in value]
+    for secret in secrets:
+        if secret in str(value):
+            value = str(value).replace(secret, "[redacted]")
+    return value

@@ -63,8 +63,8 @@ class Directory:
         return await asyncio.shield(self._refresh)
 
     async def _ask_all(self) -> list[Listing]:
-        limit, ttl = self._settings.limits.document, self._settings.discovery.ttl
-        asking = (list_models(each, DEADLINE_SECONDS, limit) for each in self.providers.values())
+        limits, ttl = self._settings.limits, self._settings.discovery.ttl
+        asking = (list_models(each, DEADLINE_SECONDS, limits) for each in self.providers.values())
         listings = await asyncio.gather(*asking)
         failed = any(listing.reason for listing in listings)
         self._stale_at = self._clock() + (min(ttl, _FAILURE_SECONDS) if failed else ttl)

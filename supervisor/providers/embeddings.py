@@ -4,11 +4,12 @@ import asyncio
 
 from pydantic import BaseModel, Field, FiniteFloat, ValidationError
 
-from supervisor.download import DOCUMENT_LIMIT, DownloadFailed
+from supervisor.download import DownloadFailed
 from supervisor.providers.models import ask
 from supervisor.providers.provider import Provider
 
 _SECONDS = 120.0  # a model on a CPU is slow
+_MOST_BYTES = 32 * 1024 * 1024
 
 
 class _Entry(BaseModel):
@@ -25,7 +26,7 @@ async def embed(provider: Provider, model: str, texts: list[str]) -> list[list[f
     url, body = provider.endpoint("embeddings"), {"model": model, "input": texts}
     try:
         async with asyncio.timeout(_SECONDS):
-            data = await ask(provider, url, _SECONDS, 2 * DOCUMENT_LIMIT, body)
+            data = await ask(provider, url, _SECONDS, _MOST_BYTES, body)
         entries = _Answer.model_validate_json(data).data
     except TimeoutError:
         raise DownloadFailed("timeout") from None

@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 import httpx
 
 from supervisor.contract import Json
-from supervisor.download import DOCUMENT_LIMIT, DownloadFailed, fetch, parse_json, read_body
+from supervisor.download import DownloadFailed, fetch, parse_json, read_body
 from supervisor.providers.probing import refusal
 from supervisor.providers.provider import Provider
+from supervisor.settings.model import DEFAULT_LIMITS, Limits
 
 DEADLINE_SECONDS = 3.0
 
@@ -37,10 +38,12 @@ def merge(listings: Sequence[Listing], model: str | None) -> Json:
     }
 
 
-async def list_models(provider: Provider, timeout: float, limit: int = DOCUMENT_LIMIT) -> Listing:
+async def list_models(
+    provider: Provider, timeout: float, limits: Limits = DEFAULT_LIMITS
+) -> Listing:
     try:
         async with asyncio.timeout(timeout):
-            return Listing(await _all_pages(provider, timeout, limit))
+            return Listing(await _all_pages(provider, timeout, limits))
     except TimeoutError:
         return Listing([], "timeout")
     except DownloadFailed as error:
@@ -58,7 +61,8 @@ async def ask(
         raise DownloadFailed(await refusal(response) or other)
 
 
-async def _all_pages(provider: Provider, timeout: float, limit: int) -> list[str]:
+async def _all_pages(provider: Provider, timeout: float, limits: Limits) -> list[str]:
+    limit = limits.document  # for all pages together
     paged = provider.kind == "anthropic"
     url = provider.endpoint("models")
     if paged:
@@ -68,10 +72,10 @@ async def _all_pages(provider: Provider, timeout: float, limit: int) -> list[str
     while True:
         data = await ask(provider, url, timeout, limit)
         limit -= len(data)
-        page = parse_json(data)
+        page = parse_json(data, limits.json_depth)
         models += _ids(page)
         cursor = paged and isinstance(page, dict) and page.get("has_more") and page.get("last_id")
-        if not isinstance(cursor, str) or cursor in cursors:
+        if not isinstance(cursor, str) or cursor in cursors or len(cursor) > 1000:
             return models
         cursors.add(cursor)
         url = url.copy_set_param("after_id", cursor)

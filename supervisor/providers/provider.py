@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import httpx
 
-from supervisor.download import DownloadFailed, http_url
+from supervisor.download import DownloadFailed, http_url, raw_path
 from supervisor.settings import environment
 from supervisor.settings.model import ProviderSettings
 
@@ -51,7 +51,7 @@ class Provider:
 
     def endpoint(self, name: str) -> httpx.URL:
         """The URL of `models` or `embeddings`. A version segment is never doubled or dropped."""
-        path = self._root() + "/v1" if self.kind == "ollama" else self.base.path.rstrip("/")
+        path = self._root() + "/v1" if self.kind == "ollama" else raw_path(self.base).rstrip("/")
         return self.base.copy_with(path=f"{path}{'' if _VERSION.search(path) else '/v1'}/{name}")
 
     @property
@@ -70,4 +70,4 @@ class Provider:
         return {"authorization": f"Bearer {self.key}"} if self.key else {}
 
     def _root(self) -> str:
-        return re.sub(r"(/v1|/api)?/*$", "", self.base.path, count=1)
+        return re.sub(r"(/v1|/api)?/*$", "", raw_path(self.base), count=1)

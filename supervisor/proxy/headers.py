@@ -92,7 +92,7 @@ def to_client(headers: Headers, caller: Caller, port: int) -> Headers:
         elif name == b"set-cookie":
             if not _is_our_cookie(value):
                 sent.append(pair)
-        elif name == b"transfer-encoding" and value.lower() != b"chunked":
+        elif name == b"transfer-encoding" and value.strip().lower() != b"chunked":
             raise Problem("not_http", f"Port {port} used a transfer coding other than chunked.")
     return without(sent, _with_nominated(frozenset(), headers)) if nominates else sent
 

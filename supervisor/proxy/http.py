@@ -75,6 +75,7 @@ async def respond(exchange: Exchange, view: ViewConnection) -> None:
     if view.status == 101:
         raise Problem("not_http", f"Port {view.port} switched protocols without being asked to.")
     exchange.start(view.status, headers.to_client(view.headers, exchange.caller, view.port))
+    exchange.proxied = True
     body = view.take()
     while not view.complete or view.buffered:
         await exchange.write(body, more=True)
@@ -91,6 +92,7 @@ async def watch(exchange: Exchange, view: ViewConnection) -> None:
 async def _upload(exchange: Exchange, view: ViewConnection) -> None:
     """Pass on the request's body, side by side with the response, which may come early."""
     length = exchange.caller.fields.get(b"content-length")
+    exchange.on_leave = lambda: view.fail(ClientGone())  # the view may keep us from reading
     size = 0
     more = True
     while more:

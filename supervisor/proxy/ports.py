@@ -27,7 +27,12 @@ class PortGuard:
             return True
         if port in self._trusted and self._clock() - self._read_at < _TRUST_SECONDS:
             return True
-        found = list(listeners())
+        try:
+            found = list(listeners())
+        except OSError as error:
+            raise Problem(
+                "overloaded", f"Cannot tell whose port {port} is: {error.strerror}."
+            ) from None
         foreign = {listener.port for listener in found if listener.uid != self._owner}
         self._trusted = {listener.port for listener in found} - foreign
         self._read_at = self._clock()

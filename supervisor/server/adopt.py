@@ -19,6 +19,7 @@ from supervisor.settings.model import Settings
 
 log = logging.getLogger(__name__)
 
+_POLL_SECONDS = 0.05
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
@@ -42,9 +43,17 @@ def adopt(server: uvicorn.Server | None, settings: Settings, lifetime: Lifetime)
 
     config = server.config
     config.ws_max_size = settings.limits.websocket_message
-    config.timeout_graceful_shutdown = settings.drain_timeout  # type: ignore[assignment]
-    lifetime.on_drain(lambda: setattr(server, "should_exit", True))
     loop = asyncio.get_running_loop()
+
+    def close_when_calls_end(deadline: float) -> None:
+        # Until then the agent may need its own MCP. Everyone else is told that we are draining.
+        if lifetime.open_calls and loop.time() < deadline:
+            loop.call_later(_POLL_SECONDS, close_when_calls_end, deadline)
+        else:
+            config.timeout_graceful_shutdown = max(deadline - loop.time(), _POLL_SECONDS)  # type: ignore[assignment]
+            server.should_exit = True
+
+    lifetime.on_drain(lambda: close_when_calls_end(loop.time() + settings.drain_timeout))
 
     def stop(name: str) -> None:
         if lifetime.draining and name == "SIGINT":  # a second Ctrl-C does not wait

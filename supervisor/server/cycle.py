@@ -32,7 +32,8 @@ class Cycle(RawExchange):
     ) -> None:
         self.scope = scope
         self.target = target
-        self.refusal = None
+        self.refusal = self.on_leave = None
+        self.proxied = False
         self.status = 0
         self.keep_alive = keep_alive
         self.received = False  # the whole request has arrived
@@ -54,6 +55,11 @@ class Cycle(RawExchange):
     def wake(self) -> None:
         if self._arrival is not None and not self._arrival.done():
             self._arrival.set_result(None)
+
+    def disconnect(self) -> None:
+        self.wake()
+        if self.on_leave is not None:
+            self.on_leave()
 
     async def receive(self) -> Message:
         """Raises a `Problem` if the body turns out to be malformed."""
@@ -87,7 +93,7 @@ class Cycle(RawExchange):
                 self.ends_by_close = True
         if not (self.keep_alive and self.received):
             self.keep_alive = False
-            headers.append((b"connection", b"close"))
+            headers += [] if b"connection" in fields else [(b"connection", b"close")]
         self._head = _serialize(status, headers)
 
     async def write(self, body: bytes, more: bool = False) -> None:

@@ -20,7 +20,7 @@ _LOOPBACK_OF = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 def listen(host: str, port: int) -> socket.socket:
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        return socket.create_server(
+        listener = socket.create_server(
             (host, port), family=family, backlog=4096, dualstack_ipv6=host == "::"
         )
     except OSError as error:
@@ -29,6 +29,9 @@ def listen(host: str, port: int) -> socket.socket:
         else:
             cause = str(error.strerror).partition(" (while")[0]
         raise SettingsError(f"Cannot listen on port {port} of {host}: {cause}.") from None
+    # Connections inherit this. It ends the streams of a client that vanished without a word.
+    listener.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    return listener
 
 
 def listening() -> set[Address]:

@@ -25,6 +25,7 @@ from supervisor.settings.model import Limits
 Dispatch = Callable[[Exchange], Awaitable[None]]
 
 _LINGER_SECONDS = 10.0
+_POLL_SECONDS = 0.5
 
 
 class HttpProtocol(asyncio.Protocol):
@@ -49,6 +50,9 @@ class HttpProtocol(asyncio.Protocol):
         self._unparsed = 0
         self._paused = False
         self._idle_since = self.loop.time()
+        self._unsent = 0  # at the last check
+        self._last: Cycle | None = None
+        self._polling = False
 
     async def _answer_requests(self) -> None:
         cycles, transport = self._cycles, self.transport
@@ -59,7 +63,7 @@ class HttpProtocol(asyncio.Protocol):
                     self._next = self.loop.create_future()
                     await self._next
                     continue
-                cycle = cycles[0]
+                cycle = self._last = cycles[0]
                 await self._dispatch(cycle)
                 if not (cycle.finished and cycle.keep_alive):
                     break
@@ -85,7 +89,7 @@ class HttpProtocol(asyncio.Protocol):
         self.resume_writing()
         self._wake()
         if self._cycles:
-            self._cycles[0].wake()
+            self._cycles[0].disconnect()
 
     def data_received(self, data: bytes) -> None:
         if self._parser is None:
@@ -93,16 +97,17 @@ class HttpProtocol(asyncio.Protocol):
                 self.early += data
                 self.pause_reading()
             return
-        self._unparsed += len(data)
-        try:
-            self._parser.feed_data(data)
-        except httptools.HttpParserUpgrade as upgrade:
-            self._upgrade(data[upgrade.args[0] :])
-        except httptools.HttpParserError as error:
-            self._refuse(Problem("bad_request", f"The request is not valid HTTP/1.1: {error}."))
-        else:
-            if self._unparsed > self._head_limit:
-                self._refuse(head_too_large(self._head_limit))
+        while data and self._parser is not None:
+            self._unparsed += len(data)
+            try:
+                self._parser.feed_data(data)
+                if self._unparsed > self._head_limit:
+                    self._refuse(head_too_large(self._head_limit))
+                return
+            except httptools.HttpParserUpgrade as upgrade:
+                data = self._upgrade(data[upgrade.args[0] :])
+            except httptools.HttpParserError as error:
+                self._refuse(Problem("bad_request", f"The request is not valid HTTP/1.1: {error}."))
 
     def pause_writing(self) -> None:
         self.writable = self.loop.create_future()
@@ -155,6 +160,9 @@ class HttpProtocol(asyncio.Protocol):
         if not self._paused:
             self._paused = True
             self.transport.pause_reading()
+            if not self._polling:
+                self._polling = True
+                self.loop.call_later(_POLL_SECONDS, self._poll_for_reset)
 
     def resume_reading(self) -> None:
         if self._paused and len(self._cycles) <= 1:
@@ -163,7 +171,7 @@ class HttpProtocol(asyncio.Protocol):
 
     def let_go(self) -> None:
         """Stop looking after the socket."""
-        self._parser = None
+        self._parser = self._last = None
         self._timer.cancel()
         self.state.connections.discard(self)
 
@@ -200,7 +208,8 @@ class HttpProtocol(asyncio.Protocol):
         if self._next is not None and not self._next.done():
             self._next.set_result(None)
 
-    def _upgrade(self, rest: bytes) -> None:
+    def _upgrade(self, rest: bytes) -> bytes:
+        """Return what is still to be parsed."""
         assert self._parser is not None
         method, headers = self._parser.get_method(), self._headers
         if method == b"CONNECT":
@@ -214,7 +223,8 @@ class HttpProtocol(asyncio.Protocol):
             lines = [b"%b %b HTTP/1.1" % (method, self._target)]
             lines += (b": ".join(pair) for pair in headers if pair[0] != b"upgrade")
             self._parser, self._target, self._headers = self._new_parser(), b"", []
-            self.data_received(b"\r\n".join([*lines, b"", rest]))
+            return b"\r\n".join([*lines, b"", rest])
+        return b""
 
     def _refuse(self, problem: Problem) -> None:
         """Dispatch a request that cannot be read, so that its answer is stamped and logged."""
@@ -241,17 +251,29 @@ class HttpProtocol(asyncio.Protocol):
             # Closing on unread input resets the connection, and the response may be lost with it.
             self.resume_reading()
             transport.write_eof()
-            self._timer.cancel()
-            self._timer = self.loop.call_later(_LINGER_SECONDS, transport.close)
+            self.loop.call_later(_LINGER_SECONDS, transport.close)
         else:
             transport.close()
 
+    def _poll_for_reset(self) -> None:
+        """While we do not read, nothing else tells us that the client has given up."""
+        self._polling = self._paused and not self._timer.cancelled()
+        if not self._polling:
+            return
+        if self.transport.get_extra_info("socket").getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
+            self.transport.abort()
+        self.loop.call_later(_POLL_SECONDS, self._poll_for_reset)
+
     def _check_idle(self) -> None:
         timeout = self._timeout
-        busy = self._cycles or self.transport.get_write_buffer_size()
-        left = timeout if busy else self._idle_since + timeout - self.loop.time()
-        if left > 0:
-            self._timer = self.loop.call_later(left + 0.001, self._check_idle)
+        unsent = self.transport.get_write_buffer_size()
+        stalled, self._unsent = 0 < unsent == self._unsent, unsent
+        left = timeout if self._cycles or unsent else self._idle_since + timeout - self.loop.time()
+        self._timer = self.loop.call_later(left + 0.001 if left > 0 else timeout, self._check_idle)
+        if stalled and not (self._last and self._last.proxied):
+            self.transport.abort()  # anyone may ask for our own answers, and then never read them
+        elif left > 0:
+            return
         elif self._target:
             detail = f"The request's head took over {timeout:g} s ([limits] client_timeout)."
             self._refuse(Problem("request_timeout", detail))

@@ -30,6 +30,8 @@ VARIABLES: dict[str, tuple[str, ...]] = {
     "FLY_MACHINE_ID": ("machine",),
     "SUPERVISOR_ALLOWED_HOSTS": ("web", "allowed_hosts"),
     "SUPERVISOR_LOG": ("log",),
+    "SUPERVISOR_LOG_FORMAT": ("log_format",),
+    "SUPERVISOR_METRICS_PORT": ("metrics_port",),
     "SUPERVISOR_STATE_DIR": ("state_dir",),
 }
 
@@ -42,15 +44,17 @@ _WORDING = {
 }
 
 
+def settings_file(path: Path | None = None) -> Path:
+    return path or Path(variable("SUPERVISOR_CONFIG") or DEFAULT_FILE)
+
+
 def load_settings(path: Path | None = None) -> Settings:
     """Read `path`, else `SUPERVISOR_CONFIG`, else `supervisor.toml` if there is one.
 
     The environment wins over the file. Raises `SettingsError`.
     """
-    if path is None and (named := variable("SUPERVISOR_CONFIG")):
-        path = Path(named)
-    file = path or DEFAULT_FILE
-    data = _read(file) if path or file.exists() else {}
+    file = settings_file(path)
+    data = _read(file) if path or file != DEFAULT_FILE or file.exists() else {}
     _refuse_hidden_keys(data, file)
     overridden = _override(data)
     data["file"] = file.absolute()

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator, model_validator
 
 from supervisor.contract import DEFAULT_MCP_PORT, DEFAULT_PORT
+from supervisor.jsontext import MOST_DEPTH
 from supervisor.settings.values import (
     AsText,
     Command,
@@ -138,9 +139,13 @@ class Limits(Table):
     mcp_result: Count = 64 * MIB
     websocket_message: Count = 128 * MIB
     document: Count = 8 * MIB
+    json_depth: Annotated[Count, Field(le=MOST_DEPTH)] = MOST_DEPTH
     client_timeout: Seconds = 75
     connect_timeout: Seconds = 5
     agent_wait: Seconds = 30
+
+
+DEFAULT_LIMITS = Limits()
 
 
 class Settings(Table):
@@ -149,6 +154,9 @@ class Settings(Table):
     port: Port = DEFAULT_PORT
     mcp_port: Port = DEFAULT_MCP_PORT
     log: Annotated[Literal["debug", "info", "warning"], Lower] = "info"
+    log_format: Annotated[Literal["text", "json"], Lower] = "text"
+    metrics: bool = True
+    metrics_port: Port | None = None
     state_dir: LocalPath = Path(".supervisor")
     idle_timeout: Annotated[Seconds | None, OffIfZero] = None
     drain_timeout: Seconds = 10
@@ -159,13 +167,18 @@ class Settings(Table):
     providers: Annotated[tuple[ProviderSettings, ...], Distinct] = Field((), validate_default=True)
     gateway: GatewaySettings = GatewaySettings()
     servers: Annotated[tuple[ServerSettings, ...], Distinct] = ()
-    limits: Limits = Limits()
+    limits: Limits = DEFAULT_LIMITS
 
     # Never in the file.
     token: Token | None = Field(None, exclude=True)
     fly_app: Name | None = Field(None, exclude=True)
     machine: Name | None = Field(None, exclude=True)
     file: Path | None = Field(None, exclude=True)  # where the rest was looked for
+
+    @property
+    def public_origin(self) -> str | None:
+        """Where the world reaches the default route, if the settings tell."""
+        return self.web.public_url or (self.fly_app and f"https://{self.fly_app}.fly.dev")
 
     @property
     def agent_data_dir(self) -> Path:

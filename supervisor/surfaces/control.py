@@ -3,14 +3,16 @@
 import json
 from collections.abc import Awaitable, Callable, Mapping
 
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from starlette.responses import PlainTextResponse, Response
 
 from supervisor.access.rules import Grant
 from supervisor.agent.lifecycle import Agent
 from supervisor.caller import Caller
-from supervisor.contract import CONTROL_PREFIX, Json
+from supervisor.contract import CONTROL_PREFIX, METRICS_PATH, Json
 from supervisor.errors import Problem
 from supervisor.exchange import Exchange
+from supervisor.metrics import Metrics
 from supervisor.surfaces.mcp.transport import McpEndpoint
 
 Page = Callable[[Exchange], Awaitable[Response]]
@@ -58,12 +60,21 @@ def agent_pages(agent: Agent) -> dict[str, Page]:
             raise Problem("not_ready", "The agent is not ready. /status tells why.")
         return PlainTextResponse("ready")
 
-    async def status(caller: Caller) -> Json:
-        report: Json = {"agent": agent.status(), "views": []}
-        try:
-            report["views"] = await agent.views.promptly()
-        except Problem as problem:
-            report["agent"]["warnings"].append(str(problem))
-        return report
+    status = json_page(lambda caller: status_of(agent))
+    return {"/ping": ping, "/healthz": healthz, "/readyz": readyz, "/status": status}
 
-    return {"/ping": ping, "/healthz": healthz, "/readyz": readyz, "/status": json_page(status)}
+
+def metrics_pages(metrics: Metrics) -> dict[str, Page]:
+    async def scrape(exchange: Exchange) -> Response:
+        return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+    return {METRICS_PATH: scrape}
+
+
+async def status_of(agent: Agent) -> Json:
+    report: Json = {"agent": agent.status(), "views": []}
+    try:
+        report["views"] = await agent.views.promptly()
+    except Problem as problem:
+        report["agent"]["warnings"].append(str(problem))
+    return report

@@ -1,7 +1,6 @@
 """Share links: making and ending them, a first visit, and a visit to the wrong Machine."""
 
 from typing import NoReturn
-from urllib.parse import urlsplit
 
 from pydantic import Field
 from starlette.responses import Response
@@ -18,9 +17,11 @@ from supervisor.settings.model import Settings
 from supervisor.settings.values import Port
 from supervisor.surfaces.mcp.message import Call
 from supervisor.surfaces.mcp.tools import Arguments, Tool, success
+from supervisor.urls import with_port
 
 _DAY = 24 * 3600
 _REPLAY_BYTES = 1_000_000  # what Fly Proxy keeps of a body
+_REPLAY_SECONDS = 60.0
 
 
 class _NewLink(Arguments):
@@ -33,12 +34,7 @@ class _OldLink(Arguments):
 
 
 def public_origin(settings: Settings, caller: Caller) -> str:
-    """Where the world reaches the default route."""
-    if settings.web.public_url:
-        return settings.web.public_url
-    if settings.fly_app:
-        return f"https://{settings.fly_app}.fly.dev"
-    return caller.origin.decode().removesuffix(f":{settings.mcp_port}")
+    return settings.public_origin or caller.origin.decode().removesuffix(f":{settings.mcp_port}")
 
 
 def link_tools(settings: Settings, rules: Rules, store: LinkStore, agent: Agent) -> list[Tool]:
@@ -55,7 +51,9 @@ def link_tools(settings: Settings, rules: Rules, store: LinkStore, agent: Agent)
                 raise SupervisorError("The agent has no views yet. Name a port, or start a view.")
         elif port != default or (settings.fly_app and port in FLY_PORTS):
             # Unlike the default route, a port of its own stays right when the views change.
-            origin = _on_port(origin, port, settings)
+            if port in (443, settings.mcp_port):
+                raise SupervisorError(f"Port {port} is a route of the supervisor's. Name a view's.")
+            origin = with_port(origin, port)
         link = store.issue(port, arguments.ttl_seconds)
         url = f"{origin}/?{LINK_NAME.decode()}={rules.signer.sign(link)}"
         return success({"id": link.id, "url": url, "expiresAt": timestamp(link.expires)})
@@ -90,8 +88,10 @@ async def replay(exchange: Exchange, machine: str) -> NoReturn:
         raise Problem("machine_gone", f"This link is for Machine {machine}, which did not answer.")
     if not exchange.caller.websocket:
         try:
-            await exchange.read(_REPLAY_BYTES, "replay")
-        except Problem:
+            await exchange.read(_REPLAY_BYTES, "replay", _REPLAY_SECONDS)
+        except Problem as problem:
+            if problem.code != "request_too_large":
+                raise
             raise Problem(
                 "replay_too_large",
                 f"This request is for Machine {machine}, and Fly Proxy cannot resend a body over "
@@ -99,10 +99,3 @@ async def replay(exchange: Exchange, machine: str) -> NoReturn:
             ) from None
     detail = f"This link is for Machine {machine}. Open it through Fly Proxy."
     raise Problem("wrong_machine", detail, {"fly-replay": f"instance={machine}"})
-
-
-def _on_port(origin: str, port: int, settings: Settings) -> str:
-    if port in (443, settings.mcp_port):
-        raise SupervisorError(f"Port {port} is a route of the supervisor's own. Name a view's.")
-    parts = urlsplit(origin)
-    return f"{parts.scheme}://{parts.netloc.removesuffix(f':{parts.port}')}:{port}"

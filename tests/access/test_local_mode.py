@@ -78,3 +78,9 @@ def test_an_allowed_host_reaches_views_only_and_a_forged_peer_changes_nothing(
         refused = client.ask(request(442, host=b"b.test", line=b"POST /ping HTTP/1.1"))
     assert (refused.status, refused.get("supervisor-flow")) == (403, b"supervisor-mcp")
     assert other.requests == []
+
+
+@pytest.mark.parametrize("site", [b"same-origin", b"same-site", b"cross-site"])
+def test_a_null_origin_is_our_own_only_if_the_browser_says_so(site):
+    outcome = verdict("web", (b"origin", b"null"), (b"sec-fetch-site", site), method="POST")
+    assert outcome == ("ok" if site == b"same-origin" else "origin_not_allowed")

@@ -64,9 +64,11 @@ def test_sigterm_lets_a_call_finish_and_cuts_a_stream_after_the_drain_time(launc
         call = threads.submit(supervisor.call, "wait_for_gate")
         eventually(lambda: supervisor.call("state")["waiting"])
         supervisor.process.terminate()
-        eventually(lambda: all(s.status != "LISTEN" for s in supervisor.inspect.net_connections()))
+        eventually(lambda: supervisor.agent()["state"] == "draining")
+        assert supervisor.http.get("/").json()["code"] == "draining"
+        assert "shutting down" in supervisor.refusal("echo")
         (supervisor.folder / "gate").touch()
-        assert call.result() == {"opened": True}
+        assert call.result()["flow"] == "agent-mcp"  # which it could still reach
         with pytest.raises(Broken):
             client.chunk()
     assert supervisor.exit_code() == 0

@@ -134,3 +134,18 @@ def test_a_third_party_server_is_an_agent_without_views(launch):
     assert "+09:00" in result["content"][0]["text"]
     assert "no views" in supervisor.agent()["warnings"][0]
     assert supervisor.http.get("/").json()["code"] == "no_view"
+
+
+def test_an_agent_that_closes_its_stdin_is_restarted(launch):
+    supervisor = launch(scripted()).ready()
+    supervisor.call("go_deaf")
+    supervisor.result("echo")  # its last read returns this, and then the pipe has no reader
+    eventually(lambda: supervisor.result("echo") and supervisor.agent()["restarts"])
+
+
+def test_a_restart_works_on_asyncios_own_loop_too(launch):
+    supervisor = launch(
+        scripted(), server="uvicorn", arguments=["--port", "0", "--loop", "asyncio"]
+    )
+    supervisor.ready().refusal("die")
+    assert supervisor.call("echo", n=1) == {"n": 1}

@@ -3,6 +3,7 @@ import asyncio
 import pytest
 
 from supervisor.agent.views import Views, parse_views
+from supervisor.results import structured
 
 pytestmark = pytest.mark.anyio
 
@@ -52,6 +53,8 @@ async def test_an_answer_from_before_a_drop_is_not_given_after_it():
 
 def test_only_entries_with_a_real_port_count():
     listed = [{"port": 0}, {"port": True}, {"port": "80"}, {"port": 65536}, None, {"port": 80}]
-    assert parse_views({"structuredContent": {"views": listed}}) == [{"port": 80}]
-    assert parse_views({"content": [{"text": '{"views": [{"port": 81}]}'}]}) == [{"port": 81}]
-    assert parse_views({"structuredContent": {"views": 7}}) == []
+    assert parse_views({"views": listed}) == [{"port": 80}]
+    assert parse_views(structured({"content": [{"text": '{"views": [{"port": 81}]}'}]})) == [
+        {"port": 81}
+    ]
+    assert parse_views({"views": 7}) == []

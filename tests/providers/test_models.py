@@ -8,6 +8,7 @@ from pytest_httpx import IteratorStream
 
 from supervisor import Provider, discover_models
 from supervisor.providers.models import list_models
+from supervisor.settings.model import Limits
 from tests.support.running import closed_port
 from tests.support.wire import Recorder, View, response
 
@@ -91,13 +92,13 @@ async def test_anthropic_is_paged_and_a_repeated_cursor_ends_it(httpx_mock):
 )
 async def test_a_bad_answer_adds_nothing_and_has_its_reason(httpx_mock, answer, reason):
     httpx_mock.add_response(**answer)
-    assert await list_models(ONE, 3, limit=1000) == ([], reason)
+    assert await list_models(ONE, 3, Limits(document=1000)) == ([], reason)
 
 
 @pytest.mark.parametrize(("size", "models"), [(1000, ["m"]), (1001, [])])
 async def test_a_list_may_reach_the_limit_and_not_pass_it(httpx_mock, size, models):
     httpx_mock.add_response(stream=httpx.ByteStream(json.dumps(listing("m")).ljust(size).encode()))
-    assert (await list_models(ONE, 3, limit=1000)).models == models
+    assert (await list_models(ONE, 3, Limits(document=1000))).models == models
 
 
 async def test_one_that_hangs_drips_or_is_dead_does_not_hold_up_the_rest(closing):

@@ -93,7 +93,7 @@ def test_routing_headers_reach_no_view_and_come_from_none(client, closing):
         (b"GET", b"HTTP/1.1 200 OK\nContent-Length: 2\n\nok", 200, b"ok"),
         (
             b"GET",
-            b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n2;x\r\nok\r\n0\r\nT: 1\r\n\r\n",
+            b"HTTP/1.1 200 OK\r\nTransfer-Encoding: Chunked \r\n\r\n2;x\r\nok\r\n0\r\nT: 1\r\n\r\n",
             200,
             b"ok",
         ),

@@ -1,8 +1,11 @@
 """What `supervisor serve` decides, and plain uvicorn cannot."""
 
+import socket
+import struct
+
 import pytest
 
-from tests.support.running import scripted
+from tests.support.running import eventually, scripted
 from tests.support.wire import Recorder, Wire, request
 
 
@@ -71,3 +74,23 @@ def test_an_http_1_0_client_gets_no_chunks(client, closing):
     answer = client.ask(request(view.port, line=b"GET /? HTTP/1.0"))
     assert (answer.body, answer.get("transfer-encoding")) == (b"a", None)
     assert view.requests[0].line == b"GET /? HTTP/1.1"
+
+
+def test_any_number_of_ignored_offers_in_one_write(client):
+    client.send(
+        request(442, b"Connection: Upgrade", b"Upgrade: h2c", line=b"GET /ping HTTP/1.1") * 1200
+    )
+    assert {client.read().body for _ in range(1200)} == {b"pong"}
+
+
+def test_a_client_that_gives_up_on_an_upload_that_the_view_never_reads_frees_it(
+    proxy, client, closing
+):
+    deaf = closing(socket.create_server(("127.0.0.1", 0)))
+    port = deaf.getsockname()[1]
+    client.sock.settimeout(0.3)
+    with pytest.raises(TimeoutError):
+        client.send(request(port, line=b"POST / HTTP/1.1", body=bytes(100_000_000)))
+    client.sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+    client.close()
+    eventually(lambda: f"port={port} status=499" in proxy.log)

@@ -3,6 +3,7 @@
 It is forked from a server that has done the imports, which saves each test a second.
 """
 
+import contextlib
 import multiprocessing
 import os
 import re
@@ -18,6 +19,8 @@ SCRIPTED = str(Path(__file__).with_name("scripted_agent.py"))
 SERVERS = ("serve", "uvicorn")
 PATIENCE = 20
 
+_WORKER = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:])
+_PORTS = iter(range(12000 + 1000 * _WORKER + os.getpid() % 500, 32000))
 _FORKS = multiprocessing.get_context("forkserver")
 _FORKS.set_forkserver_preload(["supervisor.app", "supervisor.cli", "pytest", __name__])
 
@@ -32,9 +35,12 @@ def eventually(check, patience=PATIENCE):
 
 
 def closed_port():
-    with socket.socket() as sock:
-        sock.bind(("127.0.0.1", 0))
-        return sock.getsockname()[1]
+    """Below those that the kernel hands out, and from a block that no other worker uses."""
+    for port in _PORTS:
+        with socket.socket() as sock, contextlib.suppress(OSError):
+            sock.bind(("127.0.0.1", port))
+            return port
+    raise AssertionError("no port is left")
 
 
 def is_gone(process):
@@ -157,4 +163,4 @@ class Supervisor:
         if self.exit_code() is None:
             self.process.kill()
             raise AssertionError(f"it did not stop:\n{self.log}")
-        assert "Traceback" not in self.log, self.log
+        assert "Traceback" not in self.log, self.log.partition("Traceback")[2][:3000]

@@ -55,6 +55,9 @@ def prompt(text):
         return "cancelled"
     elif text == "die":
         os._exit(5)
+    elif text == "halves":
+        for part in ("\ud83d", "\ude00 \ud83d"):
+            say(part)
     elif text == "refuse":
         return "refusal"
     else:

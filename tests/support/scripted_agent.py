@@ -76,7 +76,7 @@ def wait_for_gate(request):
     STATE["waiting"].append(request["id"])
     while not Path("gate").exists():
         time.sleep(0.01)
-    return {"opened": True}
+    return ask_supervisor(request, "ping")
 
 
 @tool
@@ -125,6 +125,12 @@ def listen(request):
 def die(request, status=7):
     print("last words", file=sys.stderr, flush=True)
     os._exit(status)
+
+
+@tool
+def go_deaf(request):
+    os.dup2(os.pipe()[0], 0)
+    return {}
 
 
 @tool

@@ -192,14 +192,17 @@ def test_another_machine_asks_for_one_replay_of_what_can_be_replayed(launch, clo
     )
     link = home.call("view_link", port=view.port)
     assert link["url"].startswith(f"https://app.fly.dev:{view.port}/?")
-    cookie = cookie_of(link)
+    cookie = b"Cookie: supervisor_link_%d=%b" % (view.port, secret_of(link))
 
     sent_on = ask(away, view.port, cookie, method=b"POST", body=bytes(1_000_000))
     assert (sent_on.get("fly-replay"), sent_on.get("supervisor-machine")) == (
         b"instance=home",
         b"away",
     )
-    with pytest.raises(InvalidStatus) as refused, view.connect(away, "/?" + cookie[8:].decode()):
+    with (
+        pytest.raises(InvalidStatus) as refused,
+        view.connect(away, "/?" + link["url"].partition("?")[2]),
+    ):
         pass
     assert refused.value.response.headers["fly-replay"] == "instance=home"
     for code, answer in {
@@ -209,3 +212,4 @@ def test_another_machine_asks_for_one_replay_of_what_can_be_replayed(launch, clo
     }.items():
         assert (answer.code, answer.get("fly-replay")) == (code, None)
     assert view.requests == []
+    assert ask(away, None, cookie).get("fly-replay") is None

@@ -12,7 +12,7 @@ from supervisor.gateway.service import Gateway
 from supervisor.surfaces.gateway import use
 from supervisor.surfaces.mcp.kernel import Handler
 from supervisor.surfaces.mcp.message import Call
-from supervisor.surfaces.mcp.tools import Tool
+from supervisor.surfaces.mcp.tools import Tool, well_formed
 
 
 class InternalService:
@@ -34,7 +34,9 @@ class InternalService:
     async def _list_tools(self, call: Call) -> Json:
         exposed = await self._gateway.catalog.exposed()
         own = [tool.listing for tool in self._tools.values()]
-        return {"tools": own + [_as_plain_tool(tool) for tool in exposed]}
+        return {
+            "tools": own + well_formed([_as_plain_tool(tool) for tool in exposed], call.version)
+        }
 
     async def _call_tool(self, call: Call) -> Json:
         name = call.params["name"]
@@ -51,6 +53,5 @@ class InternalService:
 
 def _as_plain_tool(tool: Capability) -> Json:
     listing = tool.listing
-    # One schema that a client's parser refuses would cost it the whole list.
-    listing["inputSchema"]["type"] = "object"
+    listing["inputSchema"].setdefault("type", "object")
     return {"name": tool.id, **listing, "annotations": {"readOnlyHint": tool.access is Access.READ}}

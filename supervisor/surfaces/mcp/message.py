@@ -12,9 +12,9 @@ from mcp_types import (
     PARSE_ERROR,
 )
 from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
-from pydantic_core import from_json
 from starlette.datastructures import Headers
 
+from supervisor import jsontext
 from supervisor.caller import Caller
 from supervisor.child.rpc import Peer
 from supervisor.contract import Json
@@ -41,13 +41,12 @@ class Call:
         return self.version not in HANDSHAKE_PROTOCOL_VERSIONS
 
 
-def parse(body: bytes) -> Json:
+def parse(body: bytes, depth: int) -> Json:
     """Return a JSON-RPC message, or raise `RpcError`."""
     try:
-        message = from_json(body, allow_inf_nan=False)
+        message = jsontext.parse(body, depth)
     except ValueError as error:
-        why = "it nests deeper than 200 levels" if "recursion" in str(error) else str(error)
-        raise RpcError(PARSE_ERROR, f"Cannot read the body as JSON: {why}.") from None
+        raise RpcError(PARSE_ERROR, f"Cannot read the body as JSON: {error}.") from None
     if not isinstance(message, dict):
         raise RpcError(INVALID_REQUEST, f"Send one JSON-RPC object per POST, like {_EXAMPLE}.")
     return message

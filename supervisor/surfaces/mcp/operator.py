@@ -15,7 +15,7 @@ from supervisor.surfaces.mcp.bridge import Bridge
 from supervisor.surfaces.mcp.kernel import Handler
 from supervisor.surfaces.mcp.message import Call
 from supervisor.surfaces.mcp.resources import Resource
-from supervisor.surfaces.mcp.tools import Arguments, Tool, failure, success
+from supervisor.surfaces.mcp.tools import Arguments, Tool, failure, success, well_formed
 
 _IF_THE_AGENT_HAS = ("prompts", "completions", "logging")
 
@@ -83,6 +83,7 @@ class OperatorService:
                     raise
                 page = {field: []}  # `load` and `halt` matter most when the agent is down
             if isinstance(listed := page.get(field), list):
+                listed = well_formed(listed, call.version) if field == "tools" else listed
                 theirs = [e for e in listed if not (isinstance(e, dict) and str(e.get(key)) in own)]
                 page[field] = theirs + [each.listing for each in own.values() if first]
             return page

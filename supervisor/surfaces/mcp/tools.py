@@ -1,16 +1,20 @@
 """Tools that the supervisor answers itself."""
 
 import json
+import logging
 from collections.abc import Awaitable, Callable
 from functools import cached_property
 from typing import Any
 
+from mcp_types.methods import validate_server_result
 from pydantic import BaseModel, ConfigDict, ValidationError
 from pydantic.alias_generators import to_camel
 
 from supervisor.contract import Json
 from supervisor.errors import SupervisorError
 from supervisor.surfaces.mcp.message import Call
+
+log = logging.getLogger(__name__)
 
 
 class Arguments(BaseModel):
@@ -47,6 +51,22 @@ class Tool:
             return await self._run(arguments, call)
         except SupervisorError as error:
             return failure(str(error))
+
+
+def well_formed(tools: list[Any], version: str) -> list[Any]:
+    """Leave out others' tools that MCP does not allow: one would cost a client the whole list."""
+
+    def is_valid(some: list[Any]) -> bool:
+        page = {"tools": some, "resultType": "complete", "ttlMs": 0, "cacheScope": "private"}
+        try:
+            validate_server_result("tools/list", version, page)
+        except ValidationError as error:
+            if len(some) == 1:
+                log.warning("the tool %.100r is left out of the list: %s", some[0], explain(error))
+            return False
+        return True
+
+    return tools if is_valid(tools) else [tool for tool in tools if is_valid([tool])]
 
 
 def success(content: Json) -> Json:

@@ -28,11 +28,12 @@ class McpEndpoint:
         if exchange.caller.method != "POST":
             detail = "MCP is served by POST. Being stateless, it has no stream or session to open."
             raise Problem("method_not_allowed", detail, {"allow": "POST"})
-        body = await exchange.read(self._settings.limits.mcp_request, "mcp_request")
+        limits = self._settings.limits
+        body = await exchange.read(limits.mcp_request, "mcp_request", limits.client_timeout)
         reply = Reply(exchange, self._settings.heartbeat, self._questions)
         message: Json = {}
         try:
-            message = parse(body)
+            message = parse(body, limits.json_depth)
             headers = Headers(raw=exchange.scope["headers"])
             schema = self._service.input_schema
             call = read_call(message, headers, exchange.caller, reply, schema)

@@ -1,0 +1,63 @@
+"""Commands that get a supervisor ready to run."""
+
+import json
+import sys
+from pathlib import Path
+
+import click
+
+from supervisor.cli.options import config_option, settings_errors
+from supervisor.cli.output import FAILED, USAGE, Failure, emit, say, spinner
+from supervisor.logs import printable
+
+
+@click.command()
+@click.option(
+    "--from",
+    "source",
+    type=click.Path(path_type=Path),
+    help="Import the servers in another client's JSON, with `mcpServers` in it.",
+)
+@config_option
+def init(source: Path | None, config: Path | None) -> None:
+    """Write a short, commented settings file. Needs no server.
+
+    It never overwrites one. With --from, it adds the servers that an existing file lacks.
+    """
+    from supervisor.settings.load import settings_file
+    from supervisor.settings.starter import write_starter
+
+    file = settings_file(config)
+    with settings_errors():
+        imported, notes = write_starter(file, source)
+    for note in notes:
+        say(note)
+    say(f"Edit {file}, check it with `supervisor doctor`, and then run `supervisor serve`.")
+    emit({"file": str(file), "servers": imported})
+
+
+@click.command()
+@config_option
+def doctor(config: Path | None) -> None:
+    """Check the settings, the agent, each provider and each server. Needs no server.
+
+    It starts the agent and the servers, and calls none of their tools.
+    """
+    from supervisor.checkup import check_up
+
+    with spinner("checking"):
+        checks = check_up(config)
+    if sys.stdout.isatty():
+        for check in checks:
+            mark = (
+                click.style("ok  ", "green") if check.ok else click.style("FAIL", "red", bold=True)
+            )
+            click.echo(f"{mark} {printable(f'{check.check}: {check.detail} {check.cure}'.strip())}")
+    else:
+        lines = ",\n".join(json.dumps(check._asdict()) for check in checks)
+        click.echo(f'{{"checks": [\n{lines}\n]}}')
+    if failed := [check.check for check in checks if not check.ok]:
+        raise Failure(USAGE if "settings" in failed else FAILED, f"Failed: {', '.join(failed)}.")
+
+
+COMMANDS = (init, doctor)
