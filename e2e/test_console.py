@@ -1,5 +1,7 @@
 """The console in Chromium. Each test leaves screenshots in its folder."""
 
+import re
+
 import psutil
 import pytest
 from playwright.sync_api import expect
@@ -19,7 +21,8 @@ def no_errors(page):
     errors = []
     page.on("pageerror", lambda error: errors.append(error))
     page.on(
-        "console", lambda message: "Content Security" in message.text and errors.append(message)
+        "console",
+        lambda said: re.search("(script|style)-src|Trusted", said.text) and errors.append(said),
     )
     yield
     assert errors == []

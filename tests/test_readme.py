@@ -44,19 +44,21 @@ def steps():
 def test_the_readme_does_what_it_shows(tmp_path, serve):
     port, view = str(closed_port()), VIEW_PORT
     env = clean_environment() | {"SUPERVISOR_URL": f"localhost:{port}", "no_proxy": "localhost"}
-    env["PATH"] = os.pathsep.join([BIN, env["PATH"]])
+    env["PATH"] = os.pathsep.join([BIN, sysconfig.get_path("scripts"), env["PATH"]])
     curl = (
         ["curl"]
         if "README_BIN" in os.environ or shutil.which("curl")
         else [sys.executable, "-c", CURL]
     )
+    (servers,) = re.findall(r"```toml\n(\[\[servers.*?)```", README, re.DOTALL)
+    (tmp_path / "supervisor.toml").write_text(servers)
     log = tmp_path / "log"
     with log.open("w") as output:
         command = [*serve.split(), "--port", port]
         server = subprocess.Popen(command, cwd=tmp_path, env=env, stdout=output, stderr=output)
     try:
         eventually(lambda: "listening on" in log.read_text())
-        assert len(steps()) >= 9
+        assert len(steps()) >= 12
         for line, shown in steps():
             words = shlex.split(line.replace(VIEW_PORT, view).replace(":8080", f":{port}"))
             words[:1] = curl if words[0] == "curl" else words[:1]
