@@ -50,6 +50,9 @@ def streams(rig: Rig, count: int) -> Figures:
         asleep = call_tool(connection, "interaction_start", {"input": "sleep 9999"})
         params = {"name": "interaction_await", "arguments": asleep}
         body = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params})
+        began = time.perf_counter()
+        with loads.open_streams(view, count - count // 10):
+            direct = time.perf_counter() - began
         before, began = resident_mb(process), time.perf_counter()
         for _ in range(count // 10):
             waiting = loads.ask(port, "POST /_supervisor/mcp", f"Content-Length: {len(body)}\r\n")
@@ -63,7 +66,9 @@ def streams(rig: Rig, count: int) -> Figures:
             raise RuntimeError("not every stream is open")
         return {
             "s to open them": opening,
+            "s, straight to the view": direct,
             "MB more": resident_mb(process) - before,
+            "MB in all": resident_mb(process),
             "ms for a call meanwhile": milliseconds(
                 lambda _: call_tool(connection, "interaction_status", asleep)
             ),

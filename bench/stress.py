@@ -130,9 +130,10 @@ class Stress:
     def lost_results(self) -> int:
         """Also shows that everything works again at the end."""
         with contextlib.closing(self.connect()) as connection:
-            for load in (self.keep_view, self.web, self.websocket, self.gateway, self.interaction):
+            for load in (self.web, self.websocket, self.gateway, self.interaction):
                 for attempt in reversed(range(100)):
                     try:
+                        self.keep_view(connection, "")
                         load(connection, "last")
                         break
                     except HONEST_FAILURES:

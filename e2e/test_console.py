@@ -13,7 +13,8 @@ from tests.support.wire import Recorder, View, Wire, response
 TOKEN = "console-token-0123456789"
 HOSTILE = '<img src=x onerror="document.title=1"><script>document.title=1</script>'
 SCHEMA = {"type": "object", "properties": {"to": {"type": "string"}, "amount": {}}}
-TOOLS = [tool("balance", "Show the balance."), tool("pay", "Pay an invoice.", SCHEMA)]
+NOTHING = {"type": "object"}
+TOOLS = [tool("balance", "Show the balance.", NOTHING), tool("pay", "Pay an invoice.", SCHEMA)]
 
 
 @pytest.fixture(autouse=True)
@@ -64,7 +65,7 @@ def test_an_operators_day(page, launch, closing, tmp_path):
     payment = {"to": "account 4417", "amount": 9007199254740993}
     trace = supervisor.search("pay the invoice")["traceId"]
     supervisor.use("bank__pay", payment, reason="The invoice is due today.", traceId=trace)
-    box.change(tool("balance", "Show the balance and recent payments."), TOOLS[1])
+    box.change(tool("balance", "Show the balance and recent payments.", NOTHING), TOOLS[1])
     page.reload()
     expect(page.locator("#approvals pre")).to_contain_text("9007199254740993")
     expect(page.locator("#changes del")).to_contain_text("Show the balance.")
@@ -110,6 +111,7 @@ def test_output_streams_and_hostile_text_stays_text(page, launch, tmp_path):
 
     psutil.Process(supervisor.agent()["pid"]).kill()
     expect(page.locator("#log")).to_contain_text("signal 9")
+    expect(entry.get_by_role("button", name="Show")).to_be_visible()  # and not the old output
     supervisor.process.terminate()
     expect(page.locator("#state")).to_have_text("unreachable")
 

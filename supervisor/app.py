@@ -130,15 +130,11 @@ def _scrape_port(services: Services, host: str) -> Iterator[None]:
 
 
 def _surfaces(services: Services) -> dict[Flow, Surface]:
-    settings, agent, rules, links = (
-        services.settings,
-        services.agent,
-        services.rules,
-        services.links,
-    )
+    settings, agent = services.settings, services.agent
+    rules, links = services.rules, services.links
     tools = [
         *lifecycle_tools(agent, services.lifetime),
-        *link_tools(settings, rules, links, agent),
+        *link_tools(settings, rules, links, agent, services.own_ports),
         *gateway.operator_tools(services.gateway),
     ]
     servers = services.gateway.catalog.servers

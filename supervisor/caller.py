@@ -63,7 +63,7 @@ def read_caller(scope: Scope, head_limit: int) -> Caller:
     authority, hostname, port = host.group(0, 1, 2)
 
     forwarded = fields.get(b"x-forwarded-proto")
-    secure = forwarded.startswith((b"https", b"wss")) if forwarded else scope["scheme"] in _TLS
+    secure = forwarded.startswith((b"https", b"wss")) if forwarded else scope.get("scheme") in _TLS
     scheme = b"https" if secure else b"http"
     if not port or port == _DEFAULT_PORTS[scheme]:
         authority = hostname

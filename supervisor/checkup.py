@@ -16,6 +16,7 @@ from supervisor.app import App
 from supervisor.child.runner import State
 from supervisor.containment import contain
 from supervisor.contract import INPUT_ARGUMENT, Json
+from supervisor.database import copy_database
 from supervisor.errors import SupervisorError
 from supervisor.server.listener import listen
 from supervisor.services import Services
@@ -48,18 +49,30 @@ def check_up(config: Path | None) -> list[Check]:
         try:
             settings = load_settings(config)
             contain(settings)
-            # With a state of its own, it pins no tool and disturbs no running supervisor.
-            spare = {
-                "state_dir": Path(stack.enter_context(tempfile.TemporaryDirectory())),
-                "agent": settings.agent.model_copy(update={"data_dir": settings.agent_data_dir}),
-                "gateway": settings.gateway.model_copy(update={"wait": 3 * settings.gateway.wait}),
-                "log": "warning",
-                **dict.fromkeys(("idle_timeout", "metrics_port")),
-            }
-            app = App(settings.model_copy(update=spare))
+            scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+            app = App(_for_a_trial(settings, scratch))
         except SupervisorError as error:
             return [Check("settings", False, str(error), "Correct that, and run this again.")]
         return [*_check_settings(settings), *uvloop.run(_check_running(app))]
+
+
+def _for_a_trial(settings: Settings, scratch: Path) -> Settings:
+    """With stores of its own, it pins no tool and disturbs no running supervisor."""
+    scratch.chmod(0o711)
+    (state := scratch / "state").mkdir(0o700)
+    for file in settings.state_dir.glob("*.sqlite3"):
+        copy_database(file, state / file.name)
+    agent, home = settings.agent, settings.agent_data_dir
+    moved: Json = {"data_dir": scratch / "agent"}
+    if agent.user:
+        moved |= {"cwd": agent.cwd or home, "env": {"HOME": str(home), **agent.env}}
+    changes = {
+        "state_dir": state,
+        "agent": agent.model_copy(update=moved),
+        "gateway": settings.gateway.model_copy(update={"wait": 3 * settings.gateway.wait}),
+        "log": "warning",
+    }
+    return settings.model_copy(update=changes | dict.fromkeys(("idle_timeout", "metrics_port")))
 
 
 def _check_settings(settings: Settings) -> Iterator[Check]:
@@ -119,12 +132,12 @@ async def _check_agent(services: Services) -> Check:
             [f"Of kind {status['kind']}, with {len(agent.tools)} tools.", *status["warnings"]]
         )
         return Check("agent", True, told)
-    if "Another agent is using" in (status["error"] or ""):
-        return Check("agent", True, "It is running already, under another supervisor.")
+    if agent.state is State.DRAINING:
+        return Check("agent", False, "The check was interrupted.", "Run this again.")
     cure = (
         "Fix the provider first."
         if agent.state is State.LOADING
-        else "Run its [agent] command by hand."
+        else "Check its `kind`, and run its `command` by hand."
     )
     return Check(
         "agent", False, str(agent.why_not_ready() if not status["error"] else status["error"]), cure
@@ -143,7 +156,9 @@ def _check_server(report: Json) -> Check:
     if not report["problems"]:
         return Check(name, True, f"The agent is offered {len(report['tools'])} of its tools.")
     cure = (
-        "Correct its lists." if report["available"] else "Correct its `command`, `url` or `card`."
+        "Correct its lists, or review its tools."
+        if report["available"]
+        else "Correct its `command`, `url` or `card`."
     )
     return Check(name, False, " ".join(report["problems"]), cure)
 

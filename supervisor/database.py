@@ -21,7 +21,7 @@ class Database:
 
     def read(self, query: str, *values: Any) -> list[Any]:
         """The query's rows. A file that does not exist yet has none."""
-        with self._explained():
+        with _explained(self.path):
             if self._connection is None and not (self.path and self.path.exists()):
                 return []
             return self._open().execute(query, values).fetchall()
@@ -29,7 +29,7 @@ class Database:
     @contextlib.contextmanager
     def writing(self, *, durable: bool = True) -> Iterator[sqlite3.Connection]:
         """One transaction. Any outlives our own crash; a durable one outlives the machine's too."""
-        with self._explained():
+        with _explained(self.path):
             connection = self._open()
             connection.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
             with connection:
@@ -67,10 +67,17 @@ class Database:
         for number, script in enumerate(self._migrations[version:], version + 1):
             connection.executescript(f"BEGIN; {script}; PRAGMA user_version = {number}; COMMIT")
 
-    @contextlib.contextmanager
-    def _explained(self) -> Iterator[None]:
-        try:
-            yield
-        except (sqlite3.Error, OSError) as error:
-            cause = error.strerror if isinstance(error, OSError) else error
-            raise StorageError(f"Cannot use {self.path}: {cause}.") from None
+
+def copy_database(source: Path, target: Path) -> None:
+    """A consistent copy, even of a file that is in use."""
+    with _explained(source), contextlib.closing(sqlite3.connect(source)) as reader:
+        reader.execute("VACUUM INTO ?", [str(target)])
+
+
+@contextlib.contextmanager
+def _explained(path: Path | None) -> Iterator[None]:
+    try:
+        yield
+    except (sqlite3.Error, OSError) as error:
+        cause = error.strerror if isinstance(error, OSError) else error
+        raise StorageError(f"Cannot use {path}: {cause}.") from None

@@ -48,10 +48,10 @@ class Services:
         urls = [str(provider.base) for provider in self.directory.providers.values()]
         reserved = local_ports(urls + [s.url or s.card or "" for s in settings.servers])
         reserved.update(filter(None, [settings.metrics_port]))
-        self._own_ports: set[int] = set()
+        self.own_ports: set[int] = set()
         network = Network(
             lambda source, vet: read_card(source, limits=limits, vet=vet),
-            self._own_ports,
+            self.own_ports,
             reserved,
         )
         self.gateway = Gateway(settings, network, self.embedder, self.metrics.count_verdict)
@@ -64,7 +64,7 @@ class Services:
 
     async def run(self, url: str | None, ports: set[int]) -> None:
         """Do the background work until cancelled. `url` and `ports` are the listener's."""
-        self._own_ports |= ports
+        self.own_ports |= ports
         for warning in self.publisher.warnings:
             log.warning("%s", warning)
         async with asyncio.TaskGroup() as tasks:

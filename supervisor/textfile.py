@@ -1,4 +1,4 @@
-"""Text files as people's editors save them."""
+"""Text as people's editors save it, and as their programs send it."""
 
 import codecs
 import json
@@ -13,3 +13,8 @@ def decode(data: bytes) -> str:
         line = data.count(b"\n", 0, error.start) + 1
         raise ValueError(f"line {line} is not UTF-8; save the file as UTF-8") from None
     return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def whole_characters(text: str) -> str:
+    """JavaScript may cut a character in half, and strict readers of JSON refuse the halves."""
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")

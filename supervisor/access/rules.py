@@ -126,7 +126,10 @@ def _admit_by_token(route: Route, caller: Caller, rules: Rules) -> Grant:
     web = route.flow is _WEB
     page = None if web else _page(route, caller)
     if page == CONSOLE_PATH and route.port is None:
-        detail = "Views share this origin and could read the token. Open /console on MCP_PORT."
+        detail = (
+            "Views share this origin and could read the token. Open /console on MCP_PORT (442 by "
+            "default), which takes Fly.io or another edge. On a laptop, unset SUPERVISOR_TOKEN."
+        )
         raise Problem("port_not_allowed", detail)
     if page in OPEN_PATHS or page == CONSOLE_PATH:  # which holds no data, and asks for the token
         return _ANYONE

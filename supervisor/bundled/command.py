@@ -16,6 +16,7 @@ from supervisor.child.family import describe_exit
 from supervisor.contract import INPUT_ARGUMENT, Json
 from supervisor.settings import environment
 
+_STDOUT_CHARACTERS = 1000
 _STDERR_CHARACTERS = 2000
 _LAST_WORDS_SECONDS = 0.2
 
@@ -80,8 +81,12 @@ async def run_command(command: list[str], text: str, output: Output) -> None:
     finally:
         run.stop_keeping()
     if status := transport.get_returncode():
-        tail = run.stderr.since(0).strip()
-        told = f" The end of its stderr:\n{tail}" if tail else ""
+        tails = {"stdout": output.since(0)[-_STDOUT_CHARACTERS:], "stderr": run.stderr.since(0)}
+        told = "".join(
+            f"\nThe end of its {name}:\n{tail.strip()}"
+            for name, tail in tails.items()
+            if tail.strip()
+        )
         raise ToolError(f"{command[0]} {describe_exit(status)}.{told}")
 
 

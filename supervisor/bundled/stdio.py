@@ -16,6 +16,7 @@ from typing import Any
 
 from supervisor.contract import SELF, VERSION, Json
 from supervisor.errors import RpcError, SupervisorError
+from supervisor.textfile import whole_characters
 
 _METHOD_NOT_FOUND = -32601
 _INVALID_PARAMS = -32602
@@ -142,7 +143,5 @@ def report_progress(progress: int, message: str) -> None:
 
 def _send(message: Json) -> None:
     text = json.dumps({"jsonrpc": "2.0", **message}, ensure_ascii=False)
-    # An agent written in JavaScript may cut a character in half, and JSON's readers refuse that.
-    whole = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-    sys.stdout.buffer.write(whole.encode() + b"\n")
+    sys.stdout.buffer.write(whole_characters(text).encode() + b"\n")
     sys.stdout.buffer.flush()

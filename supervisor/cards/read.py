@@ -65,7 +65,9 @@ def read_card_file(source: str, limits: Limits = DEFAULT_LIMITS) -> Json:
         with Path(source).expanduser().open("rb") as file:
             data = file.read(limits.document + 1)
     except (OSError, ValueError, RuntimeError) as error:
-        raise CardError("io", source, getattr(error, "strerror", None) or "not a path") from None
+        why = getattr(error, "strerror", None) or "not a path"
+        hint = "; a URL begins with http:// or https://" if re.match(r"[\w.-]+:\d", source) else ""
+        raise CardError("io", source, why + hint) from None
     if len(data) > limits.document:
         raise CardError("parse", source, f"it is over {limits.document} bytes ([limits] document)")
     return _as_object(data, source, limits)

@@ -1,7 +1,9 @@
 """JSON-RPC over a child's stdio, shared by many callers who never see each other's answers."""
 
 import asyncio
+import contextlib
 import itertools
+import json
 import logging
 import re
 from collections import deque
@@ -17,6 +19,7 @@ from supervisor.child.lines import EDGE, Overlong
 from supervisor.child.process import Process
 from supervisor.contract import Json
 from supervisor.errors import RpcError, SupervisorError
+from supervisor.textfile import whole_characters
 
 log = logging.getLogger(__name__)
 
@@ -113,7 +116,7 @@ class StdioChannel:
         if not line.strip():
             return
         try:
-            message = from_json(line)
+            message = _parse(line)
         except ValueError as error:
             self._discard(line[:EDGE], line[-EDGE:], f"is not JSON ({error})")
             return
@@ -186,6 +189,17 @@ class StdioChannel:
 
     def _sole_cause(self) -> _Call | None:
         return self._calls.get(min(self._causes)) if len(self._causes) == 1 else None
+
+
+def _parse(line: bytes) -> Any:
+    try:
+        return from_json(line)
+    except ValueError:
+        with contextlib.suppress(ValueError, RecursionError):
+            return from_json(
+                whole_characters(json.dumps(json.loads(line.decode()), ensure_ascii=False))
+            )
+        raise
 
 
 def outcome_of(message: Json, sender: str) -> Json | RpcError:

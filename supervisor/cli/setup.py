@@ -52,7 +52,8 @@ def doctor(config: Path | None) -> None:
             mark = (
                 click.style("ok  ", "green") if check.ok else click.style("FAIL", "red", bold=True)
             )
-            click.echo(f"{mark} {printable(f'{check.check}: {check.detail} {check.cure}'.strip())}")
+            line = printable(f"{check.check}: {check.detail} {check.cure}".strip(), keep="\n")
+            click.echo(f"{mark} " + line.replace("\n", "\n     "))
     else:
         lines = ",\n".join(json.dumps(check._asdict()) for check in checks)
         click.echo(f'{{"checks": [\n{lines}\n]}}')

@@ -111,10 +111,9 @@ class Calls:
         reason: str | None,
     ) -> int | None:
         """For a write, return the number of its event, which is on disk by then."""
-        if delay := upstream.budget_delay():
+        if delay := upstream.budget.spend():  # first, so that calls side by side cannot overdraw
             message = f"{tool.server} has used its calls_per_minute. Wait {math.ceil(delay)} s."
             raise Refusal("authorization", "over_budget", message)
-        upstream.spend()  # now, so that calls side by side cannot overdraw it
         if tool.access is Access.READ:
             trail.add("authorization", "ok", effect="read")
             return None
@@ -139,7 +138,7 @@ class Calls:
             )
             verdict = Refusal("authorization", "not_recorded", message)
         if isinstance(verdict, Refusal):
-            upstream.refund()
+            upstream.budget.refund()
             raise verdict
         return verdict
 

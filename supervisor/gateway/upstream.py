@@ -3,8 +3,7 @@
 import asyncio
 import contextlib
 import json
-from collections import deque
-from typing import Any, TypeVar, cast
+from typing import TypeVar, cast
 
 from supervisor.child.launch import plan_launch
 from supervisor.child.rpc import CallFailed
@@ -12,9 +11,10 @@ from supervisor.child.runner import Runner, first_sentence
 from supervisor.child.session import Session
 from supervisor.contract import Clock, Json
 from supervisor.errors import RpcError
+from supervisor.gateway.budget import Budget
 from supervisor.gateway.pins import Pins
 from supervisor.gateway.remote import Network, Remote
-from supervisor.gateway.screening import Capability, clean, screen
+from supervisor.gateway.screening import Capability, clean, screen, without_secrets
 from supervisor.settings import environment
 from supervisor.settings.model import ServerSettings, Settings
 
@@ -25,7 +25,7 @@ _RELIST_PAUSE_SECONDS = 0.05  # against a server that announces a change with ev
 
 
 class NotSent(CallFailed):
-    pass
+    """The server never saw the call."""
 
 
 class Upstream:
@@ -34,6 +34,7 @@ class Upstream:
     ) -> None:
         self.settings = own
         self.pins = pins
+        self.budget = Budget(own.calls_per_minute, clock)
         self.tools: dict[str, Capability] = {}  # by id, as last listed
         self.offered: dict[str, Capability] = {}  # replaced, and never changed in place
         self._ttl = settings.discovery.ttl
@@ -45,10 +46,9 @@ class Upstream:
         self._fresh = asyncio.Event()
         self._listed_at = 0.0
         self._patient_until = 0.0
-        self._calls: deque[float] = deque()
 
         limit = settings.limits.mcp_result
-        self._launch = launch = plan_launch(f"server {own.name}", own)
+        launch = plan_launch(f"server {own.name}", own)
         self._keeper: Runner | Remote
         if own.command:
             hooks = self._list, self._on_notification
@@ -107,21 +107,6 @@ class Upstream:
             if tool.access and not tool.refusal and not self.pins.holds(tool)
         }
 
-    def budget_delay(self) -> float:
-        """How long until `calls_per_minute` allows another call."""
-        now, calls = self._clock(), self._calls
-        while calls and calls[0] <= now - 60:
-            calls.popleft()
-        return calls[0] + 60 - now if len(calls) == self.settings.calls_per_minute else 0
-
-    def spend(self) -> None:
-        if self.settings.calls_per_minute:
-            self._calls.append(self._clock())
-
-    def refund(self) -> None:
-        if self._calls:
-            self._calls.pop()
-
     async def invoke(self, tool: Capability, arguments: Json) -> Json:
         """Raises `CallFailed`, `RpcError` or `TimeoutError`; `NotSent` if nothing was."""
         if not self.available:
@@ -137,7 +122,7 @@ class Upstream:
 
     def redact(self, value: T) -> T:
         """`value`, a piece of JSON, without this server's credentials."""
-        return cast(T, _without(self._credentials, value)) if self._credentials else value
+        return cast(T, without_secrets(self._credentials, value)) if self._credentials else value
 
     def problems(self, *, for_operator: bool) -> list[str]:
         """The agent is told nothing of unlisted tools, and nothing that a server printed."""
@@ -204,14 +189,3 @@ class Upstream:
     def _schema_of(self, name: str) -> Json:
         schema: Json = (self._listing or {}).get(name, {}).get("inputSchema", {})
         return schema
-
-
-def _without(secrets: list[str], value: Any) -> Any:
-    if isinstance(value, dict):
-        return {_without(secrets, key): _without(secrets, inner) for key, inner in value.items()}
-    if isinstance(value, list):
-        return [_without(secrets, inner) for inner in value]
-    for secret in secrets:
-        if secret in str(value):
-            value = str(value).replace(secret, "[redacted]")
-    return value

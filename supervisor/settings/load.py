@@ -1,8 +1,10 @@
 """Settings from the file and the environment, with errors that say where and what to change."""
 
 import difflib
+import re
 import tomllib
 import typing
+import unicodedata
 from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
@@ -66,12 +68,16 @@ def load_settings(path: Path | None = None) -> Settings:
 
 
 def _read(file: Path) -> Json:
+    text = ""
     try:
-        return tomllib.loads(textfile.decode(file.read_bytes()))
+        text = textfile.decode(file.read_bytes())
+        return tomllib.loads(text)
     except OSError as error:
         raise SettingsError(f"{file}: cannot read the settings: {error.strerror}") from None
     except (ValueError, RecursionError) as error:
-        raise SettingsError(f"{file}: not valid TOML: {error}") from None
+        pasted = re.search("[\u00a0\u2018\u2019\u201c\u201d]", text)
+        hint = f". The file has a {unicodedata.name(pasted[0]).lower()}" if pasted else ""
+        raise SettingsError(f"{file}: not valid TOML: {error}{hint}") from None
 
 
 def _refuse_hidden_keys(data: Json, file: Path) -> None:

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator, model_validator
 
-from supervisor.contract import DEFAULT_MCP_PORT, DEFAULT_PORT
+from supervisor.contract import DEFAULT_MCP_PORT, DEFAULT_PORT, INPUT_ARGUMENT
 from supervisor.jsontext import MOST_DEPTH
 from supervisor.settings.values import (
     AsText,
@@ -70,6 +70,8 @@ class AgentSettings(ChildSettings):
             raise ValueError('the kind "demo" takes no command; set kind = "mcp" to run it')
         if self.kind != "demo" and not self.command:
             raise ValueError(f'the kind "{self.kind}" needs a command')
+        if self.kind != "command" and INPUT_ARGUMENT in self.command:
+            raise ValueError(f'only kind = "command" replaces {INPUT_ARGUMENT}; set that')
         if self.kind == "acp" and self.concurrency != 1:
             raise ValueError("an ACP agent has one conversation, so its concurrency is 1")
         return self

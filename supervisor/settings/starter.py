@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import tomllib
 from pathlib import Path
 from typing import Any
@@ -59,7 +60,7 @@ def write_starter(file: Path, source: Path | None) -> tuple[list[str], list[str]
             ServerSettings.model_validate(table)
         except ValueError as error:
             why = error.errors()[0]["msg"] if isinstance(error, ValidationError) else error
-            notes.append(f"{title}: not imported: {why}.")
+            notes.append(f"{title}: not imported: {str(why).removeprefix('Value error, ')}.")
             continue
         lines = "".join(
             f"{key} = {json.dumps(value, ensure_ascii=False)}\n" for key, value in table.items()
@@ -85,13 +86,17 @@ def _translate(name: str, entry: Any) -> tuple[Json, list[str]]:
         raise ValueError("it uses the old SSE transport; ask its maker for a streamable HTTP URL")
     table: Json = {"name": name}
     advice = []
-    env, headers, arguments = (entry.get(key) or {} for key in ("env", "headers", "args"))
-    if not (
-        isinstance(env, dict) and isinstance(headers, dict) and isinstance(arguments, list | dict)
-    ):
+    env, headers, arguments = (
+        entry.get("env") or {},
+        entry.get("headers") or {},
+        entry.get("args") or [],
+    )
+    if not (isinstance(env, dict) and isinstance(headers, dict) and isinstance(arguments, list)):
         raise ValueError("its env and headers must be objects, and its args a list")
     if command := entry.get("command"):
-        table["command"] = [command, *arguments] if arguments else command
+        # Without `args`, some clients take a whole command line.
+        whole = "args" not in entry and not shutil.which(str(command))
+        table["command"] = command if whole else [command, *arguments]
         table |= {
             key: value
             for key, value in {"cwd": entry.get("cwd"), "pass_env": list(env)}.items()

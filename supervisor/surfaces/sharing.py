@@ -1,5 +1,6 @@
 """Share links: making and ending them, a first visit, and a visit to the wrong Machine."""
 
+from collections.abc import Container
 from typing import NoReturn
 
 from pydantic import Field
@@ -37,7 +38,9 @@ def public_origin(settings: Settings, caller: Caller) -> str:
     return settings.public_origin or caller.origin.decode().removesuffix(f":{settings.mcp_port}")
 
 
-def link_tools(settings: Settings, rules: Rules, store: LinkStore, agent: Agent) -> list[Tool]:
+def link_tools(
+    settings: Settings, rules: Rules, store: LinkStore, agent: Agent, own_ports: Container[int]
+) -> list[Tool]:
     async def view_link(arguments: _NewLink, call: Call) -> Json:
         """Make a link that lets a browser into one view, until it expires or is revoked."""
         if rules.signer is None:
@@ -51,8 +54,8 @@ def link_tools(settings: Settings, rules: Rules, store: LinkStore, agent: Agent)
                 raise SupervisorError("The agent has no views yet. Name a port, or start a view.")
         elif port != default or (settings.fly_app and port in FLY_PORTS):
             # Unlike the default route, a port of its own stays right when the views change.
-            if port in (443, settings.mcp_port):
-                raise SupervisorError(f"Port {port} is a route of the supervisor's. Name a view's.")
+            if port in (443, settings.mcp_port) or port in own_ports:
+                raise SupervisorError(f"Port {port} is the supervisor's own. Name a view's.")
             origin = with_port(origin, port)
         link = store.issue(port, arguments.ttl_seconds)
         url = f"{origin}/?{LINK_NAME.decode()}={rules.signer.sign(link)}"

@@ -41,6 +41,10 @@ def test_a_result_that_is_not_mcp_is_an_error_for_its_caller(supervisor):
     assert "not valid MCP" in answer["error"]["message"]
 
 
+def test_half_a_character_costs_no_result(supervisor):
+    assert supervisor.call("half") == {"text": "cut \ufffd"}
+
+
 def test_ten_megabytes_on_one_line_arrive_whole(supervisor):
     assert supervisor.call("big", size=10_000_000) == {"text": "x" * 10_000_000}
 

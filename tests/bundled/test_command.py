@@ -166,3 +166,7 @@ def test_servers_left_running_are_views_oldest_first_until_they_close(launch, cl
 def test_a_missing_program_fails_the_agent_by_name(launch):
     supervisor = launch(agent("no-such-program")).listening()
     assert "no-such-program" in eventually(lambda: supervisor.agent()["error"])
+
+
+def test_a_failed_run_keeps_the_end_of_its_stdout(shell):
+    assert "useful" in shell.refusal("interaction_await", **start(shell, "echo useful; exit 1"))

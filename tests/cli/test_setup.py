@@ -23,6 +23,7 @@ FOREIGN = {
         "headers": {"Authorization": "Bearer hunter2", "X-Org": "1"},
     },
     "old": {"type": "sse", "url": "https://h.test/sse"},
+    "spaced": {"command": "/My Tools/server", "args": []},
     "empty": {},
     "odd": {"command": "x", "args": "not a list"},
 }
@@ -47,7 +48,7 @@ def test_init_imports_servers_without_their_secrets_and_says_what_it_left(file):
     file.write_text("port = 1 # mine")
     file.with_name("other.json").write_text(json.dumps({"mcpServers": FOREIGN}), "utf-16")
     result = run("init", "--from", "other.json")
-    assert json.loads(result.stdout)["servers"] == ["My-Files", "remote"]
+    assert json.loads(result.stdout)["servers"] == ["My-Files", "remote", "spaced"]
     assert "hunter2" not in file.read_text() + result.output
     for told in (
         "export API_KEY",
@@ -59,7 +60,8 @@ def test_init_imports_servers_without_their_secrets_and_says_what_it_left(file):
     ):
         assert told in result.stderr
     settings = load_settings(file)
-    files, remote = settings.servers
+    files, remote, spaced = settings.servers
+    assert spaced.command == ("/My Tools/server",)
     assert (settings.port, files.command) == (1, ("npx", *FOREIGN["My Files!"]["args"]))
     assert (files.pass_env, files.read, remote.token_env) == (("API_KEY",), (), "MCP_REMOTE_TOKEN")
     assert json.loads(run("init", "--from", "other.json").stdout)["servers"] == []
@@ -123,3 +125,17 @@ def test_doctor_gives_each_failure_a_cause_and_a_cure(file):
 def test_doctor_stops_at_wrong_settings(file):
     status, checks = doctor(file, "prot = 1")
     assert (status, "prot" in checks["settings"]["detail"]) == (2, True)
+
+
+def test_doctor_beside_a_running_supervisor_tries_the_new_settings_against_the_real_pins(
+    file, launch
+):
+    box = Toolbox(file.parent, "box", tool("look"))
+    servers = box.entry(read=["*"])
+    launch(
+        '[agent]\nkind = "command"\ncommand = "cat"\n' + servers, folder=file.parent
+    ).ready().search("x")
+    box.change(tool("look", "Changed."), announce=False)
+    _, checks = doctor(file, '[agent]\nkind = "command"\ncommand = "no-such-program"\n' + servers)
+    assert "no-such-program" in checks["agent"]["detail"]
+    assert "box__look is held" in checks["server box"]["detail"]

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from supervisor.download import DownloadFailed
 from supervisor.gateway.addresses import judge
+from supervisor.gateway.budget import Budget
 from supervisor.gateway.keywords import KeywordIndex
 from supervisor.gateway.policy import access_of, capability_id, undeclared
 from supervisor.gateway.screening import clean, screen
@@ -186,3 +187,14 @@ def test_keywords_meet_across_forms_and_names():
 @given(st.one_of(st.text(), st.text('"*^:()- ORNEA', max_size=12)))
 def test_no_query_is_syntax(query):
     assert set(KeywordIndex([("a", "b")]).search(query, 5)) <= {0}
+
+
+@given(st.lists(st.integers(0, 40)), st.integers(1, 4))
+def test_a_budget_allows_exactly_its_calls_in_any_minute(pauses, per_minute):
+    now, allowed = [0], []
+    budget = Budget(per_minute, lambda: now[0])
+    for pause in pauses:
+        now[0] += pause
+        has_room = sum(at > now[0] - 60 for at in allowed) < per_minute
+        assert (budget.spend() == 0) == has_room
+        allowed += now * has_room

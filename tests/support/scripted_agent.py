@@ -143,6 +143,11 @@ def noise(request):
 
 
 @tool
+def half(request):
+    return {"text": "cut \ud83d"}
+
+
+@tool
 def big(request, size):
     return {"text": "x" * size}
 

@@ -90,6 +90,7 @@ def test_a_first_visit_trades_the_link_for_a_cookie(supervisor, view):
 
 def test_a_link_opens_its_own_port_and_nothing_else(supervisor, view, closing):
     other = closing(Recorder())
+    assert "own" in supervisor.refusal("view_link", port=supervisor.port)
     link = supervisor.call("view_link", port=other.port)
     assert link["url"].startswith(f"http://127.0.0.1:{other.port}/")
     statuses = [

@@ -13,6 +13,7 @@ const $ = (selector) => document.querySelector(selector);
 const started = []; // from this page, for an agent that lists none
 const outputs = new Map(); // of the interactions being followed
 let hasLinks = false;
+let agentPid; // a new launch may number its interactions from 0 again
 
 // Drawing
 
@@ -78,7 +79,8 @@ function difference(before, after) {
     }
   }
   add("ins", "+", b.slice(next));
-  return el("pre", {}, ...lines);
+  const near = (at) => lines.slice(Math.max(at - 3, 0), at + 4).some((line) => !line.matches("span"));
+  return el("pre", {}, ...lines.map((line, at) => (near(at) ? line : (!at || near(at - 1)) && "  …\n")));
 }
 
 // Talking to the supervisor
@@ -123,16 +125,20 @@ async function call(name, args = {}, onProgress) {
   throw new Error("The connection ended without an answer.");
 }
 
-/** An event handler that reports a failure, and shows the effect at once. */
+/** An event handler that runs once at a time, reports a failure, and shows the effect at once. */
 function act(action) {
+  let busy = false;
   return async (event) => {
     event.preventDefault();
+    if (busy) return;
+    busy = true;
     setText($("#notice"), "");
     try {
       await action(event.currentTarget);
     } catch (error) {
-      setText($("#notice"), error.message);
+      setText($("#notice"), error instanceof TypeError ? "Cannot reach the supervisor." : error.message);
     }
+    busy = false;
     await update(quickly);
   };
 }
@@ -148,6 +154,11 @@ function askForToken(why) {
 // The sections
 
 function drawAgent({ agent, log }) {
+  if (agent.pid && agent.pid !== agentPid) {
+    agentPid = agent.pid;
+    outputs.clear();
+    started.length = 0;
+  }
   showState(agent.state);
   setText($("#about"), `${agent.kind} agent · pid ${agent.pid ?? "none"} · ${agent.restarts} restarts`);
   $("#load").hidden = agent.state !== "unloaded";
@@ -216,7 +227,7 @@ function drawView({ name, port, isDefault }) {
     field.select();
   };
   const where = el("span", { className: "quiet" }, ` port ${port}${isDefault ? ", default" : ""}`);
-  return [row(grow(String(name ?? ""), where), button("Open", open), button("Share", share))];
+  return [row(grow(String(name ?? ""), where), button("Open", open), hasLinks && button("Share", share))];
 }
 
 function drawApproval({ id, capability, reason, arguments: args }) {
@@ -242,10 +253,10 @@ function drawChange({ id, change, flag, fingerprint, old, new: now }) {
 
 function drawEvent({ traceId, time, stage, capability, outcome, ...detail }) {
   const only = () => void ($("#filters").traceId.value = traceId);
-  const when = el("span", { className: "quiet" }, new Date(time).toLocaleTimeString());
+  const facts = Object.entries(detail).map(([key, value]) => `${key}: ${[value].flat().join(", ")}`);
   return [
-    row(when, button(traceId.slice(0, 8), only, "plain"), grow(`${stage} `, el("code", {}, capability)), badge(outcome)),
-    quiet(Object.entries(detail).map(([key, value]) => `${key}: ${[value].flat().join(", ")}`).join(" · ")),
+    row(button(traceId.slice(0, 8), only, "plain"), grow(`${stage} `, el("code", {}, capability)), badge(outcome)),
+    quiet([new Date(time).toLocaleTimeString(), ...facts].join(" · ")),
   ];
 }
 
@@ -253,7 +264,7 @@ async function drawTools() {
   const [{ changes }, { servers }] = await Promise.all([call("gateway_diff"), get("/capabilities")]);
   fill("changes", changes, drawChange);
   fill("servers", servers, ({ name, available, tools, problems }) => [
-    row(grow(name, quiet(`${tools.length} tools on offer`)), badge(available ? "available" : "down")),
+    row(grow(name, quiet(`Tools on offer: ${tools.length}`)), badge(available ? "available" : "down")),
     ...problems.map(trouble),
   ]);
 }

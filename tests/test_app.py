@@ -1,0 +1,48 @@
+"""The app as a library."""
+
+import subprocess
+import sys
+
+from tests.support.running import SCRIPTED, clean_environment
+
+EMBEDDED = f"""
+import sys, threading, time, httpx, uvicorn
+from supervisor import Settings, create_app
+
+agent = {{"command": [sys.executable, {SCRIPTED!r}, "--call-early"]}}
+server = uvicorn.Server(uvicorn.Config(create_app(Settings(agent=agent, log="warning")), port=0))
+(thread := threading.Thread(target=server.run)).start()
+while not server.started:
+    time.sleep(0.01)
+call = {{"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {{"name": "state"}}}}
+url = "http://%s:%d/_supervisor/mcp" % server.servers[0].sockets[0].getsockname()
+answer = httpx.post(url, json=call, trust_env=False).json()
+print(answer["result"]["structuredContent"]["early"]["flow"])
+server.should_exit = True
+thread.join()
+"""
+FAULTY = """
+from supervisor.cli import main
+from supervisor.gateway.service import Gateway
+
+async def fail(self):
+    raise RuntimeError("planted")
+
+Gateway.run = fail
+main(["serve", "--port", "0"])
+"""
+
+
+def python(code, folder):
+    options = {"capture_output": True, "text": True, "timeout": 60, "env": clean_environment()}
+    return subprocess.run([sys.executable, "-c", code], cwd=folder, **options)
+
+
+def test_under_a_server_that_we_cannot_see_the_agent_is_still_told_our_port(tmp_path):
+    done = python(EMBEDDED, tmp_path)
+    assert (done.returncode, done.stdout) == (0, "agent-mcp\n"), done.stderr
+
+
+def test_a_fault_in_background_work_ends_the_process_as_a_failure(tmp_path):
+    done = python(FAULTY, tmp_path)
+    assert (done.returncode, "planted" in done.stderr) == (1, True)
