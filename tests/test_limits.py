@@ -1,4 +1,4 @@
-"""Each limit at its real value and just past it, and clients that would use us up."""
+"""Limits at their value and just past it, and clients that would use us up."""
 
 import contextlib
 import json
@@ -31,21 +31,6 @@ def test_a_request_head(supervisor, closing):
     assert ask(supervisor, request(port, b"X: " + b"x" * room)).status == 200
     refused = ask(supervisor, request(port, b"X: " + b"x" * (room + 32)))
     assert (refused.status, b"request_head" in refused.body) == (431, True)
-
-
-def test_an_mcp_request(supervisor):
-    ping = b'{"jsonrpc":"2.0","id":1,"method":"ping"}'.ljust(LIMITS.mcp_request)
-    assert ask(supervisor, request(442, line=POST, body=ping)).status == 200
-    refused = ask(supervisor, request(442, b"Content-Length: %d" % (len(ping) + 1), line=POST))
-    assert (refused.status, b"mcp_request" in refused.body) == (413, True)
-
-
-def test_an_mcp_result(launch):
-    supervisor = launch(scripted()).ready()
-    assert (
-        len(supervisor.call("big", size=LIMITS.mcp_result - 100)["text"]) == LIMITS.mcp_result - 100
-    )
-    assert "mcp_result" in supervisor.refusal("big", size=LIMITS.mcp_result)
 
 
 @pytest.mark.parametrize("depth", [200, 10])

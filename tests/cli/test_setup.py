@@ -1,13 +1,11 @@
 import json
 import re
-import subprocess
-import sys
 
 import pytest
 
 from supervisor.settings.load import load_settings
 from tests.support.commands import run
-from tests.support.running import clean_environment, closed_port, scripted
+from tests.support.running import Supervisor, closed_port, scripted
 from tests.support.toolbox import Toolbox, entry, tool
 from tests.support.wire import Recorder, response
 
@@ -76,13 +74,12 @@ def test_init_writes_nothing_from_a_wrong_file(file, content):
 
 
 def doctor(file, settings):
-    file.write_text(settings)
-    command = [sys.executable, "-m", "supervisor", "doctor"]
-    done = subprocess.run(command, capture_output=True, text=True, env=clean_environment())
-    checks = json.loads(done.stdout)["checks"]
-    assert len(done.stdout.splitlines()) == len(checks) + 2
-    assert len(done.stderr.splitlines()) == bool(done.returncode), done.stderr
-    return done.returncode, {check["check"]: check for check in checks}
+    """Its output is one line for each check, and then one if any failed."""
+    run = Supervisor(file.parent, settings, server="doctor", arguments=())
+    status, lines = run.exit_code(), run.log.splitlines()
+    checks = json.loads("".join(lines[:-1] if status else lines))["checks"]
+    assert len(lines) == len(checks) + 2 + bool(status)
+    return status, {check["check"]: check for check in checks}
 
 
 def test_doctor_passes_a_sound_set_up_and_leaves_no_state(file, closing):
@@ -135,6 +132,7 @@ def test_doctor_beside_a_running_supervisor_tries_the_new_settings_against_the_r
     launch(
         '[agent]\nkind = "command"\ncommand = "cat"\n' + servers, folder=file.parent
     ).ready().search("x")
+    (file.parent / "log").unlink()  # doctor gets one of its own
     box.change(tool("look", "Changed."), announce=False)
     _, checks = doctor(file, '[agent]\nkind = "command"\ncommand = "no-such-program"\n' + servers)
     assert "no-such-program" in checks["agent"]["detail"]

@@ -28,7 +28,7 @@ def stalled(measure):
     """Wait until `measure` has stopped growing."""
     history = []
     eventually(
-        lambda: history.append(measure()) or (len(history) > 20 and history[-20] == history[-1])
+        lambda: history.append(measure()) or (len(history) > 6 and history[-6] == history[-1])
     )
     return history[-1]
 

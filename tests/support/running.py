@@ -14,6 +14,9 @@ from pathlib import Path
 
 import httpx
 import psutil
+import uvicorn
+
+from supervisor import cli
 
 SCRIPTED = str(Path(__file__).with_name("scripted_agent.py"))
 SERVERS = ("serve", "uvicorn")
@@ -22,15 +25,25 @@ PATIENCE = 20
 _WORKER = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:])
 _PORTS = iter(range(12000 + 1000 * _WORKER + os.getpid() % 500, 32000))
 _FORKS = multiprocessing.get_context("forkserver")
-_FORKS.set_forkserver_preload(["supervisor.app", "supervisor.cli", "pytest", __name__])
+_FORKS.set_forkserver_preload(
+    [
+        "supervisor.checkup",
+        "supervisor.server.run",
+        "uvicorn.protocols.http.auto",
+        "uvicorn.protocols.websockets.auto",
+        "pytest",
+        __name__,
+    ]
+)
 
 
 def eventually(check, patience=PATIENCE):
     """Wait until `check` returns something true, and return that."""
-    deadline = time.monotonic() + patience
+    deadline, pause = time.monotonic() + patience, 0.01
     while not (result := check()):
         assert time.monotonic() < deadline, f"still {result!r} after {patience} s"
-        time.sleep(0.01)
+        time.sleep(pause)
+        pause = min(pause * 1.5, 0.08)
     return result
 
 
@@ -61,20 +74,17 @@ def clean_environment():
 
 
 def _main(server, arguments, folder, env):
+    """`server` is `uvicorn`, or one of our commands."""
     os.chdir(folder)
     os.environ.clear()
     os.environ.update(env)
     log = os.open("log", os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
     os.dup2(log, 1)
     os.dup2(log, 2)
-    if server == "serve":
-        from supervisor.cli import main
-
-        main(["serve", *arguments])
+    if server == "uvicorn":
+        uvicorn.main(["supervisor.app:app", *arguments])
     else:
-        from uvicorn.main import main
-
-        main(["supervisor.app:app", *arguments])
+        cli.main([server, *arguments])
 
 
 class Supervisor:

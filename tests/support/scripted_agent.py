@@ -1,6 +1,5 @@
 """A 2025-era MCP server on stdio that misbehaves on request."""
 
-import http.server
 import json
 import os
 import queue
@@ -9,7 +8,6 @@ import subprocess
 import sys
 import threading
 import time
-import urllib.request
 from pathlib import Path
 
 FLAGS = sys.argv[1:]
@@ -116,6 +114,8 @@ def shell(request, line):
 
 @tool
 def listen(request):
+    import http.server  # slow, and most launches never need it
+
     server = http.server.HTTPServer(("127.0.0.1", 0), http.server.SimpleHTTPRequestHandler)
     threading.Thread(target=server.serve_forever, daemon=True).start()
     return {"port": server.server_port}
@@ -161,6 +161,8 @@ def add_tool(request, name):
 
 @tool
 def ask_supervisor(request, method, params=None):
+    import urllib.request
+
     message = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params or {}}
     headers = {"dc-agent-mcp": os.environ["SUPERVISOR_MCP_SECRET"]}
     post = urllib.request.Request(
