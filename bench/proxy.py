@@ -135,8 +135,8 @@ def report(figures: Figures) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--seconds", type=int, default=3, help="of each load, in each round")
+    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--seconds", type=int, default=2, help="of each load, in each round")
     parser.add_argument("--small", action="store_true", help="measure small requests only")
     options = parser.parse_args()
     require("caddy", "nginx", "wrk", "taskset")
