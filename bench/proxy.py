@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import random
 import statistics
 import sys
 from collections import defaultdict
@@ -83,9 +84,9 @@ def proxies_to(rig: Rig, view: int) -> Iterator[Proxies]:
 def alternate(
     proxies: Proxies, rounds: int, figures: Figures, measure: Callable[[int], dict[str, float]]
 ) -> None:
-    """A machine's speed drifts by the minute, so the proxies take turns."""
-    for _ in range(rounds):
-        for name, (port, _) in proxies.items():
+    """A machine's speed drifts by the second, so the proxies take short turns, in any order."""
+    for number in range(rounds):
+        for name, (port, _) in random.Random(number).sample(list(proxies.items()), len(proxies)):
             for title, value in measure(port).items():
                 figures[title][name].append(value)
 
@@ -126,17 +127,24 @@ def report(figures: Figures) -> None:
         ratio = statistics.median(a / b for a, b in zip(values, caddy, strict=True))
         return f"{statistics.median(values):,.0f} ({ratio:.2f})"
 
+    names = [*SUPERVISORS, "Caddy", "nginx"]
     rows = [
-        [title, *(cell(values, by_proxy["Caddy"]) for values in by_proxy.values())]
+        [title, *(cell(by_proxy[name], by_proxy["Caddy"]) for name in names)]
         for title, by_proxy in figures.items()
     ]
-    table(["median (ratio to Caddy)", *figures["requests/s"]], rows)
+    table(["median (ratio to Caddy)", *names], rows)
+    rates = figures["requests/s"]
+    for cost, name, base in (("the log", 1, 0), ("metrics", 0, 2)):
+        pairs = zip(rates[names[name]], rates[names[base]], strict=True)
+        print(
+            f"requests/s with {cost}, to without: {statistics.median(a / b for a, b in pairs):.2f}"
+        )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=7)
-    parser.add_argument("--seconds", type=int, default=2, help="of each load, in each round")
+    parser.add_argument("--rounds", type=int, default=15, help="a third as many for streams")
+    parser.add_argument("--seconds", type=int, default=1, help="of each load, in each round")
     parser.add_argument("--small", action="store_true", help="measure small requests only")
     options = parser.parse_args()
     require("caddy", "nginx", "wrk", "taskset")
@@ -145,7 +153,7 @@ def main() -> None:
     with Rig() as rig:
         small_requests(rig, options.rounds, options.seconds, figures)
         if not options.small:
-            streams(rig, options.rounds, options.seconds, figures)
+            streams(rig, max(options.rounds // 3, 1), options.seconds, figures)
     report(figures)
 
 
