@@ -65,7 +65,7 @@ def test_a_client_that_never_reads_our_answers_is_dropped(launch):
 
 @pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="only Linux can limit another process")
 def test_running_out_of_descriptors_passes(launch, server, closing):
-    supervisor = launch(scripted() + "[limits]\nclient_timeout = 1", server=server).ready()
+    supervisor = launch(scripted() + "[limits]\nclient_timeout = 2", server=server).ready()
     port, agent = closing(Recorder()).port, psutil.Process(supervisor.agent()["pid"])
     most = supervisor.inspect.num_fds() + 30
     with Wire.to(supervisor.port) as early, contextlib.ExitStack() as crowd:

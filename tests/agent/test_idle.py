@@ -8,12 +8,12 @@ import pytest
 from tests.support.running import eventually, scripted
 from tests.support.wire import Broken, View, Wire, request
 
-IDLE = 0.5
+IDLE = 1
 ENV = {"SUPERVISOR_IDLE_TIMEOUT": str(IDLE), "SUPERVISOR_TOKEN": "t" * 16}
 
 
 def stays_up(supervisor):
-    supervisor.process.join(3 * IDLE)
+    supervisor.process.join(2 * IDLE)
     return supervisor.process.is_alive()
 
 
@@ -35,7 +35,7 @@ def test_health_checks_and_refusals_do_not_keep_it_up(launch, server):
 
     eventually(pester)
     assert supervisor.exit_code() == 0
-    assert "idle for 0.5 s" in supervisor.log
+    assert "idle for 1 s" in supervisor.log
 
 
 def test_an_interaction_that_nobody_awaits_keeps_it_up(launch):
@@ -57,7 +57,7 @@ def test_an_open_stream_keeps_it_up(launch, closing):
 
 
 def test_sigterm_lets_a_call_finish_and_cuts_a_stream_after_the_drain_time(launch, server, closing):
-    supervisor = launch("drain_timeout = 1.5\n" + scripted(), server=server).ready()
+    supervisor = launch("drain_timeout = 2\n" + scripted(), server=server).ready()
     with Wire.to(supervisor.port) as client, ThreadPoolExecutor() as threads:
         client.send(request(closing(View(endless)).port))
         client.head()

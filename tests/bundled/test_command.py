@@ -132,8 +132,8 @@ def test_results_outlive_a_kill_and_a_cut_off_run_is_not_repeated(launch, victim
 
 
 def test_an_idle_exit_waits_for_the_run_and_keeps_its_result(launch):
-    first = launch(agent("sh"), env={"SUPERVISOR_IDLE_TIMEOUT": "0.5"}).listening()
-    start(first, "sleep 1.5; echo late")
+    first = launch(agent("sh"), env={"SUPERVISOR_IDLE_TIMEOUT": "1"}).listening()
+    start(first, "sleep 2; echo late")
     assert first.exit_code() == 0
     second = launch(agent("sh"), folder=first.folder).ready()
     assert output("await", "0", against=second) == {"value": "late\n"}

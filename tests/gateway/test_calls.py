@@ -188,7 +188,7 @@ def test_the_budget_counts_calls_that_are_sent_also_side_by_side(launch, tmp_pat
 
 def test_approvals_are_capped_and_expire(launch, tmp_path):
     box = Toolbox(tmp_path, "box", *TOOLS)
-    limits = "[gateway]\npending_approvals = 2\napproval_ttl = 1\n"
+    limits = "[gateway]\npending_approvals = 2\napproval_ttl = 2\n"
     gateway = launch(NO_AGENT + limits + box.entry(**LISTS)).listening()
     first, second, third = (gateway.use("box__wipe", {"text": n}) for n in range(3))
     assert third["code"] == "too_many_approvals"

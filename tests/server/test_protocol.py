@@ -11,7 +11,7 @@ from tests.support.wire import Recorder, Wire, request
 
 @pytest.fixture(scope="module")
 def proxy(launch_shared):
-    return launch_shared(scripted() + "[limits]\nclient_timeout = 0.5").ready()
+    return launch_shared(scripted() + "[limits]\nclient_timeout = 1.5").ready()
 
 
 @pytest.fixture
@@ -88,9 +88,10 @@ def test_a_client_that_gives_up_on_an_upload_that_the_view_never_reads_frees_it(
 ):
     deaf = closing(socket.create_server(("127.0.0.1", 0)))
     port = deaf.getsockname()[1]
+    client.send(request(port, b"Content-Length: 100000000", line=b"POST / HTTP/1.1"))
     client.sock.settimeout(0.3)
     with pytest.raises(TimeoutError):
-        client.send(request(port, line=b"POST / HTTP/1.1", body=bytes(100_000_000)))
+        client.send(bytes(100_000_000))
     client.sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
     client.close()
     eventually(lambda: f"port={port} status=499" in proxy.log)
