@@ -1,17 +1,15 @@
 """The reference says what the code does, no more and no less, and every link leads somewhere."""
 
-import json
 import re
-import typing
 from pathlib import Path
 
 import pytest
-from pydantic import BaseModel
 
 from supervisor.cli import main
 from supervisor.errors import KINDS
 from supervisor.settings.load import VARIABLES
 from supervisor.settings.model import Settings
+from tests.support.settings import defaults
 
 ROOT = Path(__file__).parent.parent
 REFERENCE = (ROOT / "docs" / "reference.md").read_text()
@@ -24,22 +22,6 @@ def documented(heading):
         [cell.strip() for cell in line.split("|")[1:-1]] for line in "".join(tables).splitlines()
     ]
     return {first.strip("`"): rest for first, *rest in rows}
-
-
-def defaults(annotation, prefix=""):
-    if not (isinstance(annotation, type) and issubclass(annotation, BaseModel)):
-        return {
-            k: v
-            for inner in typing.get_args(annotation)
-            for k, v in defaults(inner, prefix).items()
-        }
-    found = {}
-    for name, field in annotation.model_fields.items():
-        unset = field.is_required() or field.default is None
-        shown = "" if unset else f"`{json.dumps(field.default, default=str)}`"
-        if not field.exclude:
-            found |= defaults(field.annotation, f"{prefix}{name}.") or {prefix + name: shown}
-    return found
 
 
 @pytest.fixture(scope="module")

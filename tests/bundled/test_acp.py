@@ -1,17 +1,9 @@
-import sys
-from pathlib import Path
-
 import pytest
 
 from tests.support.commands import output, run
-from tests.support.running import SCRIPTED, eventually
+from tests.support.running import eventually, scripted_acp
 
 TOKEN = {"SUPERVISOR_TOKEN": "t" * 16}
-
-
-def acp(*flags):
-    command = [sys.executable, str(Path(SCRIPTED).with_name("scripted_acp.py")), *flags]
-    return f'[agent]\nkind = "acp"\ncommand = {command!r}\n'
 
 
 def value(supervisor, text):
@@ -20,7 +12,7 @@ def value(supervisor, text):
 
 @pytest.fixture(scope="module")
 def supervisor(launch_shared):
-    return launch_shared(acp("--resumes"), env=TOKEN).ready()
+    return launch_shared(scripted_acp("--resumes"), env=TOKEN).ready()
 
 
 def cancelled(supervisor, text):
@@ -53,7 +45,7 @@ def test_a_death_rejects_the_prompt_and_the_conversation_is_taken_up_again(super
 
 
 def test_allowed_it_gets_permission_once_and_one_that_ignores_a_cancel_is_ended(launch):
-    supervisor = launch(acp("--http") + 'permissions = "allow"', env=TOKEN).ready()
+    supervisor = launch(scripted_acp("--http") + 'permissions = "allow"', env=TOKEN).ready()
     assert value(supervisor, "permission") == "allow_once"
     listed = value(supervisor, "gateway")
     assert (listed[:4], "capability_search" in listed) == ("http", True)
@@ -62,5 +54,5 @@ def test_allowed_it_gets_permission_once_and_one_that_ignores_a_cancel_is_ended(
 
 
 def test_an_agent_that_is_not_logged_in_says_so(launch):
-    supervisor = launch(acp("--no-login")).listening()
+    supervisor = launch(scripted_acp("--no-login")).listening()
     assert "Authentication required" in eventually(lambda: supervisor.agent()["error"])

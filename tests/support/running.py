@@ -68,6 +68,12 @@ def scripted(*flags):
     return f"[agent]\ncommand = {[sys.executable, '-S', SCRIPTED, *flags]!r}\n"
 
 
+def scripted_acp(*flags):
+    """Settings that make the scripted ACP agent the agent."""
+    command = [sys.executable, "-S", str(Path(SCRIPTED).with_name("scripted_acp.py")), *flags]
+    return f'[agent]\nkind = "acp"\ncommand = {command!r}\n'
+
+
 def clean_environment():
     ours = ("SUPERVISOR_", "FLY_", "PORT", "MCP_PORT")
     return {name: value for name, value in os.environ.items() if not name.startswith(ours)}
