@@ -3,16 +3,16 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from supervisor.classify import classify
-from supervisor.contract import VERSION as __version__  # noqa: N811
+from supervisor.door.classify import classify
+from supervisor.names import VERSION as __version__  # noqa: N811
 
 if TYPE_CHECKING:
     from supervisor.app import create_app
-    from supervisor.cards.cache import CardCache, fetch_card, invalidate_card
-    from supervisor.cards.read import CardError
-    from supervisor.providers.models import discover_models
-    from supervisor.providers.probing import ProviderUnreachable, probe
-    from supervisor.providers.provider import Provider
+    from supervisor.discovery.cards.cache import CardCache, fetch_card, invalidate_card
+    from supervisor.discovery.cards.read import CardError
+    from supervisor.discovery.providers.models import discover_models
+    from supervisor.discovery.providers.probing import ProviderUnreachable, probe
+    from supervisor.discovery.providers.provider import Provider
     from supervisor.settings.model import Settings
 
 __all__ = [
@@ -32,16 +32,16 @@ __all__ = [
 
 # Imported on first use: the MCP SDK alone takes a second, which no client command should pay.
 _HOMES = {
-    "CardCache": "supervisor.cards.cache",
-    "CardError": "supervisor.cards.read",
-    "Provider": "supervisor.providers.provider",
-    "ProviderUnreachable": "supervisor.providers.probing",
+    "CardCache": "supervisor.discovery.cards.cache",
+    "CardError": "supervisor.discovery.cards.read",
+    "Provider": "supervisor.discovery.providers.provider",
+    "ProviderUnreachable": "supervisor.discovery.providers.probing",
     "Settings": "supervisor.settings.model",
     "create_app": "supervisor.app",
-    "discover_models": "supervisor.providers.models",
-    "fetch_card": "supervisor.cards.cache",
-    "invalidate_card": "supervisor.cards.cache",
-    "probe": "supervisor.providers.probing",
+    "discover_models": "supervisor.discovery.providers.models",
+    "fetch_card": "supervisor.discovery.cards.cache",
+    "invalidate_card": "supervisor.discovery.cards.cache",
+    "probe": "supervisor.discovery.providers.probing",
 }
 
 

@@ -12,27 +12,27 @@ from prometheus_client import start_http_server
 from starlette.routing import Router
 from starlette.types import Receive, Scope, Send
 
-from supervisor.classify import Flow
-from supervisor.contract import CONSOLE_PATH, CONTROL_PREFIX
-from supervisor.dispatch import Dispatcher, Surface
-from supervisor.errors import SupervisorError
-from supervisor.exchange import AsgiExchange
-from supervisor.logs import RequestLog, configure_logging
-from supervisor.server import listener
-from supervisor.server.adopt import adopt, running_server
-from supervisor.services import Services
+from supervisor.api import console, gateway
+from supervisor.api.control import Control, agent_pages, metrics_pages
+from supervisor.api.discovery import Discovery
+from supervisor.api.links import link_tools
+from supervisor.api.mcp.bridge import Bridge
+from supervisor.api.mcp.internal import InternalService
+from supervisor.api.mcp.operator import OperatorService, lifecycle_tools
+from supervisor.api.mcp.transport import McpEndpoint
+from supervisor.door.classify import Flow
+from supervisor.door.dispatch import Dispatcher, Surface
+from supervisor.door.exchange import AsgiExchange
+from supervisor.door.server import listener
+from supervisor.door.server.adopt import adopt, running_server
+from supervisor.door.web import Web
+from supervisor.names import CONSOLE_PATH, CONTROL_PREFIX
+from supervisor.runtime.errors import SupervisorError
+from supervisor.runtime.logs import RequestLog, configure_logging
+from supervisor.runtime.urls import with_port
 from supervisor.settings.load import load_settings
 from supervisor.settings.model import Settings
-from supervisor.surfaces import console, gateway
-from supervisor.surfaces.control import Control, agent_pages, metrics_pages
-from supervisor.surfaces.discovery import Discovery
-from supervisor.surfaces.mcp.bridge import Bridge
-from supervisor.surfaces.mcp.internal import InternalService
-from supervisor.surfaces.mcp.operator import OperatorService, lifecycle_tools
-from supervisor.surfaces.mcp.transport import McpEndpoint
-from supervisor.surfaces.sharing import link_tools
-from supervisor.surfaces.web import Web
-from supervisor.urls import with_port
+from supervisor.startup.services import Services
 
 log = logging.getLogger(__name__)
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from supervisor import classify
-from supervisor.contract import FLY_PORTS
+from supervisor.names import FLY_PORTS
 from supervisor.settings.load import load_settings
 from tests.support.running import clean_environment
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from supervisor.cli import main
-from supervisor.errors import KINDS
+from supervisor.runtime.errors import KINDS
 from supervisor.settings.load import VARIABLES
 from supervisor.settings.model import Settings
 from tests.support.settings import defaults

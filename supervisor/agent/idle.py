@@ -4,12 +4,13 @@ import asyncio
 import json
 from collections.abc import Awaitable, Callable
 
-from supervisor.child.rpc import CallFailed
-from supervisor.child.session import Session
-from supervisor.contract import AWAIT, START, STATUS, Clock, Json
-from supervisor.errors import RpcError
-from supervisor.lifetime import Lifetime
-from supervisor.results import structured
+from supervisor.protocol.interactions import AWAIT, START, STATUS
+from supervisor.protocol.mcp.results import structured
+from supervisor.protocol.mcp.session import Session
+from supervisor.protocol.mcp.stdio_channel import CallFailed
+from supervisor.runtime.errors import RpcError
+from supervisor.runtime.lifetime import Lifetime
+from supervisor.runtime.types import Clock, Json
 
 _LONGEST_PAUSE_SECONDS = 15.0
 _ANSWER_SECONDS = 5.0

@@ -3,7 +3,8 @@
 import dataclasses
 import json
 
-from supervisor.child.launch import Launch, bundled_launch, plan_launch
+from supervisor.runtime.launch import Launch, bundled_launch
+from supervisor.settings.launches import plan_launch
 from supervisor.settings.model import Settings
 
 _MODULES = {"demo": "demo", "command": "command", "acp": "acp_agent"}

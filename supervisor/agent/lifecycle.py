@@ -11,14 +11,15 @@ from collections.abc import Awaitable, Callable, Iterator
 from supervisor.agent.idle import OpenInteractions
 from supervisor.agent.kinds import plan_agent
 from supervisor.agent.views import Views, parse_views
-from supervisor.child.launch import Launch
-from supervisor.child.rpc import CallFailed, Notify, Peer
-from supervisor.child.runner import Runner, State, backoff
-from supervisor.child.session import Session
-from supervisor.contract import INTERACTION_TOOLS, START, STATUS, VIEWS, Clock, Json
-from supervisor.errors import Problem, RpcError
-from supervisor.lifetime import Lifetime
-from supervisor.results import structured
+from supervisor.protocol.interactions import INTERACTION_TOOLS, START, STATUS, VIEWS
+from supervisor.protocol.mcp.results import structured
+from supervisor.protocol.mcp.runner import Runner, State, backoff
+from supervisor.protocol.mcp.session import Session
+from supervisor.protocol.mcp.stdio_channel import CallFailed, Notify, Peer
+from supervisor.runtime.errors import Problem, RpcError
+from supervisor.runtime.launch import Launch
+from supervisor.runtime.lifetime import Lifetime
+from supervisor.runtime.types import Clock, Json
 from supervisor.settings.model import Settings
 
 log = logging.getLogger(__name__)

@@ -3,8 +3,8 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 
-from supervisor.contract import Clock, Json
-from supervisor.errors import Problem
+from supervisor.runtime.errors import Problem
+from supervisor.runtime.types import Clock, Json
 
 _PROMPT_SECONDS = 0.5
 _KEEP_SECONDS = 1.0

@@ -14,10 +14,11 @@ from supervisor.bundled import lasting
 from supervisor.bundled.output import Output
 from supervisor.bundled.stdio import ToolError
 from supervisor.bundled.store import InteractionStore
-from supervisor.child.family import describe_exit
-from supervisor.contract import AGENT_HEADER, NAME, VERSION, Json
-from supervisor.errors import SupervisorError
-from supervisor.settings import environment
+from supervisor.names import AGENT_HEADER, NAME, VERSION
+from supervisor.runtime import environment
+from supervisor.runtime.errors import SupervisorError
+from supervisor.runtime.family import describe_exit
+from supervisor.runtime.types import Json
 
 _LINE_BYTES = 64 * 1024 * 1024
 _CANCEL_SECONDS = 5.0

@@ -17,7 +17,7 @@ from jsonschema.validators import validator_for
 from referencing import Registry
 
 from supervisor.bundled.stdio import StdioServer, Tool
-from supervisor.contract import Json
+from supervisor.runtime.types import Json
 
 _SECONDS = 1.0
 _SECONDS_PER_BYTE = 1e-6  # a large value is allowed its time

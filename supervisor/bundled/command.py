@@ -11,10 +11,10 @@ from supervisor.bundled import lasting
 from supervisor.bundled.output import Output
 from supervisor.bundled.stdio import ToolError
 from supervisor.bundled.store import InteractionStore
-from supervisor.child import family
-from supervisor.child.family import describe_exit
-from supervisor.contract import INPUT_ARGUMENT, Json
-from supervisor.settings import environment
+from supervisor.names import INPUT_ARGUMENT
+from supervisor.runtime import environment, family
+from supervisor.runtime.family import describe_exit
+from supervisor.runtime.types import Json
 
 _STDOUT_CHARACTERS = 1000
 _STDERR_CHARACTERS = 2000

@@ -21,8 +21,9 @@ from supervisor.bundled.host import Host
 from supervisor.bundled.output import Output
 from supervisor.bundled.stdio import StdioServer, ToolError
 from supervisor.bundled.store import InteractionStore
-from supervisor.contract import SELF, Json, view_entry
-from supervisor.results import structured, text_of
+from supervisor.protocol.interactions import SELF, view_entry
+from supervisor.protocol.mcp.results import structured, text_of
+from supervisor.runtime.types import Json
 
 _HEAD = (
     b"HTTP/1.1 200 OK\r\ncontent-type: application/json\r\n"

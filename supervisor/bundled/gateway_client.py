@@ -7,9 +7,10 @@ import threading
 from urllib.parse import urlsplit
 
 from supervisor.bundled.stdio import ToolError
-from supervisor.contract import AGENT_HEADER, Json
-from supervisor.results import structured, text_of
-from supervisor.settings.environment import variable
+from supervisor.names import AGENT_HEADER
+from supervisor.protocol.mcp.results import structured, text_of
+from supervisor.runtime.environment import variable
+from supervisor.runtime.types import Json
 
 _INTERNAL_ERROR = -32603
 

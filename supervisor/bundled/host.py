@@ -10,8 +10,9 @@ from typing import Any
 from supervisor.bundled.output import Output
 from supervisor.bundled.stdio import Tool, ToolError, report_progress
 from supervisor.bundled.store import InteractionStore, Record
-from supervisor.contract import AWAIT, CANCEL, LIST, START, STATUS, VIEWS, Json
-from supervisor.errors import StorageError
+from supervisor.protocol.interactions import AWAIT, CANCEL, LIST, START, STATUS, VIEWS
+from supervisor.runtime.errors import StorageError
+from supervisor.runtime.types import Json
 
 # Returns the value, or None if the output is the value. Raises `ToolError` to reject.
 Work = Callable[[str, Output], Awaitable[Any]]

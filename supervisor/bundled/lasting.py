@@ -15,8 +15,8 @@ from supervisor.bundled.host import Host, Work
 from supervisor.bundled.ports import ViewFinder
 from supervisor.bundled.stdio import StdioServer
 from supervisor.bundled.store import InteractionStore
-from supervisor.contract import Json
-from supervisor.errors import SupervisorError
+from supervisor.runtime.errors import SupervisorError
+from supervisor.runtime.types import Json
 
 _LOCK_TRIES = 50
 

@@ -8,10 +8,11 @@ from typing import NamedTuple
 
 import psutil
 
-from supervisor.child import family
-from supervisor.contract import Json, view_entry
-from supervisor.settings.environment import variable
-from supervisor.sockets import Listener, listeners
+from supervisor.protocol.interactions import view_entry
+from supervisor.runtime import family
+from supervisor.runtime.environment import variable
+from supervisor.runtime.sockets import Listener, listeners
+from supervisor.runtime.types import Json
 
 _POLL_SECONDS = 0.4
 _FIRST_ANSWER_SECONDS = 0.2

@@ -14,9 +14,11 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
-from supervisor.contract import SELF, VERSION, Json
-from supervisor.errors import RpcError, SupervisorError
-from supervisor.textfile import whole_characters
+from supervisor.names import VERSION
+from supervisor.protocol.interactions import SELF
+from supervisor.runtime.errors import RpcError, SupervisorError
+from supervisor.runtime.textfile import whole_characters
+from supervisor.runtime.types import Json
 
 _METHOD_NOT_FOUND = -32601
 _INVALID_PARAMS = -32602

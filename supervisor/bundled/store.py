@@ -4,8 +4,9 @@ import json
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from supervisor.contract import Clock, Json, timestamp
-from supervisor.database import Database
+from supervisor.runtime.database import Database
+from supervisor.runtime.times import timestamp
+from supervisor.runtime.types import Clock, Json
 
 _MIGRATIONS = [
     """

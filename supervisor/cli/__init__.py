@@ -3,7 +3,7 @@
 import click
 
 from supervisor.cli import discovery, gateway, interactions, serve, setup
-from supervisor.contract import VERSION
+from supervisor.names import VERSION
 
 _EPILOG = """\b
 Exit status:

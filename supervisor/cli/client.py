@@ -11,9 +11,10 @@ import click
 import httpx
 
 from supervisor.cli.output import FAILED, UNREACHABLE, Failure, spinner
-from supervisor.contract import CONTROL_PREFIX, DEFAULT_PORT, FLOW_HEADER, Json
-from supervisor.results import structured, text_of
-from supervisor.settings.environment import variable
+from supervisor.names import CONTROL_PREFIX, DEFAULT_PORT, FLOW_HEADER
+from supervisor.protocol.mcp.results import structured, text_of
+from supervisor.runtime.environment import variable
+from supervisor.runtime.types import Json
 
 P = ParamSpec("P")
 

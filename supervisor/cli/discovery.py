@@ -22,7 +22,7 @@ def models(client: Client) -> None:
 @config_option
 def probe(config: Path | None) -> None:
     """Check that each provider in the settings answers. Needs no server."""
-    from supervisor.providers.directory import Directory
+    from supervisor.discovery.providers.directory import Directory
     from supervisor.settings.load import load_settings
 
     with settings_errors():
@@ -40,7 +40,7 @@ def probe(config: Path | None) -> None:
 @click.argument("source")
 def card(source: str) -> None:
     """Print the MCP server card in a file, or find it from a URL. Needs no server."""
-    from supervisor.cards.read import CardError, read_card
+    from supervisor.discovery.cards.read import CardError, read_card
 
     try:
         with spinner("looking for the card"):

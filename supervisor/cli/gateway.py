@@ -6,7 +6,7 @@ import click
 
 from supervisor.cli.client import Client, with_client
 from supervisor.cli.output import emit
-from supervisor.contract import STAGES
+from supervisor.names import STAGES
 
 _USAGE = "[search TEXT | diff | accept CAPABILITY]"
 

@@ -7,7 +7,7 @@ import click
 
 from supervisor.cli.client import Client, with_client
 from supervisor.cli.output import FAILED, Failure, emit, say
-from supervisor.contract import AWAIT, CANCEL, START, STATUS
+from supervisor.protocol.interactions import AWAIT, CANCEL, START, STATUS
 
 
 @click.command()

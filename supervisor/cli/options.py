@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from supervisor.cli.output import USAGE, Failure
-from supervisor.errors import SupervisorError
+from supervisor.runtime.errors import SupervisorError
 
 config_option = click.option(
     "--config",

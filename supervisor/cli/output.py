@@ -8,7 +8,7 @@ from typing import IO, Any
 
 import click
 
-from supervisor.logs import printable
+from supervisor.runtime.logs import printable
 
 FAILED = 1
 USAGE = 2

@@ -13,7 +13,7 @@ from supervisor.cli.options import config_option, settings_errors
 @config_option
 def serve(host: str | None, port: int | None, config: Path | None) -> None:
     """Run the supervisor and its agent, until halted."""
-    from supervisor.server.listener import listen
+    from supervisor.door.server.listener import listen
     from supervisor.settings.load import load_settings
 
     with settings_errors():
@@ -23,7 +23,7 @@ def serve(host: str | None, port: int | None, config: Path | None) -> None:
         listener = listen(host, settings.port if port is None else port)
 
         from supervisor.app import create_app
-        from supervisor.server.run import run
+        from supervisor.door.server.run import run
 
         app = create_app(settings)
     run(app, app.dispatch, listener, settings)

@@ -8,7 +8,7 @@ import click
 
 from supervisor.cli.options import config_option, settings_errors
 from supervisor.cli.output import FAILED, USAGE, Failure, emit, say, spinner
-from supervisor.logs import printable
+from supervisor.runtime.logs import printable
 
 
 @click.command()
@@ -36,17 +36,17 @@ def init(source: Path | None, config: Path | None) -> None:
     emit({"file": str(file), "servers": imported})
 
 
-@click.command()
+@click.command("doctor")
 @config_option
-def doctor(config: Path | None) -> None:
+def run_doctor(config: Path | None) -> None:
     """Check the settings, the agent, each provider and each server. Needs no server.
 
     It starts the agent and the servers, and calls none of their tools.
     """
-    from supervisor.checkup import check_up
+    from supervisor.cli.doctor import diagnose
 
     with spinner("checking"):
-        checks = check_up(config)
+        checks = diagnose(config)
     if sys.stdout.isatty():
         for check in checks:
             mark = (
@@ -61,4 +61,4 @@ def doctor(config: Path | None) -> None:
         raise Failure(USAGE if "settings" in failed else FAILED, f"Failed: {', '.join(failed)}.")
 
 
-COMMANDS = (init, doctor)
+COMMANDS = (init, run_doctor)

@@ -9,7 +9,7 @@ from collections.abc import Collection
 import httpx
 import psutil
 
-from supervisor.download import DownloadFailed, classified
+from supervisor.runtime.fetch import DownloadFailed, classified
 
 Address = ipaddress.IPv4Address | ipaddress.IPv6Address
 

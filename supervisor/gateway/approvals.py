@@ -5,12 +5,13 @@ import json
 import secrets
 import sqlite3
 
-from supervisor.contract import Clock, Json, timestamp
-from supervisor.errors import SupervisorError
 from supervisor.gateway.refusal import Refusal
 from supervisor.gateway.screening import Capability
 from supervisor.gateway.store import Store
 from supervisor.gateway.trace import Trace, Trail
+from supervisor.runtime.errors import SupervisorError
+from supervisor.runtime.times import timestamp
+from supervisor.runtime.types import Clock, Json
 from supervisor.settings.model import GatewaySettings
 
 _MOST_CHARACTERS = 1024 * 1024

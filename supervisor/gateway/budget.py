@@ -2,7 +2,7 @@
 
 from collections import deque
 
-from supervisor.contract import Clock
+from supervisor.runtime.types import Clock
 
 
 class Budget:

@@ -7,9 +7,6 @@ import sqlite3
 from mcp_types import CallToolResult
 from pydantic import ValidationError
 
-from supervisor.child.rpc import CallFailed
-from supervisor.contract import Json
-from supervisor.errors import RpcError, StorageError
 from supervisor.gateway.approvals import Approvals
 from supervisor.gateway.catalog import Catalog
 from supervisor.gateway.policy import Access, undeclared
@@ -19,6 +16,9 @@ from supervisor.gateway.store import Store
 from supervisor.gateway.trace import Trace, Trail
 from supervisor.gateway.upstream import NotSent, Upstream
 from supervisor.gateway.validation import Validator
+from supervisor.protocol.mcp.stdio_channel import CallFailed
+from supervisor.runtime.errors import RpcError, StorageError
+from supervisor.runtime.types import Json
 
 log = logging.getLogger(__name__)
 

@@ -4,8 +4,6 @@ import asyncio
 import operator
 from collections.abc import Iterable
 
-from supervisor.contract import Clock, Json
-from supervisor.errors import SupervisorError
 from supervisor.gateway.pins import Pins
 from supervisor.gateway.ranking import Embedder, Ranker
 from supervisor.gateway.remote import Network
@@ -13,6 +11,8 @@ from supervisor.gateway.screening import Capability, clean
 from supervisor.gateway.store import Store
 from supervisor.gateway.trace import Trace, Trail
 from supervisor.gateway.upstream import Upstream
+from supervisor.runtime.errors import SupervisorError
+from supervisor.runtime.types import Clock, Json
 from supervisor.settings.model import Settings
 
 

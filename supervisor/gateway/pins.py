@@ -4,10 +4,10 @@ import json
 import sqlite3
 from collections.abc import Collection, Mapping
 
-from supervisor.contract import Json
 from supervisor.gateway.screening import Capability
 from supervisor.gateway.store import Store
 from supervisor.gateway.trace import Trace, Trail
+from supervisor.runtime.types import Json
 
 _PIN = "INSERT OR REPLACE INTO pins VALUES (?, ?, ?, ?)"
 

@@ -6,7 +6,7 @@ from enum import StrEnum
 from fnmatch import fnmatchcase
 from typing import Any
 
-from supervisor.contract import Json
+from supervisor.runtime.types import Json
 from supervisor.settings.model import ServerSettings
 
 _ID_LENGTH = 64

@@ -11,10 +11,10 @@ from array import array
 from collections.abc import Awaitable, Callable, Sequence
 from typing import NamedTuple
 
-from supervisor.errors import SupervisorError
 from supervisor.gateway.keywords import KeywordIndex, words
 from supervisor.gateway.screening import Capability
 from supervisor.gateway.store import Store
+from supervisor.runtime.errors import SupervisorError
 
 _BATCH = 64
 _TEXT_CHARACTERS = 1000  # small models refuse much more

@@ -1,6 +1,6 @@
 """Why a call did not bring its tool's result."""
 
-from supervisor.errors import SupervisorError
+from supervisor.runtime.errors import SupervisorError
 
 
 class Refusal(SupervisorError):

@@ -9,15 +9,15 @@ from typing import NamedTuple, NoReturn
 
 import httpx
 
-from supervisor.child.rpc import Notify
-from supervisor.child.runner import backoff
-from supervisor.child.session import Session, open_session
-from supervisor.contract import Clock, Json
-from supervisor.download import http_url, transport_for
-from supervisor.errors import RpcError, SupervisorError
 from supervisor.gateway.addresses import Vetter, port_of, same_origin
-from supervisor.gateway.http_channel import HttpChannel
-from supervisor.settings import environment
+from supervisor.protocol.mcp.http_channel import HttpChannel
+from supervisor.protocol.mcp.runner import backoff
+from supervisor.protocol.mcp.session import Session, open_session
+from supervisor.protocol.mcp.stdio_channel import Notify
+from supervisor.runtime import environment
+from supervisor.runtime.errors import RpcError, SupervisorError
+from supervisor.runtime.fetch import http_url, transport_for
+from supervisor.runtime.types import Clock, Json
 from supervisor.settings.model import ServerSettings
 
 ReadCard = Callable[[str, Vetter], Awaitable[Json]]

@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from supervisor.contract import Json
 from supervisor.gateway.policy import Access, access_of, capability_id, is_exposed
+from supervisor.runtime.types import Json
+from supervisor.runtime.urls import redact
 from supervisor.settings.model import ServerSettings
-from supervisor.urls import redact
 
 DESCRIPTION_CHARACTERS = 4000
 SCHEMA_BYTES = 64 * 1024

@@ -5,8 +5,6 @@ import contextlib
 import time
 from collections.abc import Callable
 
-from supervisor.contract import Clock
-from supervisor.errors import StorageError
 from supervisor.gateway.approvals import Approvals
 from supervisor.gateway.calls import Calls
 from supervisor.gateway.catalog import Catalog
@@ -15,6 +13,8 @@ from supervisor.gateway.remote import Network
 from supervisor.gateway.store import Store
 from supervisor.gateway.trace import Trace
 from supervisor.gateway.validation import Validator
+from supervisor.runtime.errors import StorageError
+from supervisor.runtime.types import Clock
 from supervisor.settings.model import Settings
 
 _FORGET_SECONDS = 30.0

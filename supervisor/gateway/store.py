@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar
 
-from supervisor.database import Database
+from supervisor.runtime.database import Database
 
 T = TypeVar("T")
 

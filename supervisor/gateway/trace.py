@@ -12,9 +12,10 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from supervisor.contract import Clock, Json, timestamp
-from supervisor.errors import StorageError
 from supervisor.gateway.store import Store
+from supervisor.runtime.errors import StorageError
+from supervisor.runtime.times import timestamp
+from supervisor.runtime.types import Clock, Json
 
 log = logging.getLogger(__name__)
 

@@ -5,17 +5,17 @@ import contextlib
 import json
 from typing import TypeVar, cast
 
-from supervisor.child.launch import plan_launch
-from supervisor.child.rpc import CallFailed
-from supervisor.child.runner import Runner, first_sentence
-from supervisor.child.session import Session
-from supervisor.contract import Clock, Json
-from supervisor.errors import RpcError
 from supervisor.gateway.budget import Budget
 from supervisor.gateway.pins import Pins
 from supervisor.gateway.remote import Network, Remote
 from supervisor.gateway.screening import Capability, clean, screen, without_secrets
-from supervisor.settings import environment
+from supervisor.protocol.mcp.runner import Runner, first_sentence
+from supervisor.protocol.mcp.session import Session
+from supervisor.protocol.mcp.stdio_channel import CallFailed
+from supervisor.runtime import environment
+from supervisor.runtime.errors import RpcError
+from supervisor.runtime.types import Clock, Json
+from supervisor.settings.launches import plan_launch
 from supervisor.settings.model import ServerSettings, Settings
 
 T = TypeVar("T")

@@ -4,12 +4,12 @@ import asyncio
 import json
 from typing import Any
 
-from supervisor.child.launch import bundled_launch
-from supervisor.child.rpc import CallFailed
-from supervisor.child.runner import Runner
-from supervisor.contract import Clock, Json
-from supervisor.errors import RpcError
-from supervisor.results import structured
+from supervisor.protocol.mcp.results import structured
+from supervisor.protocol.mcp.runner import Runner
+from supervisor.protocol.mcp.stdio_channel import CallFailed
+from supervisor.runtime.errors import RpcError
+from supervisor.runtime.launch import bundled_launch
+from supervisor.runtime.types import Clock, Json
 
 _PATIENCE_SECONDS = 120.0
 

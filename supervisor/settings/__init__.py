@@ -1,1 +1,1 @@
-"""Settings: their shape, their file, and the only code that reads the environment."""
+"""Settings: their shape, their file, and the variables that override it."""

@@ -10,10 +10,10 @@ from pathlib import Path
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from supervisor import textfile
-from supervisor.contract import Json
-from supervisor.errors import SettingsError
-from supervisor.settings.environment import variable
+from supervisor.runtime import textfile
+from supervisor.runtime.environment import variable
+from supervisor.runtime.errors import SettingsError
+from supervisor.runtime.types import Json
 from supervisor.settings.model import Settings
 
 DEFAULT_FILE = Path("supervisor.toml")

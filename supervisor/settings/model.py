@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator, model_validator
 
-from supervisor.contract import DEFAULT_MCP_PORT, DEFAULT_PORT, INPUT_ARGUMENT
-from supervisor.jsontext import MOST_DEPTH
+from supervisor.names import DEFAULT_MCP_PORT, DEFAULT_PORT, INPUT_ARGUMENT
+from supervisor.runtime.jsontext import MOST_DEPTH
 from supervisor.settings.values import (
     AsText,
     Command,

@@ -9,9 +9,9 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from supervisor import textfile
-from supervisor.contract import Json
-from supervisor.errors import SettingsError
+from supervisor.runtime import textfile
+from supervisor.runtime.errors import SettingsError
+from supervisor.runtime.types import Json
 from supervisor.settings.model import ServerSettings
 
 TEMPLATE = """\

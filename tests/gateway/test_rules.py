@@ -8,12 +8,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from supervisor.download import DownloadFailed
 from supervisor.gateway.addresses import judge
 from supervisor.gateway.budget import Budget
 from supervisor.gateway.keywords import KeywordIndex
 from supervisor.gateway.policy import access_of, capability_id, undeclared
 from supervisor.gateway.screening import clean, screen
+from supervisor.runtime.fetch import DownloadFailed
 from supervisor.settings.model import ServerSettings
 from tests.support.toolbox import tool
 

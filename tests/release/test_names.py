@@ -8,7 +8,7 @@ import pytest
 
 import supervisor as package
 from supervisor.cli import main
-from supervisor.errors import KINDS
+from supervisor.runtime.errors import KINDS
 from supervisor.settings.load import VARIABLES
 from tests.support.settings import defaults
 

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from supervisor.errors import SettingsError
+from supervisor.runtime.errors import SettingsError
 from supervisor.settings.load import load_settings
 from supervisor.settings.model import Settings
 from tests.support.running import clean_environment

@@ -1,4 +1,4 @@
-from supervisor.caller import read_caller
+from supervisor.door.caller import read_caller
 
 
 def caller_of(headers, *, method="GET", path="/", query=b"", peer="127.0.0.1", kind="http"):

@@ -27,8 +27,8 @@ _PORTS = iter(range(12000 + 1000 * _WORKER + os.getpid() % 500, 32000))
 _FORKS = multiprocessing.get_context("forkserver")
 _FORKS.set_forkserver_preload(
     [
-        "supervisor.checkup",
-        "supervisor.server.run",
+        "supervisor.cli.doctor",
+        "supervisor.door.server.run",
         "uvicorn.protocols.http.auto",
         "uvicorn.protocols.websockets.auto",
         "pytest",

@@ -1,0 +1,77 @@
+"""The operator's page, and the one route that keeps it up to date."""
+
+import base64
+import hashlib
+import json
+from importlib.resources import files
+
+from starlette.responses import Response
+
+from supervisor.agent.lifecycle import Agent
+from supervisor.api.control import Page, json_page, status_of
+from supervisor.door.caller import Caller
+from supervisor.door.exchange import Exchange
+from supervisor.gateway.service import Gateway
+from supervisor.names import CONSOLE_PATH
+from supervisor.protocol.interactions import LIST
+from supervisor.runtime.errors import SupervisorError
+from supervisor.runtime.types import Json
+from supervisor.settings.model import Settings
+
+_INTERACTIONS_SHOWN = 20
+
+
+def pages(settings: Settings, agent: Agent, gateway: Gateway) -> dict[str, Page]:
+    html, script, style = (
+        (files(__name__) / f"console.{kind}").read_text("utf-8") for kind in ("html", "js", "css")
+    )
+    body = html.replace("/*style*/", style).replace("/*script*/", script).encode()
+    policy = (
+        f"default-src 'none'; script-src {_hash(script)}; style-src {_hash(style)}; "
+        "connect-src 'self'; img-src data:; base-uri 'none'; form-action 'none'; "
+        "frame-ancestors 'none'; require-trusted-types-for 'script'"
+    )
+    headers = {
+        "content-security-policy": policy,
+        "x-frame-options": "DENY",
+        "cross-origin-opener-policy": "same-origin",
+        "referrer-policy": "no-referrer",
+        "cache-control": "no-store",
+    }
+
+    async def console(exchange: Exchange) -> Response:
+        return Response(body, headers=headers, media_type="text/html")
+
+    async def overview(caller: Caller) -> Json:
+        return {
+            **await status_of(agent),
+            "log": list(agent.log),
+            "interactions": await _interactions(agent),
+            "approvals": [_for_review(each) for each in await gateway.approvals.pending()],
+            "links": settings.token is not None,
+        }
+
+    return {CONSOLE_PATH: console, "/overview": json_page(overview)}
+
+
+async def _interactions(agent: Agent) -> list[Json] | None:
+    """None if the agent does not tell."""
+    try:
+        listed = (await agent.ask(LIST, {"limit": _INTERACTIONS_SHOWN}, seconds=1)).get(
+            "interactions"
+        )
+    except SupervisorError:
+        return None
+    return [each for each in listed if isinstance(each, dict)] if isinstance(listed, list) else None
+
+
+def _for_review(approval: Json) -> Json:
+    """As text, since a browser would round a long number and so show another than will be sent."""
+    return {
+        **approval,
+        "arguments": json.dumps(approval["arguments"], indent=2, ensure_ascii=False),
+    }
+
+
+def _hash(source: str) -> str:
+    return f"'sha256-{base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()}'"

@@ -1,0 +1,125 @@
+"""What the supervisor tells about itself: models, providers, capabilities and its card."""
+
+import asyncio
+import hashlib
+import json
+from collections.abc import Awaitable, Callable
+
+from starlette.responses import Response
+
+from supervisor.agent.lifecycle import Agent
+from supervisor.api.control import Page, json_page
+from supervisor.api.links import public_origin
+from supervisor.api.mcp.message import Call
+from supervisor.api.mcp.resources import Resource
+from supervisor.api.mcp.tools import Arguments, Tool, success
+from supervisor.discovery.cards.publish import Publisher
+from supervisor.discovery.providers.directory import Directory
+from supervisor.door.caller import Caller
+from supervisor.door.exchange import Exchange
+from supervisor.names import CARD_PATHS, CARD_TYPE, CATALOG_PATH, SERVER_CARD_PATH
+from supervisor.runtime.errors import Problem
+from supervisor.runtime.types import Json
+from supervisor.settings.model import Settings
+
+_PUBLIC = {
+    "access-control-allow-origin": "*",
+    "access-control-allow-methods": "GET",
+    "access-control-allow-headers": "Content-Type, If-None-Match",
+    "access-control-expose-headers": "ETag",
+    "cache-control": "public, max-age=3600",
+    "x-content-type-options": "nosniff",
+}
+
+
+class Discovery:
+    def __init__(
+        self,
+        settings: Settings,
+        agent: Agent,
+        directory: Directory,
+        publisher: Publisher,
+        own_tools: list[Tool],
+        servers: Callable[[], Awaitable[list[Json]]],
+    ) -> None:
+        self._settings = settings
+        self._agent = agent
+        self._directory = directory
+        self._publisher = publisher
+        self._own_tools = own_tools
+        self._servers = servers
+
+    def pages(self) -> dict[str, Page]:
+        return {
+            "/models": json_page(self._intelligence),
+            "/providers": json_page(self._providers),
+            "/capabilities": json_page(self._capabilities),
+            **dict.fromkeys((*CARD_PATHS, SERVER_CARD_PATH), self._card_page),
+            CATALOG_PATH: self._catalog_page,
+        }
+
+    def resources(self) -> list[Resource]:
+        async def card(caller: Caller) -> Json:
+            return self.card(caller)
+
+        return [
+            Resource("supervisor://intelligence", "The models on offer.", self._intelligence),
+            Resource(
+                "supervisor://capabilities", "Models, tools, views and servers.", self._capabilities
+            ),
+            Resource("well-known://mcp-card", "This server's card.", card),
+        ]
+
+    def agent_tools(self) -> list[Tool]:
+        async def models_list(arguments: Arguments, call: Call) -> Json:
+            """List the models that this machine's providers offer."""
+            return success(await self._directory.intelligence())
+
+        return [Tool(models_list)]
+
+    def card(self, caller: Caller) -> Json:
+        return self._publisher.card(public_origin(self._settings, caller))
+
+    async def _intelligence(self, caller: Caller) -> Json:
+        return await self._directory.intelligence()
+
+    async def _providers(self, caller: Caller) -> Json:
+        return {"providers": await self._directory.report()}
+
+    async def _capabilities(self, caller: Caller) -> Json:
+        intelligence, views, servers = await asyncio.gather(
+            self._directory.intelligence(), self._views(), self._servers()
+        )
+        tools = {**self._agent.tools, **{tool.name: tool.listing for tool in self._own_tools}}
+        return {
+            "intelligence": intelligence,
+            "tools": [
+                {"name": n, "description": t.get("description", "")} for n, t in tools.items()
+            ],
+            "views": views,
+            "servers": servers,
+        }
+
+    async def _views(self) -> list[Json]:
+        try:
+            return await self._agent.views.promptly()
+        except Problem:
+            return []  # /status tells why
+
+    async def _card_page(self, exchange: Exchange) -> Response:
+        return _published(exchange.caller, self.card(exchange.caller), CARD_TYPE)
+
+    async def _catalog_page(self, exchange: Exchange) -> Response:
+        catalog = self._publisher.catalog(public_origin(self._settings, exchange.caller))
+        return _published(exchange.caller, catalog, "application/ai-catalog+json")
+
+
+def _published(caller: Caller, document: Json, media_type: str) -> Response:
+    body = json.dumps(document, indent=2).encode() + b"\n"
+    headers = {**_PUBLIC, "etag": f'"{hashlib.sha256(body).hexdigest()[:32]}"'}
+    known = caller.fields.get(b"if-none-match", b"")
+    if caller.method == "OPTIONS":
+        return Response(None, 204, headers)
+    if known == b"*" or headers["etag"].encode() in known:
+        return Response(None, 304, headers)
+    return Response(body, 200, headers, media_type)

@@ -1,0 +1,144 @@
+"""Carrying one call between a client and the agent, when their protocol eras may differ.
+
+In the 2025 era a server asks its client for input in the middle of a call. In the 2026 era it ends
+the call with `input_required`, and the client calls again with the answers.
+"""
+
+import asyncio
+import secrets
+from collections.abc import Awaitable, Callable
+from typing import get_args
+
+from mcp_types import (
+    CLIENT_CAPABILITIES_META_KEY,
+    INTERNAL_ERROR,
+    INVALID_PARAMS,
+    LOG_LEVEL_META_KEY,
+    METHOD_NOT_FOUND,
+    MISSING_REQUIRED_CLIENT_CAPABILITY,
+    LoggingLevel,
+)
+
+from supervisor.api.mcp.message import Call
+from supervisor.protocol.mcp.stdio_channel import Peer
+from supervisor.runtime.errors import RpcError
+from supervisor.runtime.types import Json
+
+Send = Callable[[Json, Peer], Awaitable[Json]]
+
+_LEVELS = get_args(LoggingLevel)
+_NEEDS = {"sampling/createMessage": "sampling", "elicitation/create": "elicitation"}
+_ASKING_METHODS = ("tools/call", "prompts/get", "resources/read")
+_MOST_ROUNDS = 20
+_PARKED_SECONDS = 600.0
+_PARKED_PREFIX = "supervisor:"
+
+
+async def old_client_new_agent(call: Call, send: Send) -> Json:
+    """Put the agent's input requests to the client, and call again with its answers."""
+    # Being stateless, we know neither the level nor the capabilities that the client once gave.
+    meta = {**(call.params.get("_meta") or {}), LOG_LEVEL_META_KEY: "info"}
+    round_: Json = {}
+    for _ in range(_MOST_ROUNDS):
+        try:
+            result = await send({**call.params, **round_, "_meta": meta}, call.client)
+        except RpcError as error:
+            missing = error.code == MISSING_REQUIRED_CLIENT_CAPABILITY
+            if (
+                not missing
+                or CLIENT_CAPABILITIES_META_KEY in meta
+                or not isinstance(error.data, dict)
+            ):
+                raise
+            # The agent did not start on it. A client that lacks this will refuse when it is asked.
+            meta[CLIENT_CAPABILITIES_META_KEY] = error.data.get("requiredCapabilities", {})
+            continue
+        if result.get("resultType") != "input_required":
+            return result
+        round_ = {"requestState": result["requestState"]} if "requestState" in result else {}
+        round_["inputResponses"] = {
+            key: await call.client.ask(request["method"], request.get("params") or {})
+            for key, request in (result.get("inputRequests") or {}).items()
+        }
+    raise RpcError(INTERNAL_ERROR, f"The agent asked for input more than {_MOST_ROUNDS} times.")
+
+
+class NewClientOldAgent:
+    """While a client fetches the input that the agent asked for, the call is parked here."""
+
+    def __init__(self) -> None:
+        self._parked: dict[str, _OldCall] = {}
+
+    async def carry(self, call: Call, send: Send) -> Json:
+        state = call.params.get("requestState")
+        if state is None:
+            old = _OldCall(call, send)
+        elif parked := self._parked.pop(state, None):
+            old = parked
+            old.resume(call)
+        else:
+            raise RpcError(INVALID_PARAMS, "That requestState is unknown, used or expired.")
+
+        if (question := await old.next_question()) is None:
+            return old.answer.result()
+        self._parked[state := _PARKED_PREFIX + secrets.token_urlsafe(16)] = old
+        asyncio.get_running_loop().call_later(_PARKED_SECONDS, self._abandon, state)
+        return {
+            "resultType": "input_required",
+            "inputRequests": {"input": question},
+            "requestState": state,
+        }
+
+    def _abandon(self, state: str) -> None:
+        if old := self._parked.pop(state, None):
+            old.answer.cancel()
+
+
+class _OldCall:
+    """The peer that a 2025-era agent sees, across all of a 2026-era client's rounds."""
+
+    def __init__(self, call: Call, send: Send) -> None:
+        self._call = call
+        self._questions: asyncio.Queue[tuple[Json, asyncio.Future[Json]] | None] = asyncio.Queue()
+        self._waiting: asyncio.Future[Json] | None = None
+        self.answer = asyncio.ensure_future(send(call.params, self))
+        self.answer.add_done_callback(lambda _: self._questions.put_nowait(None))
+
+    def notify(self, method: str, params: Json) -> None:
+        if method == "notifications/message":  # in this era, only on request
+            wanted, level = self._call.params["_meta"].get(LOG_LEVEL_META_KEY), params.get("level")
+            if wanted not in _LEVELS or level not in _LEVELS[_LEVELS.index(wanted) :]:
+                return
+        self._call.client.notify(method, params)
+
+    async def ask(self, method: str, params: Json) -> Json:
+        if (
+            _NEEDS.get(method) not in self._call.capabilities
+            or self._call.method not in _ASKING_METHODS
+        ):
+            raise RpcError(METHOD_NOT_FOUND, f"The client does not support {method}.")
+        reply: asyncio.Future[Json] = asyncio.get_running_loop().create_future()
+        self._questions.put_nowait(({"method": method, "params": params}, reply))
+        return await reply
+
+    async def next_question(self) -> Json | None:
+        """None once the call has its answer."""
+        try:
+            asked = await self._questions.get()
+        except asyncio.CancelledError:
+            self.answer.cancel()
+            raise
+        if asked is None:
+            return None
+        question, self._waiting = asked
+        return question
+
+    def resume(self, call: Call) -> None:
+        self._call = call
+        response = (call.params.get("inputResponses") or {}).get("input")
+        if self._waiting is None or self._waiting.done():
+            return
+        if response is None:
+            self._waiting.set_exception(RpcError(INVALID_PARAMS, "The client sent no answer."))
+        else:
+            self._waiting.set_result(response)

@@ -1,0 +1,58 @@
+"""The agent's own MCP server. It never waits for the agent, and has no operator's tool."""
+
+from collections.abc import Iterable, Mapping
+
+from mcp_types import INVALID_PARAMS
+
+from supervisor.api.gateway import use
+from supervisor.api.mcp.kernel import Handler
+from supervisor.api.mcp.message import Call
+from supervisor.api.mcp.tools import Tool, well_formed
+from supervisor.gateway.policy import Access
+from supervisor.gateway.screening import Capability
+from supervisor.gateway.service import Gateway
+from supervisor.names import NAME
+from supervisor.runtime.errors import RpcError
+from supervisor.runtime.types import Json
+
+
+class InternalService:
+    name = f"{NAME}-agent"
+
+    def __init__(self, tools: Iterable[Tool], gateway: Gateway) -> None:
+        self._gateway = gateway
+        self._tools = {tool.name: tool for tool in tools}
+
+    def handlers(self) -> Mapping[str, Handler]:
+        return {"tools/list": self._list_tools, "tools/call": self._call_tool}
+
+    async def greet(self, call: Call, greeting: Json) -> Json:
+        return greeting
+
+    def input_schema(self, tool: str) -> Json | None:
+        return None
+
+    async def _list_tools(self, call: Call) -> Json:
+        exposed = await self._gateway.catalog.exposed()
+        own = [tool.listing for tool in self._tools.values()]
+        return {
+            "tools": own + well_formed([_as_plain_tool(tool) for tool in exposed], call.version)
+        }
+
+    async def _call_tool(self, call: Call) -> Json:
+        name = call.params["name"]
+        if name in self._tools:
+            return await self._tools[name].call(call)
+        upstream = await self._gateway.catalog.upstream_of(name)
+        tool = upstream.tools.get(name) if upstream else None
+        if tool is None or not (tool.exposed and tool.access):
+            raise RpcError(INVALID_PARAMS, f"Unknown tool {name[:100]!r}. See tools/list.")
+        return await use(
+            self._gateway, {"id": name, "arguments": call.params.get("arguments") or {}}
+        )
+
+
+def _as_plain_tool(tool: Capability) -> Json:
+    listing = tool.listing
+    listing["inputSchema"].setdefault("type", "object")
+    return {"name": tool.id, **listing, "annotations": {"readOnlyHint": tool.access is Access.READ}}

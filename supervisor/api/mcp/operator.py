@@ -1,0 +1,139 @@
+"""The supervisor's MCP server: all that the agent offers, and the operator's own beside it."""
+
+from collections.abc import Callable, Iterable, Mapping
+
+from mcp_types import INVALID_PARAMS, METHOD_NOT_FOUND
+from pydantic import Field
+
+from supervisor.agent.lifecycle import Agent
+from supervisor.api.mcp.bridge import Bridge
+from supervisor.api.mcp.kernel import Handler
+from supervisor.api.mcp.message import Call
+from supervisor.api.mcp.resources import Resource
+from supervisor.api.mcp.tools import Arguments, Tool, failure, success, well_formed
+from supervisor.door.caller import Caller
+from supervisor.names import CARD_META_KEY, NAME
+from supervisor.protocol.interactions import SELF
+from supervisor.protocol.mcp.stdio_channel import CallFailed
+from supervisor.runtime.errors import Problem, RpcError, SupervisorError
+from supervisor.runtime.lifetime import Lifetime
+from supervisor.runtime.types import Json
+
+_IF_THE_AGENT_HAS = ("prompts", "completions", "logging")
+
+
+class OperatorService:
+    name = NAME
+
+    def __init__(
+        self,
+        agent: Agent,
+        bridge: Bridge,
+        tools: Iterable[Tool],
+        resources: Iterable[Resource],
+        card: Callable[[Caller], Json],
+    ) -> None:
+        self._agent = agent
+        self._bridge = bridge
+        self._tools = {tool.name: tool for tool in tools}
+        self._resources = {resource.uri: resource for resource in resources}
+        self._card = card
+
+    def handlers(self) -> Mapping[str, Handler]:
+        return {
+            "tools/list": self._lister("tools", "name", self._tools),
+            "tools/call": self._call_tool,
+            "resources/list": self._lister("resources", "uri", self._resources),
+            "resources/templates/list": self._lister("resourceTemplates", "name", {}),
+            "resources/read": self._read_resource,
+            "prompts/list": self._lister("prompts", "name", {}),
+            "subscriptions/listen": self._bridge.listen,
+            **dict.fromkeys(("prompts/get", "completion/complete", "*"), self._bridge.forward),
+            # These change a 2025-era session, and there is none. Passed on, they would change
+            # every client's.
+            **dict.fromkeys(
+                ("logging/setLevel", "resources/subscribe", "resources/unsubscribe"), _acknowledge
+            ),
+        }
+
+    async def greet(self, call: Call, greeting: Json) -> Json:
+        """Never waits. Until the agent has said what it offers, it may offer anything."""
+        greeting["_meta"] = {**greeting.get("_meta", {}), CARD_META_KEY: self._card(call.caller)}
+        ours = greeting["capabilities"]
+        ours["resources"]["subscribe"] = call.modern
+        if session := self._agent.current_session:
+            for name in set(_IF_THE_AGENT_HAS) - session.capabilities.keys():
+                ours.pop(name, None)
+            for name in session.capabilities.keys() & {"experimental", "extensions"}:
+                ours[name] = session.capabilities[name]
+            if session.instructions:
+                greeting["instructions"] = session.instructions
+        return greeting
+
+    def input_schema(self, tool: str) -> Json | None:
+        return None if tool in self._tools else self._agent.tools.get(tool, {}).get("inputSchema")
+
+    def _lister(self, field: str, key: str, own: Mapping[str, Tool | Resource]) -> Handler:
+        """The agent's pages, with ours added to the first, in place of any of the same name."""
+
+        async def list_page(call: Call) -> Json:
+            first = call.params.get("cursor") is None
+            try:
+                page = await self._bridge.forward(call)
+            except (Problem, CallFailed, RpcError) as error:
+                if not first or (isinstance(error, RpcError) and error.code != METHOD_NOT_FOUND):
+                    raise
+                page = {field: []}  # `load` and `halt` matter most when the agent is down
+            if isinstance(listed := page.get(field), list):
+                listed = well_formed(listed, call.version) if field == "tools" else listed
+                theirs = [e for e in listed if not (isinstance(e, dict) and str(e.get(key)) in own)]
+                page[field] = theirs + [each.listing for each in own.values() if first]
+            return page
+
+        return list_page
+
+    async def _read_resource(self, call: Call) -> Json:
+        uri = call.params["uri"]
+        if resource := self._resources.get(uri):
+            return await resource.read(call.caller)
+        try:
+            return await self._bridge.forward(call)
+        except RpcError as error:
+            if error.code != METHOD_NOT_FOUND:
+                raise
+            raise RpcError(
+                INVALID_PARAMS, f"Unknown resource {uri[:200]!r}.", {"uri": uri}
+            ) from None
+
+    async def _call_tool(self, call: Call) -> Json:
+        if tool := self._tools.get(call.params["name"]):
+            return await tool.call(call)
+        try:
+            return await self._bridge.forward(call)
+        except (Problem, CallFailed) as error:
+            return failure(str(error))
+
+
+async def _acknowledge(call: Call) -> Json:
+    return {}
+
+
+class _Load(Arguments):
+    computer_id: str | None = Field(None, description="Accepted, and not used.")
+    agent_id: str | None = Field(None, description=f"Accepted. The one agent here is {SELF}.")
+
+
+def lifecycle_tools(agent: Agent, lifetime: Lifetime) -> list[Tool]:
+    async def load(arguments: _Load, call: Call) -> Json:
+        """Start the agent, if `autoload` is off and it is not running yet."""
+        if lifetime.draining:
+            raise SupervisorError("The supervisor is shutting down.")
+        agent.load()
+        return success({"ok": True})
+
+    async def halt(arguments: Arguments, call: Call) -> Json:
+        """Let open calls finish, stop the agent and exit."""
+        lifetime.drain("halt was called")
+        return success({"ok": True})
+
+    return [Tool(load, _Load), Tool(halt)]

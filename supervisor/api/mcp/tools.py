@@ -1,0 +1,87 @@
+"""Tools that the supervisor answers itself."""
+
+import json
+import logging
+from collections.abc import Awaitable, Callable
+from functools import cached_property
+from typing import Any
+
+from mcp_types.methods import validate_server_result
+from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic.alias_generators import to_camel
+
+from supervisor.api.mcp.message import Call
+from supervisor.runtime.errors import SupervisorError
+from supervisor.runtime.types import Json
+
+log = logging.getLogger(__name__)
+
+
+class Arguments(BaseModel):
+    """A tool's arguments. As it stands, it takes none."""
+
+    model_config = ConfigDict(extra="forbid", alias_generator=to_camel)
+
+
+class Tool:
+    """`run` is a function of the arguments and the call. Its name and docstring are the tool's."""
+
+    def __init__(
+        self, run: Callable[[Any, Call], Awaitable[Json]], arguments: type[Arguments] = Arguments
+    ) -> None:
+        self.name = run.__name__
+        self._run = run
+        self._arguments = arguments
+
+    @cached_property
+    def listing(self) -> Json:
+        schema = self._arguments.model_json_schema()
+        for part in (schema, *schema["properties"].values()):
+            part.pop("title", None)
+        schema.pop("description", None)
+        description = " ".join((self._run.__doc__ or "").split())
+        return {"name": self.name, "description": description, "inputSchema": schema}
+
+    async def call(self, call: Call) -> Json:
+        try:
+            arguments = self._arguments.model_validate(call.params.get("arguments") or {})
+        except ValidationError as error:
+            return failure(f"Wrong arguments for {self.name}: {explain(error)}")
+        try:
+            return await self._run(arguments, call)
+        except SupervisorError as error:
+            return failure(str(error))
+
+
+def well_formed(tools: list[Any], version: str) -> list[Any]:
+    """Leave out others' tools that MCP does not allow: one would cost a client the whole list."""
+
+    def is_valid(some: list[Any]) -> bool:
+        page = {"tools": some, "resultType": "complete", "ttlMs": 0, "cacheScope": "private"}
+        try:
+            validate_server_result("tools/list", version, page)
+        except ValidationError as error:
+            if len(some) == 1:
+                log.warning("the tool %.100r is left out of the list: %s", some[0], explain(error))
+            return False
+        return True
+
+    return tools if is_valid(tools) else [tool for tool in tools if is_valid([tool])]
+
+
+def success(content: Json) -> Json:
+    text = json.dumps(content, ensure_ascii=False)
+    return {"content": [{"type": "text", "text": text}], "structuredContent": content}
+
+
+def failure(text: str) -> Json:
+    return {"content": [{"type": "text", "text": text}], "isError": True}
+
+
+def explain(error: ValidationError) -> str:
+    """The first few faults, without their values."""
+    faults = (
+        f"{'.'.join(map(str, fault['loc']))[:100]}: {fault['msg'].lower()}"
+        for fault in error.errors()[:3]
+    )
+    return "; ".join(faults) + "."

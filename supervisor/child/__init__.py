@@ -1,1 +1,0 @@
-"""Running an MCP server as a child on stdio, and keeping it running."""

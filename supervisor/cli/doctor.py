@@ -1,0 +1,175 @@
+"""`supervisor doctor`: run the real thing on a spare port for a moment, and say how it went."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import tempfile
+from collections.abc import AsyncIterator, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import uvicorn
+import uvloop
+
+from supervisor.app import App
+from supervisor.door.server.listener import listen
+from supervisor.names import INPUT_ARGUMENT
+from supervisor.protocol.mcp.runner import State
+from supervisor.runtime import environment
+from supervisor.runtime.database import copy_database
+from supervisor.runtime.errors import SupervisorError
+from supervisor.runtime.types import Json
+from supervisor.settings.load import load_settings
+from supervisor.settings.model import Settings
+from supervisor.startup.containment import contain
+from supervisor.startup.services import Services
+
+_PROVIDER_CURES = {
+    "connection_refused": "Start it, or correct its `url`.",
+    "dns": "Correct the host in its `url`.",
+    "tls": "Check its certificate, or use http:// if it has none.",
+    "unauthorized": "Export a valid key, and name that variable in `key_env`.",
+    "missing_scopes": "Its key may work, but may not list models. Set [discovery] model.",
+    "redirect": "Give its final address as its `url`.",
+    "server_error": "Read its log. It may still be loading a model.",
+}
+
+
+class Check(NamedTuple):
+    check: str
+    ok: bool
+    detail: str
+    cure: str = ""
+
+
+def diagnose(config: Path | None) -> list[Check]:
+    logging.disable()
+    with contextlib.ExitStack() as stack:
+        stack.callback(logging.disable, logging.NOTSET)
+        try:
+            settings = load_settings(config)
+            contain(settings)
+            scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+            app = App(_for_a_trial(settings, scratch))
+        except SupervisorError as error:
+            return [Check("settings", False, str(error), "Correct that, and run this again.")]
+        return [*_check_settings(settings), *uvloop.run(_check_running(app))]
+
+
+def _for_a_trial(settings: Settings, scratch: Path) -> Settings:
+    """With stores of its own, it pins no tool and disturbs no running supervisor."""
+    scratch.chmod(0o711)
+    (state := scratch / "state").mkdir(0o700)
+    for file in settings.state_dir.glob("*.sqlite3"):
+        copy_database(file, state / file.name)
+    agent, home = settings.agent, settings.agent_data_dir
+    moved: Json = {"data_dir": scratch / "agent"}
+    if agent.user:
+        moved |= {"cwd": agent.cwd or home, "env": {"HOME": str(home), **agent.env}}
+    changes = {
+        "state_dir": state,
+        "agent": agent.model_copy(update=moved),
+        "gateway": settings.gateway.model_copy(update={"wait": 3 * settings.gateway.wait}),
+        "log": "warning",
+    }
+    return settings.model_copy(update=changes | dict.fromkeys(("idle_timeout", "metrics_port")))
+
+
+def _check_settings(settings: Settings) -> Iterator[Check]:
+    source = settings.file if settings.file and settings.file.exists() else "The defaults"
+    yield Check("settings", True, f"{source}, in {'token' if settings.token else 'local'} mode.")
+
+    state = settings.state_dir.absolute()
+    nearest = next(folder for folder in (state, *state.parents) if folder.exists())
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        yield Check("state", False, f"Cannot write {nearest}.", "Set SUPERVISOR_STATE_DIR.")
+    named = [
+        *(name for child in (settings.agent, *settings.servers) for name in child.pass_env),
+        *(provider.key_env for provider in settings.providers),
+        *(server.token_env for server in settings.servers),
+    ]
+    for name in dict.fromkeys(filter(None, named)):
+        if environment.variable(name) is None:
+            yield Check(
+                f"variable {name}", False, "The settings name it, and it is not set.", "Export it."
+            )
+    if any(INPUT_ARGUMENT in word != INPUT_ARGUMENT for word in settings.agent.command):
+        detail = f"{INPUT_ARGUMENT} inside a longer argument is not replaced."
+        yield Check("agent command", False, detail, "Make it an argument of its own.")
+
+
+async def _check_running(app: App) -> list[Check]:
+    services = app.services
+    async with _serving(app):
+        providers, servers = await asyncio.gather(
+            services.directory.report(), services.gateway.catalog.servers()
+        )
+        return [
+            await _check_agent(services),
+            *map(_check_provider, providers),
+            *map(_check_server, servers),
+            *await _check_embeddings(services),
+        ]
+
+
+@contextlib.asynccontextmanager
+async def _serving(app: App) -> AsyncIterator[None]:
+    server = uvicorn.Server(uvicorn.Config(app, log_config=None))
+    async with asyncio.TaskGroup() as tasks:
+        tasks.create_task(server.serve([listen("127.0.0.1", 0)]))
+        yield
+        server.should_exit = True
+
+
+async def _check_agent(services: Services) -> Check:
+    agent = services.agent
+    agent.load()
+    while agent.state is State.LOADING and not agent.status()["error"]:  # noqa: ASYNC110
+        await asyncio.sleep(0.05)
+    status = agent.status()
+    if agent.ready:
+        told = " ".join(
+            [f"Of kind {status['kind']}, with {len(agent.tools)} tools.", *status["warnings"]]
+        )
+        return Check("agent", True, told)
+    if agent.state is State.DRAINING:
+        return Check("agent", False, "The check was interrupted.", "Run this again.")
+    cure = (
+        "Fix the provider first."
+        if agent.state is State.LOADING
+        else "Check its `kind`, and run its `command` by hand."
+    )
+    return Check(
+        "agent", False, str(agent.why_not_ready() if not status["error"] else status["error"]), cure
+    )
+
+
+def _check_provider(report: Json) -> Check:
+    name, reason = f"provider {report['name']}", report["reason"]
+    cure = _PROVIDER_CURES.get(reason, "Check that its `url` is the API's, and that it is up.")
+    ok = reason in (None, "missing_scopes")
+    return Check(name, ok, f"{report['url']}: {reason or 'it answers'}.", cure if reason else "")
+
+
+def _check_server(report: Json) -> Check:
+    name = f"server {report['name']}"
+    if not report["problems"]:
+        return Check(name, True, f"The agent is offered {len(report['tools'])} of its tools.")
+    cure = (
+        "Correct its lists, or review its tools."
+        if report["available"]
+        else "Correct its `command`, `url` or `card`."
+    )
+    return Check(name, False, " ".join(report["problems"]), cure)
+
+
+async def _check_embeddings(services: Services) -> list[Check]:
+    if services.embedder is None:
+        return []
+    try:
+        (vector,) = await services.embedder.embed(["a test"])
+    except SupervisorError as error:
+        cure = "Check that the provider has this model. Until then, keywords rank the tools."
+        return [Check("embeddings", False, f"{services.embedder.model}: {error}.", cure)]
+    return [Check("embeddings", True, f"{services.embedder.model} has {len(vector)} dimensions.")]

@@ -1,0 +1,156 @@
+"""Reading a card from a file, or finding it from a URL."""
+
+import asyncio
+import re
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import Any, Literal
+
+import httpx
+
+from supervisor.names import CARD_PATHS, CARD_TYPE, CATALOG_PATH
+from supervisor.runtime.errors import SupervisorError
+from supervisor.runtime.fetch import (
+    DownloadFailed,
+    fetch,
+    http_url,
+    parse_json,
+    raw_path,
+    read_body,
+)
+from supervisor.runtime.types import Json
+from supervisor.runtime.urls import redact
+from supervisor.settings.model import DEFAULT_LIMITS, Limits
+
+# Returns the address to connect to for a URL, or raises `DownloadFailed` to refuse it.
+Vet = Callable[[httpx.URL], Awaitable[str]]
+
+DEADLINE_SECONDS = 10.0
+_MOST_REDIRECTS = 10
+_ACCEPT = {"accept": f"{CARD_TYPE}, application/json"}
+_CARD_KEYS = {"$schema", "name", "remotes", "serverInfo"}
+
+
+class CardError(SupervisorError):
+    """`kind` is `io` for a file, `http` for a URL, and `parse` for what either held."""
+
+    def __init__(self, kind: Literal["io", "http", "parse"], source: str, why: str) -> None:
+        super().__init__(f"No card at {redact(source)}: {why}.")
+        self.kind = kind
+        self.why = why
+
+
+def is_url(source: str) -> bool:
+    return re.match(r"[A-Za-z][\w+.-]*://", source) is not None
+
+
+async def read_card(
+    source: str,
+    timeout: float = DEADLINE_SECONDS,
+    limits: Limits = DEFAULT_LIMITS,
+    vet: Vet | None = None,
+) -> Json:
+    if not is_url(source):
+        return await asyncio.to_thread(read_card_file, source, limits)
+    try:
+        async with asyncio.timeout(timeout):
+            return await _Search(source, timeout, limits, vet).find()
+    except TimeoutError:
+        raise CardError("http", source, f"no answer in {timeout:g} s") from None
+    except DownloadFailed as error:
+        raise CardError("http", source, str(error)) from None
+
+
+def read_card_file(source: str, limits: Limits = DEFAULT_LIMITS) -> Json:
+    try:
+        with Path(source).expanduser().open("rb") as file:
+            data = file.read(limits.document + 1)
+    except (OSError, ValueError, RuntimeError) as error:
+        why = getattr(error, "strerror", None) or "not a path"
+        hint = "; a URL begins with http:// or https://" if re.match(r"[\w.-]+:\d", source) else ""
+        raise CardError("io", source, why + hint) from None
+    if len(data) > limits.document:
+        raise CardError("parse", source, f"it is over {limits.document} bytes ([limits] document)")
+    return _as_object(data, source, limits)
+
+
+def places(url: httpx.URL) -> list[httpx.URL]:
+    """Where to look, in order."""
+    if "/.well-known/" in url.path:
+        return [url]
+    below = [raw_path(url).rstrip("/") + end for end in (CARD_PATHS[0], "/server-card")]
+    paths = [*below, *CARD_PATHS, "/.well-known/mcp.json", CATALOG_PATH]
+    return list(dict.fromkeys([url, *(url.copy_with(path=path) for path in paths)]))
+
+
+class _Search:
+    def __init__(self, source: str, timeout: float, limits: Limits, vet: Vet | None) -> None:
+        self._source = source
+        self._timeout = timeout
+        self._limits = limits
+        self._vet = vet
+
+    async def find(self) -> Json:
+        """A host that cannot be reached ends the search; a wrong answer moves it on."""
+        first, *others = places(self._join(None, self._source))
+        misses = []
+        for url in (first, *others):
+            try:
+                card = await self._follow_catalog(url, await self._get(url))
+            except CardError as error:
+                misses.append(error)
+                continue
+            # At a server's own URL, any JSON may come back. Elsewhere, a card may have any fields.
+            named = url is not first or not others or url.path.endswith((".json", "card"))
+            if card.keys() & _CARD_KEYS or (named and not card.keys() & {"error", "jsonrpc"}):
+                return card
+            misses.append(CardError("parse", self._source, "its JSON is not a card"))
+        miss = next((miss for miss in misses if miss.kind == "parse"), misses[0])
+        elsewhere = f" ({len(misses)} places were tried)" if others else ""
+        raise CardError(miss.kind, self._source, miss.why + elsewhere)
+
+    async def _follow_catalog(self, url: httpx.URL, document: Json) -> Json:
+        if not url.path.endswith(CATALOG_PATH):
+            return document
+        entries: Any = document.get("entries")
+        for entry in entries if isinstance(entries, list) else ():
+            match entry:
+                case {"type": kind, "data": dict(card)} if kind == CARD_TYPE:
+                    return card
+                case {"type": kind, "url": str(location)} if kind == CARD_TYPE:
+                    return await self._get(self._join(url, location))
+        raise CardError("parse", self._source, "its catalog lists no card")
+
+    async def _get(self, url: httpx.URL) -> Json:
+        for _ in range(_MOST_REDIRECTS + 1):
+            address = await self._vet(url) if self._vet else None
+            async with fetch(url, _ACCEPT, timeout=self._timeout, address=address) as response:
+                if response.has_redirect_location:
+                    url = self._join(url, response.headers["location"])
+                    continue
+                if not response.is_success:
+                    raise CardError("http", self._source, f"it answered {response.status_code}")
+                try:
+                    data = await read_body(response, self._limits.document)
+                except DownloadFailed as error:
+                    raise CardError("parse", self._source, str(error)) from None
+            return _as_object(data, self._source, self._limits)
+        raise CardError("http", self._source, f"it redirects more than {_MOST_REDIRECTS} times")
+
+    def _join(self, base: httpx.URL | None, location: str) -> httpx.URL:
+        url = http_url(location, base)
+        if url is None:
+            raise CardError("http", self._source, "it is, or leads to, no valid http(s) URL")
+        if base and (base.scheme, url.scheme) == ("https", "http"):
+            raise CardError("http", self._source, "it leads from https to plain http")
+        return url
+
+
+def _as_object(data: bytes, source: str, limits: Limits) -> Json:
+    try:
+        card = parse_json(data, limits.json_depth)
+    except DownloadFailed as error:
+        raise CardError("parse", source, str(error)) from None
+    if not isinstance(card, dict):
+        raise CardError("parse", source, "it is not a JSON object")
+    return card

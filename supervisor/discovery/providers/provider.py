@@ -1,0 +1,73 @@
+"""A provider, and where its API is, however its address was written."""
+
+import re
+from dataclasses import dataclass, field
+
+import httpx
+
+from supervisor.runtime import environment
+from supervisor.runtime.fetch import DownloadFailed, http_url, raw_path
+from supervisor.settings.model import ProviderSettings
+
+_DEFAULT_URLS = {
+    "ollama": "http://localhost:11434",
+    "openai": "https://api.openai.com",
+    "anthropic": "https://api.anthropic.com",
+}
+_VERSION = re.compile(r"/v\d+[a-z0-9]*(/|$)")
+
+
+@dataclass(frozen=True)
+class Provider:
+    """`kind` is `ollama`, `openai` (or anything compatible) or `anthropic`.
+
+    Without a `url`, it is that kind's usual one. Raises `ValueError` for any other kind.
+    """
+
+    name: str
+    kind: str
+    url: str = field(default="", repr=False)
+    key: str | None = field(default=None, repr=False)
+
+    def __post_init__(self) -> None:
+        if self.kind not in _DEFAULT_URLS:
+            raise ValueError(f"unknown provider kind {self.kind!r}: use {', '.join(_DEFAULT_URLS)}")
+        object.__setattr__(self, "url", self.url.strip() or _DEFAULT_URLS[self.kind])
+        if http_url(self.url if "://" in self.url else f"http://{self.url}") is None:
+            raise ValueError(f"the url of the provider {self.name!r} must be like http://host:port")
+
+    @classmethod
+    def configured(cls, settings: ProviderSettings) -> "Provider":
+        key = environment.variable(settings.key_env) if settings.key_env else None
+        return cls(settings.name, settings.kind, settings.url, key)
+
+    @property
+    def base(self) -> httpx.URL:
+        bare = "://" not in self.url  # as people write OLLAMA_HOST
+        url = httpx.URL(f"http://{self.url}" if bare else self.url)
+        if bare and self.kind == "ollama" and not re.search(r":\d+(/|$)", self.url):
+            url = url.copy_with(port=11434)
+        return url.copy_with(host="127.0.0.1") if url.host == "0.0.0.0" else url
+
+    def endpoint(self, name: str) -> httpx.URL:
+        """The URL of `models` or `embeddings`. A version segment is never doubled or dropped."""
+        path = self._root() + "/v1" if self.kind == "ollama" else raw_path(self.base).rstrip("/")
+        return self.base.copy_with(path=f"{path}{'' if _VERSION.search(path) else '/v1'}/{name}")
+
+    @property
+    def tags(self) -> httpx.URL:
+        """Ollama's own list of models."""
+        return self.base.copy_with(path=self._root() + "/api/tags")
+
+    @property
+    def headers(self) -> dict[str, str]:
+        """Raises `DownloadFailed` for a key that no header can hold."""
+        if not re.fullmatch("[!-~]*", self.key or ""):
+            raise DownloadFailed("unauthorized")
+        if self.kind == "anthropic":
+            key = {"x-api-key": self.key} if self.key else {}
+            return {**key, "anthropic-version": "2023-06-01"}
+        return {"authorization": f"Bearer {self.key}"} if self.key else {}
+
+    def _root(self) -> str:
+        return re.sub(r"(/v1|/api)?/*$", "", raw_path(self.base), count=1)

@@ -1,0 +1,1 @@
+"""One request's way in: server, classifier, access check, dispatcher and proxy."""

@@ -1,0 +1,120 @@
+"""Who sent a request and how they address us, read once from the ASGI scope."""
+
+import re
+from dataclasses import dataclass
+
+from starlette.types import Scope
+
+from supervisor.runtime.errors import Problem
+
+_HOST = re.compile(rb"([a-z0-9._-]*|\[[0-9a-f:.]+\])(?::([0-9]{0,5}))?")
+_SINGLE = (b"host", b"origin", b"content-length", b"transfer-encoding")
+_TLS = ("https", "wss")
+_DEFAULT_PORTS = {b"http": b"80", b"https": b"443"}
+
+
+@dataclass(slots=True)
+class Caller:
+    method: str
+    websocket: bool
+    path: str
+    query: bytes
+    address: str  # of the peer on the socket, never one that a header claims
+    local: bool  # whether that peer is on loopback
+    scheme: bytes  # `http` or `https`, as the client sees it
+    hostname: bytes
+    authority: bytes  # the Host, in lower case and without a default port
+    fields: dict[bytes, bytes]  # the last value of each header
+
+    @property
+    def origin(self) -> bytes:
+        """Our own origin, as the client sees it."""
+        return b"%b://%b" % (self.scheme, self.authority)
+
+    @property
+    def foreign_origin(self) -> bytes | None:
+        """The origin of the page that sent the request, unless that is our own."""
+        claimed = self.fields.get(b"origin")
+        if claimed == b"null" and self.fields.get(b"sec-fetch-site") == b"same-origin":
+            return None  # a form on a page with `Referrer-Policy: no-referrer`
+        return None if claimed is None or claimed.lower() == self.origin else claimed.lower()
+
+
+def read_caller(scope: Scope, head_limit: int) -> Caller:
+    """Raise a `Problem` for a request that two readers could understand differently."""
+    headers = scope["headers"]
+    fields = dict(headers)
+    path, query = scope["path"], scope["query_string"]
+    size = len(path) + len(query)
+    for name, value in headers:
+        size += len(name) + len(value) + 4
+    if size > head_limit:
+        raise head_too_large(head_limit)
+    if len(fields) != len(headers):
+        _refuse_repeats([name for name, _ in headers])
+        if b"cookie" in fields:  # an edge that speaks HTTP/2 may send each on a line of its own
+            fields[b"cookie"] = b"; ".join(value for name, value in headers if name == b"cookie")
+    if b"transfer-encoding" in fields:
+        _refuse_ambiguous_framing(fields)
+
+    host = _HOST.fullmatch(fields.get(b"host", b"").lower())
+    if host is None:
+        raise Problem("bad_request", "The Host header is not a host name with an optional port.")
+    authority, hostname, port = host.group(0, 1, 2)
+
+    forwarded = fields.get(b"x-forwarded-proto")
+    secure = forwarded.startswith((b"https", b"wss")) if forwarded else scope.get("scheme") in _TLS
+    scheme = b"https" if secure else b"http"
+    if not port or port == _DEFAULT_PORTS[scheme]:
+        authority = hostname
+
+    address = scope["client"][0] if scope.get("client") else ""
+    if b"x-forwarded-for" in fields:
+        address = _true_address(scope, address)
+    method = scope.get("method", "GET")
+    websocket = scope["type"] == "websocket"
+    local = is_loopback(address)
+    return Caller(
+        method, websocket, path, query, address, local, scheme, hostname, authority, fields
+    )
+
+
+def is_loopback(address: str) -> bool:
+    return address.startswith(("127.", "::ffff:127.")) or address == "::1"
+
+
+def head_too_large(limit: int) -> Problem:
+    return Problem(
+        "head_too_large",
+        f"The request's head is over {limit} bytes ([limits] request_head). "
+        "Send fewer or shorter headers and cookies.",
+    )
+
+
+def _true_address(scope: Scope, address: str) -> str:
+    """Undo plain uvicorn's habit of reporting `X-Forwarded-For` as the peer.
+
+    The peer's address is then lost, but our end of the socket tells what matters: only this
+    machine can connect to a loopback address.
+    """
+    claims = (value for name, value in scope["headers"] if name == b"x-forwarded-for")
+    if not any(address in claim.decode("latin-1") for claim in claims):
+        return address
+    ours: str = scope["server"][0] if scope.get("server") else ""
+    if is_loopback(ours):
+        return ours
+    return "unknown" if is_loopback(address) else address
+
+
+def _refuse_repeats(names: list[bytes]) -> None:
+    for name in _SINGLE:
+        if names.count(name) > 1:
+            raise Problem("bad_request", f"The header {name.decode()} was sent more than once.")
+
+
+def _refuse_ambiguous_framing(fields: dict[bytes, bytes]) -> None:
+    # RFC 9112 section 6.3: this is how one request is smuggled inside another.
+    if b"content-length" in fields:
+        raise Problem("bad_request", "Send Content-Length or Transfer-Encoding, not both.")
+    if fields[b"transfer-encoding"].lower() != b"chunked":
+        raise Problem("bad_request", "The only Transfer-Encoding that is understood is chunked.")

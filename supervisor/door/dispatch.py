@@ -1,0 +1,109 @@
+"""The one path of every request: classify, admit, serve, log."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Awaitable, Callable, Mapping
+
+from supervisor.door.access.rules import Grant, Rules, admit
+from supervisor.door.caller import read_caller
+from supervisor.door.classify import Flow, classify
+from supervisor.door.exchange import Exchange
+from supervisor.door.metrics import FlowTally
+from supervisor.door.problems import describe
+from supervisor.names import FLOW_HEADER, MACHINE_HEADER, ROUTE
+from supervisor.runtime.errors import ClientGone, Problem, StorageError
+from supervisor.runtime.lifetime import Lifetime
+from supervisor.runtime.logs import RequestLog
+from supervisor.runtime.types import Clock
+from supervisor.settings.model import Settings
+
+log = logging.getLogger(__name__)
+
+Surface = Callable[[Exchange, Grant], Awaitable[None]]
+
+_CLIENT_GONE = 499  # in the log only, as nginx has it
+
+
+class Dispatcher:
+    def __init__(
+        self,
+        settings: Settings,
+        rules: Rules,
+        surfaces: Mapping[Flow, Surface],
+        lifetime: Lifetime,
+        requests: RequestLog | None,
+        tallies: Mapping[Flow, FlowTally] | None,
+        clock: Clock,
+    ) -> None:
+        self._mcp_port = settings.mcp_port
+        self._head_limit = settings.limits.request_head
+        self._rules = rules
+        self._surfaces = surfaces
+        self._lifetime = lifetime
+        self._requests = requests
+        self._tallies = tallies
+        self._clock = clock
+        machine = [(MACHINE_HEADER, settings.machine.encode())] if settings.machine else []
+        self._stamps = {flow: [(FLOW_HEADER, flow.encode()), *machine] for flow in Flow}
+
+    async def dispatch(self, exchange: Exchange) -> None:
+        began = self._clock()
+        scope = exchange.scope
+        route = classify(scope["headers"], scope["path"], mcp_port=self._mcp_port)
+        exchange.route = scope[ROUTE] = route
+        flow, exchange.port = route
+        exchange.stamp = self._stamps[flow]
+        lifetime, counts = self._lifetime, False
+        try:
+            if exchange.refusal is not None:
+                raise exchange.refusal
+            exchange.caller = read_caller(scope, self._head_limit)
+            grant = admit(route, exchange.caller, self._rules)
+            counts = not grant.passive
+            lifetime.open_requests += counts
+            try:
+                await self._surfaces[flow](exchange, grant)
+            finally:
+                lifetime.open_requests -= counts
+        except Problem as problem:
+            counts &= exchange.status != 0
+            await _refuse(exchange, problem)
+        except StorageError as error:
+            await _refuse(exchange, Problem("storage_failed", str(error)))
+        except ClientGone:
+            pass
+        except asyncio.CancelledError:
+            if not lifetime.draining:
+                raise
+            await _refuse(exchange, Problem("draining", "The supervisor has shut down."))
+        except Exception:
+            log.exception("a request failed")
+            await _refuse(
+                exchange, Problem("internal_error", "The supervisor's log has the cause.")
+            )
+        finally:
+            ended = self._clock()
+            if counts:
+                lifetime.active_at = ended
+            status = exchange.status or _CLIENT_GONE
+            if self._tallies is not None:
+                self._tallies[flow].add(status, ended - began)
+            if self._requests is not None:
+                self._requests.add(
+                    flow,
+                    exchange.port,
+                    scope.get("method", "GET"),
+                    scope["path"],
+                    status,
+                    ended - began,
+                )
+
+
+async def _refuse(exchange: Exchange, problem: Problem) -> None:
+    if exchange.status:
+        # Leaving the response unfinished breaks the connection, which is all a client can be told.
+        log.info("a response was cut off: %s", problem)
+        return
+    with contextlib.suppress(ClientGone):
+        await exchange.respond(describe(problem, exchange.scope["headers"]))

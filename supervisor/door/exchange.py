@@ -1,0 +1,146 @@
+"""One request and its response, for HTTP and WebSocket alike, whichever server carries them."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Any
+
+from starlette.responses import Response
+from starlette.types import Message, Receive, Scope, Send
+
+from supervisor.door.caller import Caller
+from supervisor.door.classify import Route
+from supervisor.runtime.errors import ClientGone, Problem
+from supervisor.runtime.types import Headers
+
+# Plain uvicorn adds its own Date and Server, and raises on a length that no body follows.
+_UVICORNS = (b"date", b"server")
+_UVICORNS_IF_EMPTY = (*_UVICORNS, b"content-length")
+
+
+class Exchange:
+    __slots__ = (
+        "caller",
+        "on_leave",
+        "port",
+        "proxied",
+        "refusal",
+        "route",
+        "scope",
+        "stamp",
+        "status",
+        "target",
+    )
+
+    scope: Scope
+    target: bytes  # the path and query, as the client sent them
+    refusal: Problem | None  # why the server could not read the request
+    status: int  # 0 until the response starts
+
+    # Set by the dispatcher.
+    route: Route
+    port: int | None
+    stamp: Headers  # ours, for every response
+    caller: Caller
+    proxied: bool  # a view's response is on its way, which no limit of time may cut
+    on_leave: Callable[[], None] | None  # for when nobody can be waiting in `receive`
+
+    async def receive(self) -> Message:
+        """The next ASGI message from the client."""
+        raise NotImplementedError
+
+    def start(self, status: int, headers: Headers) -> None:
+        """Set the response's head. It leaves with the first `write`."""
+        raise NotImplementedError
+
+    async def write(self, body: bytes, more: bool = False) -> None:
+        """Send some of the body, at the client's pace."""
+        raise NotImplementedError
+
+    async def respond(self, response: Response) -> None:
+        self.start(response.status_code, response.raw_headers)
+        await self.write(bytes(response.body))
+
+    async def read(self, limit: int, limit_name: str, patience: float) -> bytes:
+        """The whole request body, if it is within `limit` and never pauses for `patience`."""
+        body = bytearray()
+        fits = int(self.caller.fields.get(b"content-length", 0)) <= limit
+        while fits:
+            try:
+                async with asyncio.timeout(patience):
+                    message = await self.receive()
+            except TimeoutError:
+                detail = f"The body paused for {patience:g} s ([limits] client_timeout)."
+                raise Problem("request_timeout", detail, {"connection": "close"}) from None
+            if message["type"] != "http.request":
+                raise ClientGone
+            body += message.get("body", b"")
+            fits = len(body) <= limit
+            if fits and not message.get("more_body"):
+                return bytes(body)
+        raise Problem(
+            "request_too_large", f"The request is over {limit} bytes ([limits] {limit_name})."
+        )
+
+    async def client_gone(self) -> None:
+        """Wait until the client leaves. Only for a request whose body is read or empty."""
+        while not (await self.receive())["type"].endswith(".disconnect"):
+            pass
+
+
+class RawExchange(Exchange):
+    """On a socket that we own, as under `supervisor serve`."""
+
+    __slots__ = ()
+
+    def hand_over(self, headers: Headers, join: Callable[[Any, bytes], None]) -> None:
+        """Accept a WebSocket. `join` gets its transport, and what the client has sent so far."""
+        raise NotImplementedError
+
+
+class AsgiExchange(Exchange):
+    """Behind any ASGI server."""
+
+    __slots__ = ("_head", "_prefix", "_receive", "send")
+
+    def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        self.scope = scope
+        self.target = scope.get("raw_path") or scope["path"].encode()
+        if scope["query_string"]:
+            self.target += b"?" + scope["query_string"]
+        self.refusal = None
+        self.status = 0
+        self.send = send
+        self._receive = receive
+        self._prefix = "" if scope["type"] == "http" else "websocket."
+        self._head: Message | None = None
+
+    async def receive(self) -> Message:
+        return await self._receive()
+
+    def start(self, status: int, headers: Headers) -> None:
+        self.status = status
+        kind = self._prefix + "http.response.start"
+        self._head = {"type": kind, "status": status, "headers": self._stamped(headers)}
+
+    async def write(self, body: bytes, more: bool = False) -> None:
+        try:
+            if self._head is not None:
+                head, self._head = self._head, None
+                await self.send(head)
+            kind = self._prefix + "http.response.body"
+            await self.send({"type": kind, "body": body, "more_body": more})
+        except OSError:
+            raise ClientGone from None
+
+    async def accept(self, subprotocol: str | None, headers: Headers) -> None:
+        """Accept a WebSocket. Its messages then go through `receive` and `send`."""
+        self.status = 101
+        message = {"subprotocol": subprotocol, "headers": self._stamped(headers)}
+        try:
+            await self.send({"type": "websocket.accept", **message})
+        except OSError:
+            raise ClientGone from None
+
+    def _stamped(self, headers: Headers) -> Headers:
+        dropped = _UVICORNS_IF_EMPTY if self.status in (101, 204, 304) else _UVICORNS
+        return [pair for pair in headers if pair[0] not in dropped] + self.stamp

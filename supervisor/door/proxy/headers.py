@@ -1,0 +1,143 @@
+"""What the proxy changes in a message's head. Pure functions over byte pairs.
+
+Each strips first and then adds, so nothing that a peer sends can remove or double one of ours.
+"""
+
+import re
+
+from supervisor.door.caller import Caller
+from supervisor.names import AGENT_HEADER, LINK_NAME
+from supervisor.runtime.errors import Problem
+from supervisor.runtime.types import Headers
+
+# RFC 9110 section 7.6.1: these describe one connection, not the message.
+_HOP_BY_HOP = frozenset(
+    {b"connection", b"keep-alive", b"proxy-connection", b"te", b"transfer-encoding", b"upgrade"}
+    | {b"proxy-authenticate", b"proxy-authorization", b"trailer"}
+)
+_NOT_FOR_VIEWS = _HOP_BY_HOP | {
+    *(b"host", b"content-length"),  # set anew
+    b"expect",  # our server has answered it
+    *(b"forwarded", b"x-forwarded-for", b"x-forwarded-host", b"x-forwarded-port"),
+    *(b"x-forwarded-proto", b"x-forwarded-ssl", AGENT_HEADER),
+}
+_EXAMINED = _HOP_BY_HOP | {b"content-type", b"location", b"set-cookie"}
+_ROUTING_PREFIXES = (b"fly-", b"supervisor-")
+# Fly Proxy obeys these: it would send the request on to any app of the organisation.
+_RESERVED_PREFIXES = (b"fly-replay", b"supervisor-")
+_REPLAY_TYPE = b"application/vnd.fly.replay"
+_LOOPBACK_URL = re.compile(
+    rb"(?:https?:)?//(?:localhost|127\.0\.0\.1|\[::1\]):([0-9]{1,5})(?=[/?#]|$)", re.IGNORECASE
+)
+
+
+def to_view(headers: Headers, caller: Caller, port: int) -> Headers:
+    """A request's headers as if a browser on this machine had sent them to `localhost:port`."""
+    fields = caller.fields
+    host = b"localhost:%d" % port
+    dropped = (
+        _with_nominated(_NOT_FOR_VIEWS, headers) if b"connection" in fields else _NOT_FOR_VIEWS
+    )
+
+    sent = [(b"host", host)]
+    for pair in headers:
+        name = pair[0]
+        if name in dropped or name.startswith(_ROUTING_PREFIXES):
+            continue
+        if name == b"origin" or name == b"referer":
+            url = pair[1].partition(b"?")[0] if LINK_NAME in pair[1] else pair[1]
+            pair = (name, _localize(url, caller.origin, host))
+        elif name == b"cookie" and LINK_NAME in pair[1]:
+            # Browsers send a host's cookies to all its ports, so these may be for other views.
+            theirs = [part for part in pair[1].split(b";") if not _is_our_cookie(part)]
+            if not theirs:
+                continue
+            pair = (name, b";".join(theirs).strip())
+        sent.append(pair)
+
+    if b"content-length" in fields:
+        sent.append((b"content-length", fields[b"content-length"]))
+    elif b"transfer-encoding" in fields:
+        sent.append((b"transfer-encoding", b"chunked"))
+    if caller.websocket:
+        sent += ((b"connection", b"Upgrade"), (b"upgrade", b"websocket"))
+
+    peers = caller.address.encode()
+    if b"x-forwarded-for" in fields:
+        peers = b", ".join([*_values(headers, b"x-forwarded-for"), peers])
+    action = caller.method == "POST" and _may_be_server_action(fields)
+    sent += (
+        (b"x-forwarded-for", peers),
+        (b"x-forwarded-host", host if action else caller.authority),
+        (b"x-forwarded-proto", caller.scheme),
+    )
+    return sent
+
+
+def to_client(headers: Headers, caller: Caller, port: int) -> Headers:
+    """A view's response headers, as the client may have them."""
+    sent = []
+    nominates = False
+    for pair in headers:
+        name, value = pair
+        if name not in _EXAMINED:
+            if not name.startswith(_RESERVED_PREFIXES):
+                sent.append(pair)
+        elif name == b"content-type":
+            replay = value.lower().find(_REPLAY_TYPE) >= 0
+            sent.append((name, b"application/json") if replay else pair)
+        elif name == b"connection":
+            nominates |= value != b"keep-alive"
+        elif name == b"location":
+            sent.append((name, _publicize(value, caller.origin, port)))
+        elif name == b"set-cookie":
+            if not _is_our_cookie(value):
+                sent.append(pair)
+        elif name == b"transfer-encoding" and value.strip().lower() != b"chunked":
+            raise Problem("not_http", f"Port {port} used a transfer coding other than chunked.")
+    return without(sent, _with_nominated(frozenset(), headers)) if nominates else sent
+
+
+def without(headers: Headers, names: frozenset[bytes]) -> Headers:
+    return [pair for pair in headers if pair[0] not in names]
+
+
+def serialize(method: str, target: bytes, headers: Headers) -> bytes:
+    lines = b"\r\n".join(map(b": ".join, headers))
+    return b"%b %b HTTP/1.1\r\n%b\r\n\r\n" % (method.encode(), target, lines)
+
+
+def _values(headers: Headers, name: bytes) -> list[bytes]:
+    return [value for key, value in headers if key == name]
+
+
+def _with_nominated(names: frozenset[bytes], headers: Headers) -> frozenset[bytes]:
+    """`names`, and the headers that `Connection` declares to be hop-by-hop."""
+    listed = b",".join(_values(headers, b"connection")).lower()
+    if listed == b"keep-alive":
+        return names
+    return names.union(token.strip() for token in listed.split(b","))
+
+
+def _is_our_cookie(cookie: bytes) -> bool:
+    # A browser sends a cookie with no name as its bare value, which can then pass for ours.
+    return cookie.lstrip(b" \t=").startswith(LINK_NAME)
+
+
+def _localize(url: bytes, origin: bytes, host: bytes) -> bytes:
+    """Dev servers compare Origin and Referer with Host, so those of our own pages follow it."""
+    start, rest = url[: len(origin)], url[len(origin) :]
+    if start.lower() == origin and rest[:1] in (b"", b"/", b"?"):
+        return b"http://" + host + rest
+    return url
+
+
+def _publicize(location: bytes, origin: bytes, port: int) -> bytes:
+    found = _LOOPBACK_URL.match(location)
+    return origin + location[found.end() :] if found and int(found[1]) == port else location
+
+
+def _may_be_server_action(fields: dict[bytes, bytes]) -> bool:
+    # Next compares X-Forwarded-Host with Origin on these, and Origin now says localhost.
+    kind = fields.get(b"content-type", b"").lower()
+    return b"next-action" in fields or kind.startswith(b"multipart/form-data")

@@ -1,0 +1,118 @@
+"""Passing one request to a view, and its response back."""
+
+import asyncio
+
+from supervisor.door.exchange import Exchange
+from supervisor.door.proxy import headers
+from supervisor.door.proxy.connection import ViewConnection
+from supervisor.door.proxy.pool import Pool
+from supervisor.runtime.errors import ClientGone, Problem
+
+# RFC 9110 section 9.2.2 also lists PUT and DELETE, but apps do not keep that promise.
+_REPEATABLE = frozenset({"GET", "HEAD", "OPTIONS"})
+_WATCH_SECONDS = 0.1
+
+
+class HttpProxy:
+    def __init__(self, pool: Pool) -> None:
+        self._pool = pool
+        # Hearing of a client's leaving takes a task. Most requests are over before that would pay,
+        # so they get theirs from a timer, and only if they are still open.
+        self._unwatched: dict[ViewConnection, Exchange] = {}
+        self._helpers: dict[ViewConnection, asyncio.Task[None]] = {}
+        self._timer: asyncio.TimerHandle | None = None
+
+    async def relay(self, exchange: Exchange, port: int) -> None:
+        """Raises a `Problem`, also after the response has started, if the view fails."""
+        caller = exchange.caller
+        method, fields = caller.method, caller.fields
+        sent = headers.to_view(exchange.scope["headers"], caller, port)
+        head = headers.serialize(method, exchange.target, sent)
+        uploads = b"transfer-encoding" in fields or fields.get(b"content-length", b"0") != b"0"
+
+        pooled = self._pool.take(port)
+        while True:
+            view = pooled or await self._pool.dial(port)
+            try:
+                view.request(head, bodiless=method == "HEAD")
+                if uploads:
+                    self._helpers[view] = asyncio.create_task(_upload(exchange, view))
+                else:
+                    self._watch_later(exchange, view)
+                while not view.status:
+                    await view.arrival()
+                await respond(exchange, view)
+            except BaseException as error:
+                view.close()
+                stale = pooled and not view.heard and isinstance(error, Problem)
+                if not stale or uploads or method not in _REPEATABLE:
+                    raise
+                pooled = None
+            else:
+                # A view that ignores a body reads it as further requests, and their responses
+                # would go to other clients. So a connection that has carried one is done.
+                view.reusable &= not uploads
+                self._pool.release(view)
+                return
+            finally:
+                if self._unwatched.pop(view, None) is None and view in self._helpers:
+                    self._helpers.pop(view).cancel()
+
+    def _watch_later(self, exchange: Exchange, view: ViewConnection) -> None:
+        self._unwatched[view] = exchange
+        if self._timer is None:
+            self._timer = asyncio.get_running_loop().call_later(_WATCH_SECONDS, self._watch_now)
+
+    def _watch_now(self) -> None:
+        self._timer = None
+        while self._unwatched:
+            view, exchange = self._unwatched.popitem()
+            self._helpers[view] = asyncio.create_task(watch(exchange, view))
+
+
+async def respond(exchange: Exchange, view: ViewConnection) -> None:
+    """Pass on a response whose head has arrived."""
+    if view.status == 101:
+        raise Problem("not_http", f"Port {view.port} switched protocols without being asked to.")
+    exchange.start(view.status, headers.to_client(view.headers, exchange.caller, view.port))
+    exchange.proxied = True
+    body = view.take()
+    while not view.complete or view.buffered:
+        await exchange.write(body, more=True)
+        body = await view.read()
+    await exchange.write(body)
+
+
+async def watch(exchange: Exchange, view: ViewConnection) -> None:
+    """Close the view's connection when the client leaves."""
+    await exchange.client_gone()
+    view.fail(ClientGone())
+
+
+async def _upload(exchange: Exchange, view: ViewConnection) -> None:
+    """Pass on the request's body, side by side with the response, which may come early."""
+    length = exchange.caller.fields.get(b"content-length")
+    exchange.on_leave = lambda: view.fail(ClientGone())  # the view may keep us from reading
+    size = 0
+    more = True
+    while more:
+        try:
+            message = await exchange.receive()
+        except Problem as malformed:
+            view.fail(malformed)
+            return
+        if message["type"] != "http.request":
+            view.fail(ClientGone())
+            return
+        data, more = message.get("body", b""), message.get("more_body", False)
+        size += len(data)
+        if length is None:
+            data = b"%x\r\n%b\r\n" % (len(data), data) if data else b""
+            data += b"" if more else b"0\r\n\r\n"
+        if not await view.write(data):
+            return
+    if length is not None and size != int(length):
+        # Plain uvicorn drops the body of a request that offers an upgrade, as to HTTP/2.
+        view.fail(Problem("bad_request", "The body was lost. Send it without an Upgrade header."))
+    else:
+        await watch(exchange, view)

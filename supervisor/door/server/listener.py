@@ -1,0 +1,65 @@
+"""The listening socket: opening it, or finding the one that another server opened."""
+
+import asyncio
+import errno
+import socket
+
+import psutil
+import uvicorn
+
+from supervisor.door.caller import is_loopback
+from supervisor.runtime.errors import SettingsError
+
+Address = tuple[str, int]
+
+_POLL_SECONDS = 0.01
+_PATIENCE_POLLS = 200
+_LOOPBACK_OF = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+
+
+def listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        listener = socket.create_server(
+            (host, port), family=family, backlog=4096, dualstack_ipv6=host == "::"
+        )
+    except OSError as error:
+        if error.errno == errno.EADDRINUSE:
+            cause = "it is in use. Stop the program that has it, or choose another with --port"
+        else:
+            cause = str(error.strerror).partition(" (while")[0]
+        raise SettingsError(f"Cannot listen on port {port} of {host}: {cause}.") from None
+    # Connections inherit this. It ends the streams of a client that vanished without a word.
+    listener.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    return listener
+
+
+def listening() -> set[Address]:
+    sockets = psutil.Process().net_connections("tcp")
+    return {(s.laddr.ip, s.laddr.port) for s in sockets if s.status == psutil.CONN_LISTEN}
+
+
+async def find_addresses(server: uvicorn.Server | None, before: set[Address]) -> set[Address]:
+    """Wait for the server to listen, which it does after the app's start-up.
+
+    `before` is what the process listened on until then, and probably not ours.
+    """
+    if server is not None:
+        while not server.started:  # noqa: ASYNC110 (uvicorn has no event for it)
+            await asyncio.sleep(_POLL_SECONDS)
+        names = (sock.getsockname() for inner in server.servers for sock in inner.sockets)
+        return {(name[0], name[1]) for name in names if isinstance(name, tuple)}
+    for _ in range(_PATIENCE_POLLS):
+        if new := listening() - before:
+            return new
+        await asyncio.sleep(_POLL_SECONDS)
+    return before
+
+
+def loopback_url(addresses: set[Address]) -> str | None:
+    """How a program on this machine reaches the listener, if it can over loopback."""
+    for host, port in sorted(addresses):
+        host = _LOOPBACK_OF.get(host, host)
+        if is_loopback(host):
+            return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+    return None

@@ -1,0 +1,291 @@
+"""A client's connection under `supervisor serve`.
+
+It stands in for uvicorn's own protocol: to save the task and the messages that ASGI costs each
+request, to bound a request's head in size and time, and to hand a WebSocket over as raw bytes.
+"""
+
+import asyncio
+import socket
+import struct
+from collections import deque
+from collections.abc import Awaitable, Callable
+from typing import Any, cast
+from urllib.parse import unquote
+
+import httptools
+from uvicorn.server import ServerState
+
+from supervisor.door.caller import head_too_large
+from supervisor.door.exchange import Exchange
+from supervisor.door.server.cycle import Cycle
+from supervisor.runtime.errors import Problem
+from supervisor.runtime.types import Headers
+from supervisor.settings.model import Limits
+
+Dispatch = Callable[[Exchange], Awaitable[None]]
+
+_LINGER_SECONDS = 10.0
+_POLL_SECONDS = 0.5
+
+
+class HttpProtocol(asyncio.Protocol):
+    transport: asyncio.Transport
+
+    def __init__(
+        self, dispatch: Dispatch, limits: Limits, server_state: ServerState, **_: Any
+    ) -> None:
+        self.state = server_state
+        self.loop = asyncio.get_running_loop()
+        self.writable: asyncio.Future[None] | None = None  # set while the client is behind
+        self.early = b""  # what followed a WebSocket's handshake
+        self._dispatch = dispatch
+        self._head_limit = limits.request_head
+        self._timeout = limits.client_timeout
+        self._parser: httptools.HttpRequestParser | None = self._new_parser()
+        self._cycles: deque[Cycle] = deque()  # the first is being answered
+        self._reading: Cycle | None = None  # the one whose body is arriving
+        self._next: asyncio.Future[None] | None = None  # set while there is nothing to answer
+        self._target = b""
+        self._headers: Headers = []
+        self._unparsed = 0
+        self._paused = False
+        self._idle_since = self.loop.time()
+        self._unsent = 0  # at the last check
+        self._last: Cycle | None = None
+        self._polling = False
+
+    async def _answer_requests(self) -> None:
+        cycles, transport = self._cycles, self.transport
+        try:
+            while not transport.is_closing():
+                if not cycles:
+                    self._idle_since = self.loop.time()
+                    self._next = self.loop.create_future()
+                    await self._next
+                    continue
+                cycle = self._last = cycles[0]
+                await self._dispatch(cycle)
+                if not (cycle.finished and cycle.keep_alive):
+                    break
+                cycles.popleft()
+                if self._paused:
+                    self.resume_reading()
+        finally:
+            self._close()
+
+    # asyncio's callbacks
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self.transport = cast(asyncio.Transport, transport)
+        self._client = (transport.get_extra_info("peername") or ("", 0))[:2]
+        self._server = (transport.get_extra_info("sockname") or ("", 0))[:2]
+        self._timer = self.loop.call_later(self._timeout, self._check_idle)
+        self.state.connections.add(self)  # type: ignore[arg-type]
+        self.state.tasks.add(task := self.loop.create_task(self._answer_requests()))
+        task.add_done_callback(self.state.tasks.discard)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.let_go()
+        self.resume_writing()
+        self._wake()
+        if self._cycles:
+            self._cycles[0].disconnect()
+
+    def data_received(self, data: bytes) -> None:
+        if self._parser is None:
+            if self._cycles and self._cycles[-1].scope["type"] == "websocket":
+                self.early += data
+                self.pause_reading()
+            return
+        while data and self._parser is not None:
+            self._unparsed += len(data)
+            try:
+                self._parser.feed_data(data)
+                if self._unparsed > self._head_limit:
+                    self._refuse(head_too_large(self._head_limit))
+                return
+            except httptools.HttpParserUpgrade as upgrade:
+                data = self._upgrade(data[upgrade.args[0] :])
+            except httptools.HttpParserError as error:
+                self._refuse(Problem("bad_request", f"The request is not valid HTTP/1.1: {error}."))
+
+    def pause_writing(self) -> None:
+        self.writable = self.loop.create_future()
+
+    def resume_writing(self) -> None:
+        if self.writable is not None:
+            self.writable.set_result(None)
+            self.writable = None
+
+    # httptools' callbacks
+
+    def on_url(self, url: bytes) -> None:
+        self._target += url
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        if self._reading is None:  # later ones are trailers
+            self._headers.append((name.lower(), value.rstrip(b" \t")))
+
+    def on_headers_complete(self) -> None:
+        parser = self._parser
+        assert parser is not None
+        self._unparsed = 0
+        if not parser.should_upgrade():
+            method, version = parser.get_method().decode(), parser.get_http_version()
+            keep_alive = version == "1.1" and parser.should_keep_alive()
+            self._reading = self._begin("http", method, version, keep_alive)
+
+    def on_body(self, body: bytes) -> None:
+        self._unparsed = 0
+        if self._reading is not None:
+            self._reading.feed(body)
+
+    def on_message_complete(self) -> None:
+        if (cycle := self._reading) is not None:
+            self._reading = None
+            cycle.received = True
+            cycle.wake()
+
+    # uvicorn's call
+
+    def shutdown(self) -> None:
+        if self._cycles:
+            self._cycles[0].keep_alive = False
+        else:
+            self.transport.close()
+
+    # a cycle's calls
+
+    def pause_reading(self) -> None:
+        if not self._paused:
+            self._paused = True
+            self.transport.pause_reading()
+            if not self._polling:
+                self._polling = True
+                self.loop.call_later(_POLL_SECONDS, self._poll_for_reset)
+
+    def resume_reading(self) -> None:
+        if self._paused and len(self._cycles) <= 1:
+            self._paused = False
+            self.transport.resume_reading()
+
+    def let_go(self) -> None:
+        """Stop looking after the socket."""
+        self._parser = self._last = None
+        self._timer.cancel()
+        self.state.connections.discard(self)
+
+    def _new_parser(self) -> httptools.HttpRequestParser:
+        parser = httptools.HttpRequestParser(self)
+        parser.set_dangerous_leniencies(lenient_data_after_close=True)  # ignored, not an error
+        return parser
+
+    def _begin(self, kind: str, method: str, version: str, keep_alive: bool) -> Cycle:
+        target = self._target
+        if target[:1] != b"/":
+            target = _origin_form(target)
+        raw_path, _, query = target.partition(b"?")
+        path = raw_path.decode("latin-1")
+        scope = {
+            "type": kind,
+            "http_version": version,
+            "method": method,
+            "scheme": "http",
+            "path": unquote(path) if "%" in path else path,
+            "query_string": query,
+            "headers": self._headers,
+            "client": self._client,
+            "server": self._server,
+        }
+        self._target, self._headers = b"", []
+        if self._cycles:
+            self.pause_reading()
+        self._cycles.append(cycle := Cycle(self, scope, target, keep_alive))
+        self._wake()
+        return cycle
+
+    def _wake(self) -> None:
+        if self._next is not None and not self._next.done():
+            self._next.set_result(None)
+
+    def _upgrade(self, rest: bytes) -> bytes:
+        """Return what is still to be parsed."""
+        assert self._parser is not None
+        method, headers = self._parser.get_method(), self._headers
+        if method == b"CONNECT":
+            self._refuse(Problem("method_not_allowed", "This is not a forward proxy."))
+        elif method == b"GET" and dict(headers).get(b"upgrade", b"").lower() == b"websocket":
+            self._parser, self.early = None, rest
+            self._begin("websocket", "GET", "1.1", keep_alive=False).received = True
+        else:
+            # An offer that we ignore, as of HTTP/2. The parser has skipped the body, so it reads
+            # the request again without the offer.
+            lines = [b"%b %b HTTP/1.1" % (method, self._target)]
+            lines += (b": ".join(pair) for pair in headers if pair[0] != b"upgrade")
+            self._parser, self._target, self._headers = self._new_parser(), b"", []
+            return b"\r\n".join([*lines, b"", rest])
+        return b""
+
+    def _refuse(self, problem: Problem) -> None:
+        """Dispatch a request that cannot be read, so that its answer is stamped and logged."""
+        self._parser = None
+        cycle = self._reading or self._begin("http", "GET", "1.1", keep_alive=False)
+        cycle.refusal = problem
+        cycle.wake()
+
+    def _close(self) -> None:
+        transport, last = self.transport, self._cycles[0] if self._cycles else None
+        unread = last is not None and (len(self._cycles) > 1 or not last.received)
+        self._parser = self._reading = None
+        self._cycles.clear()
+        if transport.is_closing():
+            return
+        if last and last.ends_by_close and not last.finished:
+            # Only a reset tells this client that its body is incomplete.
+            linger = struct.pack("ii", 1, 0)
+            transport.get_extra_info("socket").setsockopt(
+                socket.SOL_SOCKET, socket.SO_LINGER, linger
+            )
+            transport.abort()
+        elif unread:
+            # Closing on unread input resets the connection, and the response may be lost with it.
+            self.resume_reading()
+            transport.write_eof()
+            self.loop.call_later(_LINGER_SECONDS, transport.close)
+        else:
+            transport.close()
+
+    def _poll_for_reset(self) -> None:
+        """While we do not read, nothing else tells us that the client has given up."""
+        self._polling = self._paused and not self._timer.cancelled()
+        if not self._polling:
+            return
+        if self.transport.get_extra_info("socket").getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
+            self.transport.abort()
+        self.loop.call_later(_POLL_SECONDS, self._poll_for_reset)
+
+    def _check_idle(self) -> None:
+        timeout = self._timeout
+        unsent = self.transport.get_write_buffer_size()
+        stalled, self._unsent = 0 < unsent == self._unsent, unsent
+        left = timeout if self._cycles or unsent else self._idle_since + timeout - self.loop.time()
+        self._timer = self.loop.call_later(left + 0.001 if left > 0 else timeout, self._check_idle)
+        if stalled and not (self._last and self._last.proxied):
+            self.transport.abort()  # anyone may ask for our own answers, and then never read them
+        elif left > 0:
+            return
+        elif self._target:
+            detail = f"The request's head took over {timeout:g} s ([limits] client_timeout)."
+            self._refuse(Problem("request_timeout", detail))
+        else:
+            self.transport.close()
+
+
+def _origin_form(target: bytes) -> bytes:
+    """The path and query of a target like `http://host/path` (RFC 9112 section 3.2.2)."""
+    if target == b"*":
+        return target
+    after_scheme = target.partition(b"://")[2]
+    host_end = min((at for at in map(after_scheme.find, b"/?") if at >= 0), default=None)
+    rest = b"" if host_end is None else after_scheme[host_end:]
+    return rest if rest.startswith(b"/") else b"/" + rest

@@ -1,0 +1,43 @@
+"""`supervisor serve`: uvicorn, tuned."""
+
+import contextlib
+import gc
+import resource
+import socket
+from functools import partial
+
+import uvicorn
+from starlette.types import ASGIApp
+
+from supervisor.door.server.protocol import Dispatch, HttpProtocol
+from supervisor.settings.model import Settings
+
+_MOST_FILES = 65536
+
+
+def run(app: ASGIApp, dispatch: Dispatch, listener: socket.socket, settings: Settings) -> None:
+    """Serve until the app's lifetime ends. Requests skip ASGI, and go straight to `dispatch`."""
+    _allow_many_files()
+    # What start-up made lives for good, and a request leaves next to no cycles behind.
+    gc.freeze()
+    gc.set_threshold(10_000)
+    config = uvicorn.Config(
+        app,
+        loop="uvloop",
+        http=partial(HttpProtocol, dispatch, settings.limits),  # type: ignore[arg-type]
+        ws="none",
+        lifespan="on",
+        backlog=4096,
+        log_level="warning",
+        proxy_headers=False,
+        server_header=False,
+    )
+    uvicorn.Server(config).run([listener])
+
+
+def _allow_many_files() -> None:
+    # A stream takes two descriptors, and the usual soft limit is 1,024 or 256.
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = _MOST_FILES if hard == resource.RLIM_INFINITY else min(hard, _MOST_FILES)
+    with contextlib.suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))

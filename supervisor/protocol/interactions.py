@@ -1,0 +1,16 @@
+"""The MCP tools through which an agent takes tasks and shows its views."""
+
+from supervisor.runtime.types import Json
+
+START = "interaction_start"
+AWAIT = "interaction_await"
+CANCEL = "interaction_cancel"
+STATUS = "interaction_status"
+VIEWS = "interaction_views"
+LIST = "interaction_list"  # An agent need not have this one.
+INTERACTION_TOOLS = (START, AWAIT, CANCEL, STATUS, VIEWS)
+SELF = "@self"
+
+
+def view_entry(name: str, port: int) -> Json:
+    return {"name": name, "port": port, "protocol": "http", "url": f"http://localhost:{port}/"}

@@ -1,0 +1,1 @@
+"""MCP in both protocol eras, toward servers and toward clients."""

@@ -1,0 +1,145 @@
+"""An MCP conversation with a child, in whichever protocol era it speaks."""
+
+import asyncio
+import contextlib
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Protocol
+
+from mcp_types import (
+    CLIENT_CAPABILITIES_META_KEY,
+    CLIENT_INFO_META_KEY,
+    LOG_LEVEL_META_KEY,
+    PROTOCOL_VERSION_META_KEY,
+)
+from mcp_types.version import LATEST_HANDSHAKE_VERSION, LATEST_MODERN_VERSION
+
+from supervisor.names import NAME, VERSION
+from supervisor.protocol.mcp.stdio_channel import CallFailed, Peer
+from supervisor.runtime.errors import RpcError
+from supervisor.runtime.types import Json
+
+_CLIENT_INFO = {"name": NAME, "version": VERSION}
+_ENVELOPE = {
+    PROTOCOL_VERSION_META_KEY: LATEST_MODERN_VERSION,
+    CLIENT_INFO_META_KEY: _CLIENT_INFO,
+    CLIENT_CAPABILITIES_META_KEY: {},
+}
+_MODERN_ONLY = {*_ENVELOPE, LOG_LEVEL_META_KEY}
+_SILENCE_SECONDS = 2.0
+_MOST_PAGES = 5000
+_MOST_TOOLS = 20_000
+
+
+class Channel(Protocol):
+    """JSON-RPC to one server. `request` raises `RpcError` or `CallFailed`."""
+
+    async def request(self, method: str, params: Json, peer: Peer | None = None) -> Json: ...
+
+    def notify(self, method: str, params: Json) -> None: ...
+
+
+@dataclass
+class Session:
+    channel: Channel
+    modern: bool  # the 2026 era: no handshake, and an envelope on every request
+    capabilities: Json
+    instructions: str | None
+    ended: asyncio.Event = field(default_factory=asyncio.Event)
+
+    async def request(self, method: str, params: Json, peer: Peer | None = None) -> Json:
+        """Send a request from a caller of either era."""
+        params = dict(params)
+        meta = params.pop("_meta", None) or {}
+        if self.modern:
+            meta = {**_ENVELOPE, **meta, PROTOCOL_VERSION_META_KEY: LATEST_MODERN_VERSION}
+        else:
+            meta = {key: value for key, value in meta.items() if key not in _MODERN_ONLY}
+        if meta:
+            params["_meta"] = meta
+        return await self.channel.request(method, params, peer)
+
+    async def list_tools(self) -> tuple[dict[str, Json], str | None]:
+        """Every tool on every page, by name, and what is wrong with the list, if anything."""
+        tools: dict[str, Json] = {}
+        cursors: list[str] = []
+        trouble = None
+        while True:
+            page = await self.request("tools/list", {"cursor": cursors[-1]} if cursors else {})
+            if not isinstance(listed := page.get("tools"), list):
+                raise CallFailed("Its answer is malformed.")
+            for tool in listed:
+                if isinstance(tool, dict) and isinstance(tool.get("name"), str):
+                    tools.setdefault(tool["name"], tool)
+                else:
+                    trouble = "Its list of tools has malformed entries, which are left out."
+            cursor = page.get("nextCursor")
+            if len(tools) > _MOST_TOOLS:
+                raise CallFailed(f"It has over {_MOST_TOOLS} tools.")
+            if not cursor:
+                return tools, trouble
+            if cursor in cursors or len(cursors) == _MOST_PAGES:
+                return tools, "Its list of tools never ends: the cursor repeats, or runs on."
+            cursors.append(cursor)
+
+    async def listen(self) -> None:
+        """Ask to hear when the tools change. A 2025-era server tells us unasked."""
+        if self.modern:
+            with contextlib.suppress(RpcError, CallFailed):
+                wanted = {"notifications": {"toolsListChanged": True}}
+                await self.request("subscriptions/listen", wanted)
+
+
+async def open_session(channel: Channel, *, probe: bool, offers: Json | None = None) -> Session:
+    """Greet a child in the 2026 era and then in the 2025 era; without `probe`, the other way.
+
+    An older server may answer the 2026 greeting with an error, ignore it, or die of it. So the
+    second greeting follows a refusal or a silence, and `Runner` leaves out the probe after a death.
+    `offers` are the client capabilities that a 2025-era child is told of.
+    """
+    new, old = partial(_discover, channel), partial(_initialize, channel, offers or {})
+    first, second = (new, old) if probe else (old, new)
+    attempts = [asyncio.create_task(first())]
+    try:
+        done, _ = await asyncio.wait(attempts, timeout=_SILENCE_SECONDS if probe else None)
+        if not done or attempts[0].exception():
+            attempts.append(asyncio.create_task(second()))
+        for attempt in asyncio.as_completed(attempts):
+            try:
+                return await attempt
+            except (RpcError, CallFailed) as error:
+                refusal = error
+        raise refusal
+    finally:
+        for task in attempts:
+            task.cancel()
+        await asyncio.gather(*attempts, return_exceptions=True)
+
+
+async def _discover(channel: Channel) -> Session:
+    result = await channel.request("server/discover", {"_meta": _ENVELOPE})
+    versions = result.get("supportedVersions")
+    if not isinstance(versions, list) or LATEST_MODERN_VERSION not in versions:
+        raise RpcError(0, f"it does not speak MCP {LATEST_MODERN_VERSION}")
+    return _session(channel, result, modern=True)
+
+
+async def _initialize(channel: Channel, offers: Json) -> Session:
+    params = {
+        "protocolVersion": LATEST_HANDSHAKE_VERSION,
+        "capabilities": offers,
+        "clientInfo": _CLIENT_INFO,
+    }
+    result = await channel.request("initialize", params)
+    channel.notify("notifications/initialized", {})
+    return _session(channel, result, modern=False)
+
+
+def _session(channel: Channel, greeting: Json, *, modern: bool) -> Session:
+    capabilities, instructions = greeting.get("capabilities"), greeting.get("instructions")
+    return Session(
+        channel,
+        modern,
+        capabilities if isinstance(capabilities, dict) else {},
+        instructions if isinstance(instructions, str) else None,
+    )

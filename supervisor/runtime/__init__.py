@@ -1,0 +1,1 @@
+"""What all parts need of the machine: processes, keep-alive, storage, fetch, logs and errors."""

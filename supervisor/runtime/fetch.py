@@ -1,0 +1,154 @@
+"""Fetching a small document from a server that we do not trust, in bounded space."""
+
+import asyncio
+import base64
+import contextlib
+import json
+import socket
+import ssl
+import zlib
+from collections.abc import AsyncIterator, Iterator, Mapping
+from typing import Any
+
+import httpx
+
+from supervisor.names import NAME, VERSION
+from supervisor.runtime import jsontext, textfile
+from supervisor.runtime.environment import proxy_for
+from supervisor.runtime.errors import SupervisorError
+
+_CAUSES: dict[type[BaseException], str] = {
+    TimeoutError: "timeout",
+    httpx.TimeoutException: "timeout",
+    ConnectionRefusedError: "connection_refused",
+    socket.gaierror: "dns",
+    ssl.SSLError: "tls",
+}
+
+
+class DownloadFailed(SupervisorError):
+    """`reason` is one word. The message never quotes a header, a URL or a body."""
+
+    def __init__(self, reason: str, message: str | None = None) -> None:
+        super().__init__(message or reason.replace("_", " "))
+        self.reason = reason
+
+
+def raw_path(url: httpx.URL) -> str:
+    """Unlike `url.path`, still escaped, and so fit to build another from."""
+    return url.raw_path.partition(b"?")[0].decode()
+
+
+def http_url(text: str, base: httpx.URL | None = None) -> httpx.URL | None:
+    """`text` as a URL that can be fetched, if it is one."""
+    try:
+        url = base.join(text) if base else httpx.URL(text)
+        usable = url.scheme in ("http", "https") and url.host and 0 <= (url.port or 0) <= 65535
+    except (httpx.InvalidURL, ValueError):
+        return None
+    return url if usable else None
+
+
+@contextlib.asynccontextmanager
+async def fetch(
+    url: httpx.URL,
+    headers: Mapping[str, str] | None = None,
+    *,
+    timeout: float,
+    body: Any = None,
+    address: str | None = None,
+) -> AsyncIterator[httpx.Response]:
+    """One request, which follows no redirect. `timeout` bounds each step, and not their sum.
+
+    It goes straight to httpx's transport, because httpx's client logs every URL.
+    """
+    request = build_request(url, headers or {}, timeout=timeout, body=body, address=address)
+    with classified():
+        async with await transport_for(url, direct=address is not None) as transport:
+            response = await transport.handle_async_request(request)
+            async with contextlib.aclosing(response):
+                yield response
+
+
+def build_request(
+    url: httpx.URL,
+    headers: Mapping[str, str],
+    *,
+    timeout: float | None,
+    body: Any,
+    address: str | None,
+) -> httpx.Request:
+    """A GET, or a POST of `body` as JSON. With `address`, the URL's host is not looked up again."""
+    sent = {"host": url.netloc.decode(), "user-agent": f"{NAME}/{VERSION}"}
+    if url.userinfo:
+        login = base64.b64encode(f"{url.username}:{url.password}".encode())
+        sent["authorization"] = f"Basic {login.decode()}"
+    if body is not None:
+        sent["content-type"] = "application/json"
+    return httpx.Request(
+        "GET" if body is None else "POST",
+        url.copy_with(host=address) if address else url,
+        headers={**sent, **headers},
+        content=None if body is None else json.dumps(body),
+        extensions={"timeout": httpx.Timeout(timeout).as_dict(), "sni_hostname": url.host},
+    )
+
+
+async def transport_for(url: httpx.URL, *, direct: bool = False) -> httpx.AsyncHTTPTransport:
+    secure = url.scheme == "https"
+    proxy = None if direct else proxy_for(url.scheme, url.host)
+    with classified():
+        trust = await asyncio.to_thread(httpx.create_ssl_context) if secure else False
+    try:
+        return httpx.AsyncHTTPTransport(verify=trust, proxy=proxy, limits=httpx.Limits())
+    except (ImportError, ValueError):
+        raise DownloadFailed("network", "the proxy variable names no http(s) proxy") from None
+
+
+@contextlib.contextmanager
+def classified() -> Iterator[None]:
+    """Turn whatever a network can raise into a `DownloadFailed`."""
+    try:
+        yield
+    except (httpx.HTTPError, httpx.InvalidURL, OSError, UnicodeError) as error:
+        raise DownloadFailed(_reason(error) or "network") from None
+
+
+async def read_body(response: httpx.Response, limit: int) -> bytes:
+    too_large = DownloadFailed("too_large", f"it is over {limit} bytes ([limits] document)")
+    if int(response.headers.get("content-length", 0)) > limit:
+        raise too_large
+    body = bytearray()
+    async for chunk in response.aiter_raw():
+        body += chunk
+        if len(body) > limit:
+            raise too_large
+    if response.headers.get("content-encoding") not in ("gzip", "deflate"):
+        return bytes(body)
+    try:  # we did not ask for it, but some servers compress regardless
+        plain = zlib.decompressobj(zlib.MAX_WBITS | 32).decompress(body, limit + 1)
+    except zlib.error:
+        raise DownloadFailed("not_json", "its compression is broken") from None
+    if len(plain) > limit:
+        raise too_large
+    return plain
+
+
+def parse_json(data: bytes, depth: int = jsontext.MOST_DEPTH) -> Any:
+    try:
+        return jsontext.parse(textfile.decode(data), depth)
+    except jsontext.TooDeep as error:
+        raise DownloadFailed("too_deep", str(error)) from None
+    except ValueError as error:
+        raise DownloadFailed("not_json", f"it is not JSON: {error}") from None
+
+
+def _reason(error: BaseException | None) -> str | None:
+    if error is None:
+        return None
+    for kind, reason in _CAUSES.items():
+        if isinstance(error, kind):
+            return reason
+    if isinstance(error, BaseExceptionGroup):  # one for each address of the host
+        return next(filter(None, map(_reason, error.exceptions)), None)
+    return _reason(error.__cause__ or error.__context__)

@@ -1,0 +1,88 @@
+"""Running a child as another user, and making sure that this user cannot reach into us."""
+
+import os
+import pwd
+import subprocess
+import sys
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from supervisor.runtime.errors import SettingsError
+
+_PACKAGE = Path(__file__).parent.parent
+# The kernel knows best what a user may do. An owner counts, as it can give itself the right.
+_WRITABLE = (
+    'for path; do if [ -w "$path" ] || [ -O "$path" ]; then printf "%s\\0" "$path"; fi; done'
+)
+
+
+class User(NamedTuple):
+    name: str
+    uid: int
+    gid: int
+    home: str
+
+    def for_popen(self) -> dict[str, Any]:
+        groups = os.getgrouplist(self.name, self.gid)
+        return {"user": self.uid, "group": self.gid, "extra_groups": groups}
+
+
+def find_user(name: str) -> User:
+    try:
+        entry = pwd.getpwuid(int(name)) if name.isdecimal() else pwd.getpwnam(name)
+    except KeyError:
+        raise SettingsError(f"user: there is no user {name!r}. Make it with useradd.") from None
+    if entry.pw_uid == 0:
+        raise SettingsError(f"user: {name!r} is root, which nothing contains. Name another.")
+    if sys.platform != "linux" or os.geteuid() != 0:
+        raise SettingsError(f"user: to run programs as {name!r}, run as root, on Linux.")
+    return User(entry.pw_name, entry.pw_uid, entry.pw_gid, entry.pw_dir)
+
+
+def give_folder(folder: Path, user: User) -> None:
+    """Make `folder` for `user`. Nothing in it is touched: the user may have planted links."""
+    try:
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        if not os.path.lexists(folder):
+            folder.mkdir(mode=0o700)
+            os.chown(folder, user.uid, user.gid, follow_symlinks=False)
+    except OSError as error:
+        raise SettingsError(f"Cannot make the folder {folder}: {error.strerror}.") from None
+    if not _writable([folder], user):
+        raise SettingsError(f"The user {user.name} cannot write its folder {folder}. Use chown.")
+
+
+def refuse_reach(user: User, ours: Iterable[Path]) -> None:
+    """Raise if `user` could change one of `ours` or our code, or put another in its place."""
+    guarded = {path.absolute() for path in (*ours, *_code())}
+    guarded |= {path.resolve() for path in guarded}
+    above = {parent for path in guarded for parent in path.parents}
+    # In a sticky folder like /tmp, a user can add entries, but cannot replace another's.
+    lacking = {path.parent for path in guarded | above if not os.path.lexists(path)}
+    for path in _writable(sorted(guarded | above), user):
+        status = path.stat()
+        sticky = status.st_mode & 0o1000 and status.st_uid != user.uid
+        if not sticky or path in guarded or path in lacking:
+            raise SettingsError(
+                f"The user {user.name} can write {path}, and so change the supervisor's settings, "
+                "state or code. Take that right away, or move them elsewhere."
+            )
+
+
+def _code() -> Iterator[Path]:
+    yield Path(sys.executable)
+    yield from _PACKAGE.rglob("*")
+    for folder in map(Path, sys.path):
+        yield folder
+        yield from folder.glob("*.pth")
+    for module in list(sys.modules.values()):
+        spec = getattr(module, "__dict__", {}).get("__spec__")
+        if spec is not None and spec.has_location:
+            yield from (Path(file) for file in (spec.origin, spec.cached) if file)
+
+
+def _writable(paths: list[Path], user: User) -> list[Path]:
+    command = ["/bin/sh", "-c", _WRITABLE, "sh", *map(str, paths)]
+    listed = subprocess.check_output(command, env={}, cwd="/", **user.for_popen())
+    return [Path(os.fsdecode(path)) for path in listed.split(b"\0") if path]

@@ -1,0 +1,27 @@
+"""From a child's settings to what is launched."""
+
+import os
+import sysconfig
+from pathlib import Path
+
+from supervisor.runtime import environment
+from supervisor.runtime.launch import Launch
+from supervisor.runtime.users import find_user
+from supervisor.settings.model import ChildSettings
+
+
+def plan_launch(name: str, settings: ChildSettings, home: Path | None = None) -> Launch:
+    """A child's environment is a short allowlist, plus what its settings name.
+
+    `home` is where a child with a user of its own lives and works, unless `cwd` says otherwise.
+    """
+    env, cwd = environment.inherited(), settings.cwd
+    # Programs installed beside the supervisor are found even if its venv is not activated.
+    env["PATH"] = os.pathsep.join([env.get("PATH", os.defpath), sysconfig.get_path("scripts")])
+    user = find_user(settings.user) if settings.user else None
+    if user:
+        env |= {"HOME": str(home or user.home), "USER": user.name, "LOGNAME": user.name}
+        cwd = cwd or home
+    passed = environment.variables(settings.pass_env)
+    env |= passed | settings.env
+    return Launch(name, settings.command, cwd, user, env, tuple(passed.values()))

@@ -1,0 +1,1 @@
+"""Composition: making the services from the settings, and handing each what it needs."""
