@@ -28,7 +28,7 @@ from supervisor.door.server.adopt import adopt, running_server
 from supervisor.door.web import Web
 from supervisor.names import CONSOLE_PATH, CONTROL_PREFIX
 from supervisor.runtime.errors import SupervisorError
-from supervisor.runtime.logs import RequestLog, configure_logging
+from supervisor.runtime.logs import RequestLog, configure_logging, flush_log
 from supervisor.runtime.urls import with_port
 from supervisor.settings.load import load_settings
 from supervisor.settings.model import Settings
@@ -88,9 +88,11 @@ class App:
                 running.cancel()
                 await asyncio.wait([running])
         self._requests.flush()
+        await asyncio.to_thread(flush_log)
         if not running.cancelled():
             log.error("the background work failed", exc_info=running.exception())
             if server:
+                flush_log()
                 os._exit(1)  # uvicorn would exit 0, and Fly would not restart us
 
 

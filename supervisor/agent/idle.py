@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 from supervisor.protocol.interactions import AWAIT, START, STATUS
 from supervisor.protocol.mcp.results import structured
 from supervisor.protocol.mcp.session import Session
-from supervisor.protocol.mcp.stdio_channel import CallFailed
+from supervisor.protocol.stdio import CallFailed
 from supervisor.runtime.errors import RpcError
 from supervisor.runtime.lifetime import Lifetime
 from supervisor.runtime.types import Clock, Json

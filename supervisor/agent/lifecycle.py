@@ -6,17 +6,20 @@ import dataclasses
 import itertools
 import logging
 import secrets
+from collections import deque
 from collections.abc import Awaitable, Callable, Iterator
 
 from supervisor.agent.idle import OpenInteractions
 from supervisor.agent.kinds import plan_agent
 from supervisor.agent.views import Views, parse_views
 from supervisor.protocol.interactions import INTERACTION_TOOLS, START, STATUS, VIEWS
+from supervisor.protocol.mcp.channel import Notify, Peer
 from supervisor.protocol.mcp.results import structured
-from supervisor.protocol.mcp.runner import Runner, State, backoff
 from supervisor.protocol.mcp.session import Session
-from supervisor.protocol.mcp.stdio_channel import CallFailed, Notify, Peer
+from supervisor.protocol.mcp.stdio_server import StdioStarter
+from supervisor.protocol.stdio import CallFailed
 from supervisor.runtime.errors import Problem, RpcError
+from supervisor.runtime.keepalive import KeepAlive, State, backoff
 from supervisor.runtime.launch import Launch
 from supervisor.runtime.lifetime import Lifetime
 from supervisor.runtime.types import Clock, Json
@@ -44,62 +47,70 @@ class Agent:
         self._tools_error: str | None = None
         self._wanted = asyncio.Event()
         self._tools_changed = asyncio.Event()
-        self._runner = Runner(
-            self._plan,
+        self._unmet: str | None = None
+        self._stdio = StdioStarter(
             self._prepare,
             self._on_notification,
             start_timeout=settings.agent.start_timeout,
             result_limit=settings.limits.mcp_result,
-            clock=clock,
             probe=settings.agent.era == "auto",
             offers={"sampling": {}, "elicitation": {}},
         )
-        self.log = self._runner.history
+        self._keeper: KeepAlive[Session] = KeepAlive(
+            "agent", lambda stack: self._stdio.start(stack, self._plan(), self.log), clock
+        )
+        self.log: deque[str] = self._keeper.history
         if settings.agent.autoload:
             self.load()
 
-    async def run(self, mcp_url: str | None, obstacle: Callable[[], Awaitable[str | None]]) -> None:
+    async def run(
+        self, mcp_url: str | None, unmet_requirement: Callable[[], Awaitable[str | None]]
+    ) -> None:
         """Keep the agent running from when it is loaded until this is cancelled.
 
-        Its first launch waits until `obstacle` names none.
+        Its first launch waits until `unmet_requirement` names none.
         """
         self._mcp_url = mcp_url
         await self._wanted.wait()
         attempts = itertools.count(1)
-        while reason := await obstacle():
-            if reason != self._runner.error:
+        while reason := await unmet_requirement():
+            if reason != self._unmet:
                 log.warning("%s The agent waits for it.", reason)
-            self._runner.error = reason
+            self._unmet = reason
             await asyncio.sleep(backoff(next(attempts)))
-        self._runner.error = None
+        self._unmet = None
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._follow_tools())
-            await self._runner.run()
+            await self._keeper.run()
 
     def load(self) -> None:
         if not self._wanted.is_set():
-            self._runner.state = State.LOADING
+            self._keeper.want()
             self._wanted.set()
 
     @property
     def state(self) -> State:
-        return State.DRAINING if self._lifetime.draining else self._runner.state
+        return State.DRAINING if self._lifetime.draining else self._keeper.state
 
     @property
     def ready(self) -> bool:
-        return self._runner.session is not None and not self._lifetime.draining
+        return self._keeper.current is not None and not self._lifetime.draining
 
     @property
     def current_session(self) -> Session | None:
-        return self._runner.session
+        return self._keeper.current
+
+    @property
+    def error(self) -> str | None:
+        return self._unmet or (str(self._keeper.failure) if self._keeper.failure else None)
 
     def status(self) -> Json:
         return {
             "kind": self._settings.kind,
             "state": self.state,
-            "pid": self._runner.pid,
-            "restarts": self._runner.restarts,
-            "error": self._runner.error,
+            "pid": self._stdio.pid if self._keeper.state is not State.RESTARTING else None,
+            "restarts": self._keeper.restarts,
+            "error": self.error,
             "warnings": self._warnings() if self.ready else [],
         }
 
@@ -108,14 +119,14 @@ class Agent:
             case State.DRAINING:
                 return Problem("draining", "The supervisor is shutting down.")
             case State.FAILED:
-                return Problem("agent_failed", self._runner.error or "")
+                return Problem("agent_failed", self.error or "")
             case State.UNLOADED:
                 return Problem(
                     "agent_loading",
                     "The agent is not loaded, because autoload is off. Run: supervisor call load",
                 )
-            case State.LOADING if self._runner.error:
-                return Problem("provider_unreachable", self._runner.error)
+            case State.LOADING if self.error:
+                return Problem("provider_unreachable", self.error)
             case State.LOADING:
                 return Problem("agent_loading", "The agent is starting. Try again in a moment.")
         return Problem("agent_loading", "The agent is restarting. Try again in a moment.")
@@ -125,10 +136,10 @@ class Agent:
         if not self.ready and self.state not in (State.UNLOADED, State.DRAINING):
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(self._wait_seconds):
-                    await self._runner.settled()
-        if self._runner.session is None or self._lifetime.draining:
+                    await self._keeper.settled()
+        if self._keeper.current is None or self._lifetime.draining:
             raise self.why_not_ready()
-        return self._runner.session
+        return self._keeper.current
 
     async def request(self, session: Session, method: str, params: Json, peer: Peer) -> Json:
         """A client's request."""
@@ -145,7 +156,7 @@ class Agent:
 
     async def ask(self, tool: str, arguments: Json, seconds: float) -> Json:
         """A structured result for ourselves. It is empty if the agent is down or lacks the tool."""
-        session = self._runner.session
+        session = self._keeper.current
         if session is None or tool not in self.tools:
             return {}
         try:
@@ -162,7 +173,7 @@ class Agent:
         raise Problem("agent_unresponsive", f"The agent's {tool} failed: {cause}")
 
     @contextlib.contextmanager
-    def overhearing(self, listener: Notify) -> Iterator[None]:
+    def notifications_to(self, listener: Notify) -> Iterator[None]:
         """Pass `listener` the notifications that belong to no call."""
         self._listeners.append(listener)
         try:
@@ -174,7 +185,7 @@ class Agent:
         """Whether an interaction has been open since this was last asked."""
         if self._starts:
             return True
-        interactions = self._interactions if self._runner.session else None
+        interactions = self._interactions if self._keeper.current else None
         return interactions is not None and await interactions.were_open(STATUS in self.tools)
 
     async def _call_tool(self, session: Session, params: Json, peer: Peer) -> Json:
@@ -216,9 +227,9 @@ class Agent:
 
     async def _follow_tools(self) -> None:
         while await self._tools_changed.wait():
-            await self._runner.settled()
+            await self._keeper.settled()
             self._tools_changed.clear()
-            if session := self._runner.session:
+            if session := self._keeper.current:
                 await self._list_tools(session)
 
     def _warnings(self) -> list[str]:

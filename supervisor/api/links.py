@@ -53,13 +53,13 @@ def link_tools(
             if port in (443, settings.mcp_port) or port in own_ports:
                 raise SupervisorError(f"Port {port} is the supervisor's own. Name a view's.")
             origin = with_port(origin, port)
-        link = store.issue(port, arguments.ttl_seconds)
+        link = await store.issue(port, arguments.ttl_seconds)
         url = f"{origin}/?{LINK_NAME.decode()}={rules.signer.sign(link)}"
         return success({"id": link.id, "url": url, "expiresAt": timestamp(link.expires)})
 
     async def view_link_revoke(arguments: _OldLink, call: Call) -> Json:
         """End a link at once, with the streams that were opened through it."""
-        store.revoke(arguments.id)
+        await store.revoke(arguments.id)
         return success({"revoked": True})
 
     return [Tool(view_link, _NewLink), Tool(view_link_revoke, _OldLink)]

@@ -76,7 +76,7 @@ async def run_command(command: list[str], text: str, output: Output) -> None:
         why = error.strerror if isinstance(error, OSError) else "an argument cannot hold a NUL"
         raise ToolError(f"Cannot run {command[0]!r}: {why}.") from None
     except asyncio.CancelledError:
-        await asyncio.to_thread(family.end, marker, leader)
+        await asyncio.to_thread(family.Family(marker, leader).end)
         raise
     finally:
         run.stop_keeping()

@@ -8,38 +8,38 @@ from urllib.parse import urlsplit
 
 from supervisor.bundled.stdio import ToolError
 from supervisor.names import AGENT_HEADER
+from supervisor.protocol import jsonrpc
+from supervisor.protocol.jsonrpc import INTERNAL_ERROR, Outcome, Request, Response
 from supervisor.protocol.mcp.results import structured, text_of
 from supervisor.runtime.environment import variable
+from supervisor.runtime.errors import RpcError
 from supervisor.runtime.types import Json
 
-_INTERNAL_ERROR = -32603
 
-
-def post(message: Json) -> Json:
+def post(request: Request) -> Outcome:
     """Blocks until the answer comes. Any failure is a JSON-RPC error."""
     url = urlsplit(variable("SUPERVISOR_MCP_URL") or "")
     headers = {AGENT_HEADER.decode(): variable("SUPERVISOR_MCP_SECRET") or ""}
     connection = http.client.HTTPConnection(url.netloc)
     try:
-        connection.request("POST", url.path, json.dumps(message).encode(), headers)
-        answer: Json = json.load(connection.getresponse())
-    except (OSError, http.client.HTTPException, ValueError) as error:
-        answer = {"detail": f"Cannot reach SUPERVISOR_MCP_URL: {error}"}
+        connection.request("POST", url.path, jsonrpc.encode(request), headers)
+        response = connection.getresponse()
+        if response.headers.get_content_type() == "application/problem+json":
+            return RpcError(INTERNAL_ERROR, json.load(response)["detail"])
+        answer = jsonrpc.decode(response.read())
+    except (OSError, http.client.HTTPException, ValueError, RpcError) as error:
+        return RpcError(INTERNAL_ERROR, f"Cannot reach SUPERVISOR_MCP_URL: {error}")
     finally:
         connection.close()
-    if "detail" not in answer:
-        return answer
-    failure = {"code": _INTERNAL_ERROR, "message": answer["detail"]}
-    return {"jsonrpc": "2.0", "id": message["id"], "error": failure}
+    assert isinstance(answer, Response)
+    return answer.outcome
 
 
 def call_supervisor(tool: str, arguments: Json) -> Json:
     """Blocks, and returns the tool's whole result. Raises `ToolError` for `isError`."""
-    params = {"name": tool, "arguments": arguments}
-    answer = post({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params})
-    if "error" in answer:
-        raise ToolError(answer["error"]["message"])
-    result: Json = answer["result"]
+    result = post(Request(1, "tools/call", {"name": tool, "arguments": arguments}))
+    if isinstance(result, RpcError):
+        raise ToolError(str(result))
     if result.get("isError"):
         raise ToolError(structured(result).get("message") or text_of(result))
     return result
@@ -49,13 +49,14 @@ def relay() -> None:
     """With no version header this is the 2025 era, which every client falls back to."""
     writing = threading.Lock()
 
-    def answer(message: Json) -> None:
-        line = json.dumps(post(message))
+    def answer(request: Request) -> None:
+        line = jsonrpc.encode(Response(request.id, post(request)))
         with writing:
-            print(line, flush=True)
+            sys.stdout.buffer.write(line)
+            sys.stdout.buffer.flush()
 
     for line in filter(bytes.strip, sys.stdin.buffer):
-        if {"id", "method"} <= (message := json.loads(line)).keys():
+        if isinstance(message := jsonrpc.decode(line), Request):
             threading.Thread(target=answer, args=(message,)).start()
 
 

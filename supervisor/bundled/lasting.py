@@ -1,7 +1,6 @@
 """What the command and ACP agents share: their options, their store, and finding their views."""
 
 import asyncio
-import fcntl
 import json
 import os
 import shutil
@@ -18,8 +17,6 @@ from supervisor.bundled.store import InteractionStore
 from supervisor.runtime.errors import SupervisorError
 from supervisor.runtime.types import Json
 
-_LOCK_TRIES = 50
-
 
 def run(main: Callable[[Json, InteractionStore], Coroutine[Any, Any, None]]) -> None:
     """Run an agent. Its options are the [agent] table, as JSON in the first argument."""
@@ -28,7 +25,6 @@ def run(main: Callable[[Json, InteractionStore], Coroutine[Any, Any, None]]) -> 
     if shutil.which(program) is None:
         sys.exit(f"cannot run {program!r}: no such program. Check `command` and PATH.")
     try:
-        _lock(folder)
         asyncio.new_event_loop().run_until_complete(
             main(options, InteractionStore(folder, time.time))
         )
@@ -47,15 +43,3 @@ async def serve(name: str, work: Work, options: Json, store: InteractionStore) -
     watching = asyncio.create_task(finder.watch())
     await StdioServer(name, Host(work, store, finder.views, **limits).tools()).serve()
     watching.cancel()
-
-
-def _lock(folder: Path) -> None:
-    """A second agent here would take the first one's open runs for cut off."""
-    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    descriptor = os.open(folder, os.O_RDONLY)
-    for _ in range(_LOCK_TRIES):
-        try:
-            return fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            time.sleep(0.1)
-    raise SupervisorError(f"Another agent is using {folder}. Give this one its own `data_dir`.")

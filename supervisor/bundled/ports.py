@@ -73,7 +73,7 @@ def _our_ports() -> dict[int, str]:
     """Each port with its program's name, those of older programs first."""
 
     def each() -> Iterator[tuple[float, int, int, int, str]]:
-        for process in family.members(variable(family.MARKER) or "none", os.getsid(0)):
+        for process in family.Family(variable(family.MARKER) or "none", os.getsid(0)).members():
             with contextlib.suppress(psutil.Error):
                 for sock in process.net_connections("tcp"):
                     if sock.status == psutil.CONN_LISTEN:

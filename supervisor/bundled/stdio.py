@@ -15,14 +15,20 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from supervisor.names import VERSION
+from supervisor.protocol import jsonrpc
 from supervisor.protocol.interactions import SELF
+from supervisor.protocol.jsonrpc import (
+    INTERNAL_ERROR,
+    INVALID_PARAMS,
+    METHOD_NOT_FOUND,
+    Message,
+    Notification,
+    Request,
+    Response,
+)
 from supervisor.runtime.errors import RpcError, SupervisorError
-from supervisor.runtime.textfile import whole_characters
 from supervisor.runtime.types import Json
 
-_METHOD_NOT_FOUND = -32601
-_INVALID_PARAMS = -32602
-_INTERNAL_ERROR = -32603
 _TYPES = {"string": str, "integer": int}
 
 _progress_token: ContextVar[Any] = ContextVar("progress_token", default=None)
@@ -96,23 +102,23 @@ class StdioServer:
         await ended.wait()
 
     def _on_line(self, line: bytes) -> None:
-        match json.loads(line):
-            case {"id": ident, "method": method, "params": params}:
+        match jsonrpc.decode(line):
+            case Request(ident, method, params):
                 answering = self._answer(ident, method, params)
                 self._running[ident] = task = asyncio.create_task(answering)
                 task.add_done_callback(lambda _: self._running.pop(ident, None))
-            case {"method": "notifications/cancelled", "params": {"requestId": ident}}:
+            case Notification("notifications/cancelled", {"requestId": ident}):
                 if ident in self._running:
                     self._running[ident].cancel()
 
     async def _answer(self, ident: Any, method: str, params: Json) -> None:
         try:
-            _send({"id": ident, "result": await self._handle(method, params)})
+            _send(Response(ident, await self._handle(method, params)))
         except RpcError as error:
-            _send({"id": ident, "error": {"code": error.code, "message": str(error)}})
+            _send(Response(ident, error))
         except Exception as error:
             traceback.print_exc()
-            _send({"id": ident, "error": {"code": _INTERNAL_ERROR, "message": repr(error)}})
+            _send(Response(ident, RpcError(INTERNAL_ERROR, repr(error))))
 
     async def _handle(self, method: str, params: Json) -> Json:
         match method:
@@ -132,18 +138,17 @@ class StdioServer:
             case "tools/call":
                 known = ", ".join(self._tools)
                 message = f"Unknown tool {params['name'][:100]!r}. The agent offers: {known}."
-                raise RpcError(_INVALID_PARAMS, message)
-        raise RpcError(_METHOD_NOT_FOUND, f"Method not found: {method}")
+                raise RpcError(INVALID_PARAMS, message)
+        raise RpcError(METHOD_NOT_FOUND, f"Method not found: {method}")
 
 
 def report_progress(progress: int, message: str) -> None:
     """Tell the caller of the running tool, if it asked to be told."""
     if (token := _progress_token.get()) is not None:
         params = {"progressToken": token, "progress": progress, "message": message}
-        _send({"method": "notifications/progress", "params": params})
+        _send(Notification("notifications/progress", params))
 
 
-def _send(message: Json) -> None:
-    text = json.dumps({"jsonrpc": "2.0", **message}, ensure_ascii=False)
-    sys.stdout.buffer.write(whole_characters(text).encode() + b"\n")
+def _send(message: Message) -> None:
+    sys.stdout.buffer.write(jsonrpc.encode(message))
     sys.stdout.buffer.flush()

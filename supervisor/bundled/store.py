@@ -33,28 +33,26 @@ class InteractionStore:
         """With no `folder`, it is in memory."""
         self._database = Database(folder and folder / "interactions.sqlite3", _MIGRATIONS)
         self._wall_clock = wall_clock
-        for (number,) in self._database.read("SELECT id FROM interactions WHERE state = 'pending'"):
+        for (number,) in self._database.read_now(
+            "SELECT id FROM interactions WHERE state = 'pending'"
+        ):
             self.finish(str(number), Record("rejected", _CUT_OFF))
 
     def add(self, text: str) -> str:
-        with self._database.writing() as database:
-            added = database.execute(
-                "INSERT INTO interactions SELECT coalesce(max(id) + 1, 0), 'pending', ?, NULL, ?, "
-                "'null' FROM interactions",
-                (self._wall_clock(), text),
-            )
+        query = (
+            "INSERT INTO interactions SELECT coalesce(max(id) + 1, 0), 'pending', ?, NULL, ?, "
+            "'null' FROM interactions"
+        )
+        added = self._write(query, self._wall_clock(), text)
         return str(added.lastrowid)
 
     def finish(self, ident: str, record: Record) -> None:
-        with self._database.writing() as database:
-            database.execute(
-                "UPDATE interactions SET state = ?, outcome = ?, ended = ? WHERE id = ?",
-                (record.state, json.dumps(record.outcome), self._wall_clock(), ident),
-            )
+        query = "UPDATE interactions SET state = ?, outcome = ?, ended = ? WHERE id = ?"
+        self._write(query, record.state, json.dumps(record.outcome), self._wall_clock(), ident)
 
     def find(self, ident: str) -> Record | None:
         query = "SELECT id, state, outcome FROM interactions WHERE id = ?"
-        for number, state, outcome in self._database.read(query, ident):
+        for number, state, outcome in self._database.read_now(query, ident):
             if str(number) == ident:  # SQLite would take "1.0" for 1
                 return Record(state, json.loads(outcome))
         return None
@@ -62,7 +60,7 @@ class InteractionStore:
     def newest(self, limit: int, before: str | None, state: str | None) -> list[Json]:
         filters = {"id < ?": before, "state = ?": state}
         given = {clause: value for clause, value in filters.items() if value is not None}
-        rows = self._database.read(
+        rows = self._database.read_now(
             f"SELECT id, state, substr(input, 1, {_INPUT_SHOWN}), started, ended FROM interactions "
             f"WHERE {' AND '.join(given) or 1} ORDER BY id DESC LIMIT ?",
             *given.values(),
@@ -75,9 +73,11 @@ class InteractionStore:
         ]
 
     def recall(self, name: str) -> str | None:
-        rows = self._database.read("SELECT value FROM notes WHERE name = ?", name)
+        rows = self._database.read_now("SELECT value FROM notes WHERE name = ?", name)
         return rows[0][0] if rows else None
 
     def remember(self, name: str, value: str) -> None:
-        with self._database.writing() as database:
-            database.execute("INSERT OR REPLACE INTO notes VALUES (?, ?)", (name, value))
+        self._write("INSERT OR REPLACE INTO notes VALUES (?, ?)", name, value)
+
+    def _write(self, query: str, *values: Any) -> Any:
+        return self._database.write_now(lambda db: db.execute(query, values), durable=True)

@@ -15,10 +15,10 @@ import uvloop
 from supervisor.app import App
 from supervisor.door.server.listener import listen
 from supervisor.names import INPUT_ARGUMENT
-from supervisor.protocol.mcp.runner import State
 from supervisor.runtime import environment
 from supervisor.runtime.database import copy_database
 from supervisor.runtime.errors import SupervisorError
+from supervisor.runtime.keepalive import State
 from supervisor.runtime.types import Json
 from supervisor.settings.load import load_settings
 from supervisor.settings.model import Settings

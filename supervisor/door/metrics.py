@@ -16,7 +16,7 @@ from prometheus_client.core import (
 from prometheus_client.registry import Collector
 
 from supervisor.door.classify import Flow
-from supervisor.protocol.mcp.runner import State
+from supervisor.runtime.keepalive import State
 from supervisor.runtime.lifetime import Lifetime
 from supervisor.runtime.types import Json
 

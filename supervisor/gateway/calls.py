@@ -16,7 +16,7 @@ from supervisor.gateway.store import Store
 from supervisor.gateway.trace import Trace, Trail
 from supervisor.gateway.upstream import NotSent, Upstream
 from supervisor.gateway.validation import Validator
-from supervisor.protocol.mcp.stdio_channel import CallFailed
+from supervisor.protocol.stdio import CallFailed
 from supervisor.runtime.errors import RpcError, StorageError
 from supervisor.runtime.types import Json
 

@@ -5,25 +5,25 @@ import contextlib
 import ipaddress
 import re
 from collections.abc import Awaitable, Callable, Collection
-from typing import NamedTuple, NoReturn
+from typing import NamedTuple
 
 import httpx
 
 from supervisor.gateway.addresses import Vetter, port_of, same_origin
+from supervisor.protocol.mcp.channel import Notify
 from supervisor.protocol.mcp.http_channel import HttpChannel
-from supervisor.protocol.mcp.runner import backoff
 from supervisor.protocol.mcp.session import Session, open_session
-from supervisor.protocol.mcp.stdio_channel import Notify
 from supervisor.runtime import environment
 from supervisor.runtime.errors import RpcError, SupervisorError
 from supervisor.runtime.fetch import http_url, transport_for
-from supervisor.runtime.types import Clock, Json
+from supervisor.runtime.keepalive import CannotStart
+from supervisor.runtime.redaction import Redactor
+from supervisor.runtime.types import Json
 from supervisor.settings.model import ServerSettings
 
 ReadCard = Callable[[str, Vetter], Awaitable[Json]]
 
 _CONNECT_SECONDS = 30.0
-_STEADY_SECONDS = 10.0
 
 
 class Network(NamedTuple):
@@ -35,7 +35,7 @@ class Network(NamedTuple):
 
 
 class Remote:
-    """Like a `Runner`, with a connection in place of a process."""
+    """Connects to one server and greets it, once for each life that `KeepAlive` gives it."""
 
     def __init__(
         self,
@@ -45,10 +45,8 @@ class Remote:
         on_notification: Notify,
         input_schema: Callable[[str], Json],
         result_limit: int,
-        clock: Clock,
+        redactor: Redactor,
     ) -> None:
-        self.session: Session | None = None
-        self.error: str | None = None
         self.address: str | None = None  # what the card gave
         self._settings = settings
         self._network = network
@@ -56,42 +54,20 @@ class Remote:
         self._on_notification = on_notification
         self._input_schema = input_schema
         self._result_limit = result_limit
-        self._clock = clock
-        self._settled = asyncio.Event()
+        self._redactor = redactor
 
-    async def run(self) -> NoReturn:
-        failures = 0
-        while True:
-            began = self._clock()
-            try:
-                await self._connect()
-            except Exception as error:  # whatever one server causes is that server's problem
-                self.error = _explain(error)
-                self._settle()
-            failures = 1 if self._clock() - began > _STEADY_SECONDS else failures + 1
-            await asyncio.sleep(backoff(failures))
-
-    async def settled(self) -> None:
-        """Wait until there is a session, or one more attempt has failed."""
-        if self.session is None:
-            await self._settled.wait()
-
-    async def _connect(self) -> None:
-        async with contextlib.AsyncExitStack() as stack:
+    async def start(self, stack: contextlib.AsyncExitStack) -> Session:
+        """Raises `CannotStart`."""
+        try:
             async with asyncio.timeout(min(self._settings.start_timeout, _CONNECT_SECONDS)):
                 channel = await stack.enter_async_context(contextlib.aclosing(await self._open()))
                 session = await open_session(channel, probe=True)
                 await self._prepare(session)
-            self.session, self.error = session, None
-            self._settle()
-            listening = asyncio.create_task(
-                session.listen() if session.modern else channel.listen()
-            )
-            try:
-                await channel.lost.wait()
-            finally:
-                self.session = None
-                listening.cancel()
+        except Exception as error:  # Whatever one server causes is that server's problem.
+            raise CannotStart(*map(self._redactor.text, _explain(error))) from None
+        listening = session.listen() if session.modern else channel.listen()
+        stack.callback(asyncio.create_task(listening).cancel)
+        return session
 
     async def _open(self) -> HttpChannel:
         settings, vet = self._settings, Vetter(self._network.own_ports)
@@ -119,22 +95,16 @@ class Remote:
         hooks = self._on_notification, self._input_schema
         return HttpChannel(transport, url, address, token, self._result_limit, *hooks)
 
-    def _settle(self) -> None:
-        self._settled.set()
-        self._settled = asyncio.Event()
 
-
-def _explain(error: Exception) -> str:
-    """Like a `Runner.error`: nothing that the server said is in the first sentence."""
+def _explain(error: Exception) -> tuple[str, str]:
+    """What went wrong in our own words, and what the server said."""
     if isinstance(error, RpcError):
-        return f"It refused the MCP handshake. It said: {error}"
+        return "It refused the MCP handshake.", f"It said: {str(error)[:2000]}"
     if isinstance(error, SupervisorError):
-        return f"It cannot be used: {str(error).rstrip('.')}."
-    return (
-        "It did not answer in time."
-        if isinstance(error, TimeoutError)
-        else f"It failed with {type(error).__name__}."
-    )
+        return f"It cannot be used: {str(error).rstrip('.')}.", ""
+    if isinstance(error, TimeoutError):
+        return "It did not answer in time.", ""
+    return f"It failed with {type(error).__name__}.", ""
 
 
 def _endpoint(card: Json) -> httpx.URL:

@@ -115,17 +115,6 @@ def clean_json(value: Any) -> Any:
     return clean(value, SCHEMA_BYTES) if isinstance(value, str) else value
 
 
-def without_secrets(secrets: list[str], value: Any) -> Any:
-    if isinstance(value, dict):
-        return {without_secrets(secrets, k): without_secrets(secrets, v) for k, v in value.items()}
-    if isinstance(value, list):
-        return [without_secrets(secrets, inner) for inner in value]
-    for secret in secrets:
-        if secret in str(value):
-            value = str(value).replace(secret, "[redacted]")
-    return value
-
-
 def _if_visible(found: re.Match[str]) -> str:
     hidden = unicodedata.category(found[0])[0] == "C" or _BLANKS.match(found[0])
     return "" if hidden else found[0]

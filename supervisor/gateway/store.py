@@ -1,15 +1,10 @@
-"""The gateway's file, and the one thread that touches it, so that no fsync stalls a request."""
+"""The gateway's file: pins, approvals, the trace and cached vectors."""
 
-import asyncio
 import sqlite3
-from collections.abc import Awaitable, Callable, Collection, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
 
 from supervisor.runtime.database import Database
-
-T = TypeVar("T")
 
 _MIGRATIONS = [
     """
@@ -30,32 +25,9 @@ _MIGRATIONS = [
 ]
 
 
-class Store:
-    """Work runs in the order of the calls, and goes on if its caller leaves.
-
-    Everything here raises `StorageError`.
-    """
-
+class Store(Database):
     def __init__(self, state_dir: Path) -> None:
-        self._database = Database(state_dir / "gateway.sqlite3", _MIGRATIONS)
-        self._database.read("SELECT 1")  # a file that we cannot use stops start-up
-        self._thread = ThreadPoolExecutor(1)
-
-    def read(self, query: str, *values: Any) -> Awaitable[list[Any]]:
-        return self._run(lambda: self._database.read(query, *values))
-
-    def write(self, work: Callable[[sqlite3.Connection], T], *, durable: bool) -> Awaitable[T]:
-        """Do `work` in one transaction."""
-
-        def transaction() -> T:
-            with self._database.writing(durable=durable) as connection:
-                return work(connection)
-
-        return self._run(transaction)
-
-    async def scrub(self) -> None:
-        """Make deleted values unreadable in the write-ahead log too."""
-        await self.read("PRAGMA wal_checkpoint(TRUNCATE)")
+        super().__init__(state_dir / "gateway.sqlite3", _MIGRATIONS)
 
     async def keep_vectors(self, keys: Collection[bytes]) -> dict[bytes, bytes]:
         """Return the cached ones among `keys`, and forget some of the oldest others."""
@@ -73,12 +45,3 @@ class Store:
     async def add_vectors(self, vectors: Mapping[bytes, bytes]) -> None:
         query = "INSERT OR REPLACE INTO vectors VALUES (?, ?)"
         await self.write(lambda db: db.executemany(query, vectors.items()).rowcount, durable=False)
-
-    def close(self) -> None:
-        self._thread.shutdown()
-        self._database.close()
-
-    def _run(self, work: Callable[[], T]) -> Awaitable[T]:
-        future = asyncio.get_running_loop().run_in_executor(self._thread, work)
-        future.add_done_callback(lambda done: done.exception())  # its caller may have left
-        return asyncio.shield(future)

@@ -8,18 +8,21 @@ from typing import TypeVar, cast
 from supervisor.gateway.budget import Budget
 from supervisor.gateway.pins import Pins
 from supervisor.gateway.remote import Network, Remote
-from supervisor.gateway.screening import Capability, clean, screen, without_secrets
-from supervisor.protocol.mcp.runner import Runner, first_sentence
+from supervisor.gateway.screening import Capability, clean, screen
 from supervisor.protocol.mcp.session import Session
-from supervisor.protocol.mcp.stdio_channel import CallFailed
+from supervisor.protocol.mcp.stdio_server import StdioStarter
+from supervisor.protocol.stdio import CallFailed
 from supervisor.runtime import environment
-from supervisor.runtime.errors import RpcError
+from supervisor.runtime.errors import Failure, RpcError
+from supervisor.runtime.keepalive import KeepAlive, State
+from supervisor.runtime.redaction import Redactor
 from supervisor.runtime.types import Clock, Json
 from supervisor.settings.launches import plan_launch
 from supervisor.settings.model import ServerSettings, Settings
 
 T = TypeVar("T")
 
+_STARTING = Failure("It is still starting, or slow to list its tools.")
 _MOST_NAMED = 10
 _RELIST_PAUSE_SECONDS = 0.05  # against a server that announces a change with every listing
 
@@ -41,7 +44,7 @@ class Upstream:
         self._wait_seconds = settings.gateway.wait
         self._clock = clock
         self._listing: dict[str, Json] | None = None
-        self._trouble: str | None = None
+        self._trouble: Failure | None = None
         self._stale = asyncio.Event()
         self._fresh = asyncio.Event()
         self._listed_at = 0.0
@@ -49,27 +52,23 @@ class Upstream:
 
         limit = settings.limits.mcp_result
         launch = plan_launch(f"server {own.name}", own)
-        self._keeper: Runner | Remote
-        if own.command:
-            hooks = self._list, self._on_notification
-            self._keeper = Runner(
-                lambda: launch,
-                *hooks,
-                start_timeout=own.start_timeout,
-                result_limit=limit,
-                clock=clock,
-            )
-        else:
-            self._keeper = Remote(
-                own, network, self._list, self._on_notification, self._schema_of, limit, clock
-            )
         token = own.token_env and environment.variable(own.token_env)
-        self._credentials = [*launch.credentials, *filter(None, [token])]
+        self._redactor = Redactor([*launch.credentials, *filter(None, [token])])
+        hooks = self._list, self._on_notification
+        self._remote = Remote(own, network, *hooks, self._schema_of, limit, self._redactor)
+        stdio = StdioStarter(*hooks, start_timeout=own.start_timeout, result_limit=limit)
+
+        async def start(stack: contextlib.AsyncExitStack) -> Session:
+            if own.command:
+                return await stdio.start(stack, launch, self._keeper.history)
+            return await self._remote.start(stack)
+
+        self._keeper: KeepAlive[Session] = KeepAlive(launch.name, start, clock)
 
     @property
     def available(self) -> bool:
         return (
-            self._keeper.session is not None and self._fresh.is_set() and self._listing is not None
+            self._keeper.current is not None and self._fresh.is_set() and self._listing is not None
         )
 
     async def run(self) -> None:
@@ -77,7 +76,7 @@ class Upstream:
             tasks.create_task(self._keeper.run())
             while await self._stale.wait():
                 await self._keeper.settled()
-                if session := self._keeper.session:
+                if session := self._keeper.current:
                     await self._list(session)
                 await asyncio.sleep(_RELIST_PAUSE_SECONDS)
 
@@ -93,9 +92,9 @@ class Upstream:
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 for _ in range(2):  # the listing may find that the session has ended
-                    if to_call or not self._keeper.error:
+                    if to_call or self._keeper.state is not State.FAILED:
                         await self._keeper.settled()
-                    if self._keeper.session is None:
+                    if self._keeper.current is None:
                         return
                     await self._fresh.wait()
 
@@ -111,7 +110,7 @@ class Upstream:
         """Raises `CallFailed`, `RpcError` or `TimeoutError`; `NotSent` if nothing was."""
         if not self.available:
             await self.refresh(to_call=True)
-        session = self._keeper.session
+        session = self._keeper.current
         if session is None or not self.available or self.offered.get(tool.id) != tool:
             raise NotSent("The server is down or has changed its tools, so nothing was sent.")
         async with asyncio.timeout(self.settings.call_timeout):
@@ -122,15 +121,15 @@ class Upstream:
 
     def redact(self, value: T) -> T:
         """`value`, a piece of JSON, without this server's credentials."""
-        return cast(T, without_secrets(self._credentials, value)) if self._credentials else value
+        return cast(T, self._redactor.json(value))
 
     def problems(self, *, for_operator: bool) -> list[str]:
         """The agent is told nothing of unlisted tools, and nothing that a server printed."""
-        name, error = self.settings.name, self._keeper.error
+        name = self.settings.name
         if not self.available:
-            told = error or self._trouble or "It is still starting, or slow to list its tools."
-            return [clean(self.redact(told if for_operator else first_sentence(told)), 2000)]
-        problems = [clean(self._trouble, 500)] if self._trouble else []
+            failure = self._keeper.failure or self._trouble or _STARTING
+            return [clean(self.redact(str(failure) if for_operator else failure.public), 2000)]
+        problems = [clean(str(self._trouble), 500)] if self._trouble else []
         if not self.tools:
             return [*problems, "It lists no tools."]
         listed = [tool for tool in self.tools.values() if tool.access]
@@ -155,8 +154,9 @@ class Upstream:
         self._fresh.clear()
         try:
             async with asyncio.timeout(self.settings.start_timeout):
-                listing, self._trouble = await session.list_tools()
-            address = self._keeper.address if isinstance(self._keeper, Remote) else None
+                listing, trouble = await session.list_tools()
+            self._trouble = Failure(trouble) if trouble else None
+            address = self._remote.address
             if listing != self._listing or address:
                 tools = await asyncio.to_thread(self._screen, listing, address)
                 await self.pins.load(tools.values())
@@ -166,10 +166,11 @@ class Upstream:
                 self._listing = listing
         except Exception as error:  # whatever one server causes is that server's problem
             self._listing, self.offered = None, {}
-            between = ". It said:" if isinstance(error, RpcError) else ":"
-            self._trouble = (
-                f"It did not list its tools{between} {str(error) or type(error).__name__}"
-            )
+            if isinstance(error, RpcError):
+                self._trouble = Failure("It did not list its tools.", f"It said: {error}")
+            else:
+                why = str(error) or type(error).__name__
+                self._trouble = Failure(f"It did not list its tools: {why}")
         self._listed_at = self._clock()
         if self._listing is None:
             self._listed_at -= max(self._ttl - 1, 0)  # try again soon

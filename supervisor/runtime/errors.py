@@ -19,6 +19,19 @@ class ClientGone(SupervisorError):
     """The client left before its response was complete."""
 
 
+class Failure(SupervisorError):
+    """Why a child or a server is down.
+
+    `public` is in our own words, and the agent may be told it. `private` quotes what the child
+    said, and is for the operator alone. The message is both.
+    """
+
+    def __init__(self, public: str, private: str = "") -> None:
+        super().__init__(f"{public} {private}".strip())
+        self.public = public
+        self.private = private
+
+
 class RpcError(SupervisorError):
     """A JSON-RPC error, from a child or for a client."""
 

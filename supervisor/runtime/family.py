@@ -1,43 +1,112 @@
 """Ending a child together with everything that it started, even after our own `kill -9`.
 
-A process group is not enough, because programs start groups and sessions of their own. So a
-launch's family is its session, whatever carries its marker in the environment, and all their
-descendants.
+A process group is not enough, because programs start groups and sessions of their own, and clear
+or overwrite their environment. So a launch's family is its session, whatever carries its marker,
+and all their descendants. The marker is a number in the environment. On Linux it is also the soft
+limit on file locks, which every child inherits and which the kernel has not enforced since 2.4.
 
-Run as a program, this module ends the family named by its arguments.
+Everything here blocks. Run as a program, this module ends the family named by its arguments.
 """
 
 import contextlib
 import os
+import re
+import resource
+import secrets
 import signal
 import subprocess
 import sys
+import threading
 import time
 from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 
 MARKER = "SUPERVISOR_LAUNCH"
 
+_RLIMIT_LOCKS = 10  # The `resource` module has no name for it.
+_LOCK_LIMIT = re.compile(rb"^Max file locks +(\d+)", re.MULTILINE)
 _GRACE_SECONDS = 2.0
-_POLL_SECONDS = 0.02
+_POLL_SECONDS = 0.01
 # A shell does the waiting, as it takes a tenth of Python's memory.
 _WATCH = 'trap "" HUP INT TERM; read leader; read word; [ "$word" = done ] || exec "$@" "$leader"'
+
+_marking = threading.Lock()
+
+
+class Family(NamedTuple):
+    marker: str
+    leader: int | None
+
+    def members(self) -> set[psutil.Process]:
+        """Its living processes."""
+        found = []
+        children = defaultdict(list)
+        for pid in set(_pids()) - {os.getpid()}:
+            with contextlib.suppress(psutil.Error, OSError):
+                process = psutil.Process(pid)
+                with process.oneshot():
+                    if process.status() == psutil.STATUS_ZOMBIE:
+                        continue
+                    children[process.ppid()].append(process)
+                if os.getsid(pid) == self.leader or _carries(process, self.marker):
+                    found.append(process)
+        for process in found:  # The list grows as it is walked.
+            found.extend(children.pop(process.pid, ()))
+        return set(found)
+
+    def end(self, grace: float = _GRACE_SECONDS) -> None:
+        """Send it SIGTERM, and SIGKILL to what is left after `grace` seconds."""
+        left = self.members()
+        for signum, patience in ((signal.SIGTERM, grace), *[(signal.SIGKILL, 1.0)] * 3):
+            if not left:
+                break
+            for process in left:
+                with contextlib.suppress(psutil.Error, OSError):
+                    process.send_signal(signum)
+                    process.resume()  # A stopped process would not act on SIGTERM.
+            deadline = time.monotonic() + patience
+            while (left := set(filter(_is_alive, left))) and time.monotonic() < deadline:
+                time.sleep(_POLL_SECONDS)
+            left |= self.members()  # Some may have forked meanwhile.
+        if self.leader:  # This much works even if no process can be looked at.
+            with contextlib.suppress(OSError):
+                os.killpg(self.leader, signal.SIGKILL)
+
+
+def new_marker() -> str:
+    return str(2**61 + secrets.randbits(61))
+
+
+@contextlib.contextmanager
+def marking(marker: str | None) -> Iterator[None]:
+    """A child that is started in this block inherits `marker`, and no other launch's."""
+    with _marking, contextlib.ExitStack() as undo:
+        if marker and sys.platform == "linux":
+            limits = resource.getrlimit(_RLIMIT_LOCKS)
+            with contextlib.suppress(ValueError, OSError):  # The hard limit may be too low.
+                resource.setrlimit(_RLIMIT_LOCKS, (int(marker), limits[1]))
+                undo.callback(resource.setrlimit, _RLIMIT_LOCKS, limits)
+        yield
 
 
 class Watchdog:
     """A process that outlives us, and ends a family if its pipe from us closes unannounced."""
 
     def __init__(self, marker: str) -> None:
-        self._process = subprocess.Popen(
-            ["/bin/sh", "-c", _WATCH, "watchdog", sys.executable, "-E", "-P", __file__, marker],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
-            bufsize=0,
-            env={},
-            cwd="/",
-            start_new_session=True,
-        )
+        with marking(None):
+            self._process = subprocess.Popen(
+                ["/bin/sh", "-c", _WATCH, "watchdog", sys.executable, "-E", "-P", __file__, marker],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                bufsize=0,
+                env={},
+                cwd="/",
+                start_new_session=True,
+            )
 
     def watch(self, leader: int) -> None:
         assert self._process.stdin is not None
@@ -47,55 +116,25 @@ class Watchdog:
         self._process.communicate(b"done\ndone\n")
 
 
-def members(marker: str, leader: int | None) -> set[psutil.Process]:
-    """The living processes of a launch."""
-    found = []
-    children = defaultdict(list)
-    for pid in _pids():
-        with contextlib.suppress(psutil.Error, OSError):
-            process = psutil.Process(pid)
-            if process.status() == psutil.STATUS_ZOMBIE:
-                continue
-            children[process.ppid()].append(process)
-            if os.getsid(pid) == leader or marker in process.environ().values():
-                found.append(process)
-    for process in found:  # grows as it is walked
-        found.extend(children.pop(process.pid, ()))
-    return set(found)
+def describe_exit(status: int) -> str:
+    if status < 0:
+        return f"was killed by signal {-status} ({signal.strsignal(-status)})"
+    return f"exited with status {status}"
 
 
-def end(marker: str, leader: int | None, grace: float = _GRACE_SECONDS) -> None:
-    """Send SIGTERM to a launch's family, and SIGKILL to what is left after `grace` seconds."""
-    _end_all(members(marker, leader), marker, leader, grace)
-    if leader:  # this much works even if no process can be looked at
-        with contextlib.suppress(OSError):
-            os.killpg(leader, signal.SIGKILL)
-
-
-def _end_all(family: set[psutil.Process], marker: str, leader: int | None, grace: float) -> None:
-    for signum, patience in ((signal.SIGTERM, grace), *[(signal.SIGKILL, 1.0)] * 3):
-        if not family:
-            return
-        for process in family:
-            with contextlib.suppress(psutil.Error, OSError):
-                process.send_signal(signum)
-        deadline = time.monotonic() + patience
-        while (family := set(filter(_is_alive, family))) and time.monotonic() < deadline:
-            time.sleep(_POLL_SECONDS)
-        family |= members(marker, leader)  # some may have forked meanwhile
+def _carries(process: psutil.Process, marker: str) -> bool:
+    with contextlib.suppress(OSError):
+        limit = _LOCK_LIMIT.search(Path(f"/proc/{process.pid}/limits").read_bytes())
+        if limit and limit[1].decode() == marker:
+            return True
+    return marker in process.environ().values()
 
 
 def _pids() -> list[int]:
     try:
         return psutil.pids()
-    except OSError:  # out of descriptors
+    except OSError:  # We are out of descriptors.
         return []
-
-
-def describe_exit(status: int) -> str:
-    if status < 0:
-        return f"was killed by signal {-status} ({signal.strsignal(-status)})"
-    return f"exited with status {status}"
 
 
 def _is_alive(process: psutil.Process) -> bool:
@@ -106,4 +145,4 @@ def _is_alive(process: psutil.Process) -> bool:
 
 
 if __name__ == "__main__":
-    end(sys.argv[1], int(sys.argv[2]) if sys.argv[2] else None, grace=1.0)
+    Family(sys.argv[1], int(sys.argv[2]) if sys.argv[2] else None).end(grace=1.0)

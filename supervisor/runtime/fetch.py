@@ -78,7 +78,7 @@ def build_request(
     body: Any,
     address: str | None,
 ) -> httpx.Request:
-    """A GET, or a POST of `body` as JSON. With `address`, the URL's host is not looked up again."""
+    """A GET, or a POST of `body` as JSON. With `address`, the host is not looked up again."""
     sent = {"host": url.netloc.decode(), "user-agent": f"{NAME}/{VERSION}"}
     if url.userinfo:
         login = base64.b64encode(f"{url.username}:{url.password}".encode())
@@ -89,7 +89,7 @@ def build_request(
         "GET" if body is None else "POST",
         url.copy_with(host=address) if address else url,
         headers={**sent, **headers},
-        content=None if body is None else json.dumps(body),
+        content=body if isinstance(body, bytes | None) else json.dumps(body),
         extensions={"timeout": httpx.Timeout(timeout).as_dict(), "sni_hostname": url.host},
     )
 

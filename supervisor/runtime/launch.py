@@ -3,18 +3,19 @@
 import re
 import sys
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from supervisor.runtime import environment
+from supervisor.runtime.redaction import Redactor
 from supervisor.runtime.users import User
 
 _CREDENTIAL = re.compile("KEY|TOKEN|SECRET|PASSW|CREDENTIAL|AUTH(?!OR_)|_PAT$", re.IGNORECASE)
-_SHORTEST_SECRET = 8  # hiding a shorter value would garble ordinary words
 
 
 @dataclass(frozen=True)
 class Launch:
-    name: str  # for the log and for errors
+    name: str  # What the log and errors call the child.
     command: tuple[str, ...]
     cwd: Path | None = None
     user: User | None = None
@@ -23,19 +24,24 @@ class Launch:
 
     @property
     def credentials(self) -> list[str]:
-        """The values in its environment that, going by their names, must not reach an agent."""
-        named = (value for name, value in self.env.items() if _CREDENTIAL.search(name))
-        return [value for value in named if len(value) >= _SHORTEST_SECRET]
+        """The values in its environment that are credentials, going by their names or shape."""
+        return [
+            value
+            for name, value in self.env.items()
+            if _CREDENTIAL.search(name) or "PRIVATE KEY-----" in value
+        ]
 
-    def redact(self, text: str) -> str:
-        """Hide the secrets that the child was given from text that it printed."""
-        for secret in (*self.secrets, *self.credentials):
-            if len(secret) >= _SHORTEST_SECRET:
-                text = text.replace(secret, "[redacted]")
-        return text
+    @cached_property
+    def redactor(self) -> Redactor:
+        """Hides all that the child was given in confidence, for the log and for errors."""
+        return Redactor([*self.secrets, *self.credentials])
+
+
+def bundled_command(name: str, *arguments: str) -> tuple[str, ...]:
+    """The command that runs a module of `supervisor.bundled`."""
+    # The flags keep the agent's PYTHONPATH and working folder from standing in for our modules.
+    return (sys.executable, "-E", "-P", "-m", f"supervisor.bundled.{name}", *arguments)
 
 
 def bundled_launch(name: str, *arguments: str) -> Launch:
-    # The flags keep the agent's PYTHONPATH and working folder from standing in for our modules.
-    command = (sys.executable, "-E", "-P", "-m", f"supervisor.bundled.{name}", *arguments)
-    return Launch(name, command, env=environment.inherited())
+    return Launch(name, bundled_command(name, *arguments), env=environment.inherited())

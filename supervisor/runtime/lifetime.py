@@ -1,27 +1,45 @@
 """Whether the supervisor is in use, the decision to shut down, and who must hear of it."""
 
+import asyncio
 import logging
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 log = logging.getLogger(__name__)
+
+_POLL_SECONDS = 0.05
 
 
 class Lifetime:
     def __init__(self) -> None:
         self.draining = False
         self.open_requests = 0
-        self.open_calls = 0  # to the agent's tools
-        self.active_at = 0.0  # when a request that counts last ended
+        self.open_calls = 0  # The calls to the agent's tools that are under way.
+        self.active_at = 0.0  # When a request that counts as use last ended.
         self._listeners: list[Callable[[], None]] = []
+        self._drain_began = asyncio.Event()
+        self._is_working: list[Callable[[], Awaitable[bool]]] = []
 
     def on_drain(self, listener: Callable[[], None]) -> None:
         self._listeners.append(listener)
+
+    def wait_for(self, is_working: Callable[[], Awaitable[bool]]) -> None:
+        """Have a drain wait for work that no request stands for, such as an interaction."""
+        self._is_working.append(is_working)
 
     def drain(self, reason: str) -> None:
         """Take no new work, let open work finish, then exit 0."""
         if self.draining:
             return
         self.draining = True
+        self._drain_began.set()
         log.info("shutting down: %s", reason)
         for listener in self._listeners:
             listener()
+
+    async def drain_begins(self) -> None:
+        await self._drain_began.wait()
+
+    async def work_finished(self) -> None:
+        """Wait until no call or interaction is under way."""
+        while self.open_calls or any([await check() for check in self._is_working]):  # noqa: ASYNC110
+            await asyncio.sleep(_POLL_SECONDS)

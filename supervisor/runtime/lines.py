@@ -21,10 +21,12 @@ class LineSplitter:
     def feed(self, data: bytes) -> list[bytes | Overlong]:
         """Return the lines that `data` completes, without their line feeds."""
         *ends, rest = data.split(b"\n")
-        lines = []
-        for end in ends:
-            self._extend(end)
+        lines: list[bytes | Overlong] = []
+        if ends:
+            self._extend(ends[0])
             lines.append(self._take())
+            limit = self._limit
+            lines += (x if len(x) <= limit else Overlong(x[:EDGE], x[-EDGE:]) for x in ends[1:])
         self._extend(rest)
         return lines
 

@@ -1,18 +1,21 @@
 """The log: ordinary messages through `logging`, and one cheap line for each request."""
 
 import asyncio
-import contextlib
 import json
 import logging
 import re
-import sys
 import time
 
+from supervisor.runtime.log_sink import LogSink
+from supervisor.runtime.rates import TokenBucket
 from supervisor.runtime.times import timestamp
 from supervisor.runtime.types import Clock
 
 _DATE_FORMAT = "%Y-%m-%d %H:%M:%S"
 _FLUSH_SECONDS = 0.02
+_EXIT_SECONDS = 1.0
+_MESSAGES_PER_SECOND = 500
+_BURST_MESSAGES = 5000
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
@@ -35,13 +38,40 @@ class _JsonFormatter(logging.Formatter):
         return json.dumps(entry)
 
 
+class _Handler(logging.Handler):
+    """The process has one of these. It bounds the rate of messages, and never blocks."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.sink = LogSink(self._describe_gap)
+        self._allowance = TokenBucket(_MESSAGES_PER_SECOND, _BURST_MESSAGES)
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if self._allowance.take():
+            self.sink.write(self.format(record) + "\n")
+        else:
+            self.sink.drop()
+
+    def flush(self) -> None:
+        """`logging` calls this when the process exits."""
+        self.sink.flush(_EXIT_SECONDS)
+
+    def _describe_gap(self, lines: int) -> str:
+        message = f"{lines} log lines were dropped: they came faster than they could be written"
+        record = logging.LogRecord(__name__, logging.WARNING, "", 0, message, None, None)
+        return self.format(record) + "\n"
+
+
+_handler = _Handler()
+flush_log = _handler.flush
+
+
 def configure_logging(level: str, as_json: bool) -> None:
-    handler = logging.StreamHandler()
     text = _Formatter("%(asctime)s %(levelname)s %(message)s", _DATE_FORMAT)
-    handler.setFormatter(_JsonFormatter() if as_json else text)
-    for name in ("supervisor", "uvicorn", "asyncio"):
+    _handler.setFormatter(_JsonFormatter() if as_json else text)
+    for name in ("supervisor", "uvicorn", "asyncio", "mcp"):
         logger = logging.getLogger(name)
-        logger.handlers = [handler]
+        logger.handlers = [_handler]
         logger.propagate = False
     logging.getLogger("supervisor").setLevel(level.upper())
     # The SDK logs a child's malformed result with a traceback and its content. The caller is told.
@@ -86,6 +116,4 @@ class RequestLog:
             prefix = f'{{"time": "{timestamp(now)}", "level": "info", '
         else:
             prefix = time.strftime(f"{_DATE_FORMAT} INFO ", time.localtime(now))
-        with contextlib.suppress(OSError):  # a full disk or a closed pipe must not fail requests
-            sys.stderr.write(prefix + prefix.join(lines))
-            sys.stderr.flush()
+        _handler.sink.write(prefix + prefix.join(lines))

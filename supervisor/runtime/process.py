@@ -1,161 +1,204 @@
-"""A child process, with its output as lines and its death as an event."""
+"""The one way to run a child: `async with spawn(launch) as process`.
+
+Starting, reaping and ending it happen in threads, and its pipes are read at the reader's pace.
+"""
 
 import asyncio
 import contextlib
-import logging
-import secrets
+import errno
 import subprocess
-import threading
-from collections import deque
-from collections.abc import AsyncIterator, Callable
-from typing import Any
+from collections.abc import AsyncIterator
+from typing import IO
 
 from supervisor.runtime import family
 from supervisor.runtime.errors import SupervisorError
+from supervisor.runtime.family import Family, Watchdog
 from supervisor.runtime.launch import Launch
-from supervisor.runtime.lines import LineSplitter, Overlong
+from supervisor.runtime.tasks import in_thread, uninterrupted
 
-log = logging.getLogger(__name__)
-
-OnLine = Callable[[bytes | Overlong], None]
-
-_STDERR_LINE_BYTES = 4096
-_STDERR_TAIL_LINES = 10
-_LAST_WORDS_SECONDS = 0.1
-_STDIN_CLOSED_SECONDS = 0.5
+_CHUNK_BYTES = 64 * 1024
 
 
 class SpawnFailed(SupervisorError):
-    """The program could not be started at all."""
+    """The program could not be started at all. `errno` is the system's reason, if it gave one."""
+
+    def __init__(self, message: str, errno: int | None = None) -> None:
+        super().__init__(message)
+        self.errno = errno
 
 
-class _Output(asyncio.Protocol):
-    def __init__(self, limit: int, on_line: OnLine) -> None:
-        self._lines = LineSplitter(limit)
-        self._on_line = on_line
-        self.closed: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+class OutputPipe(asyncio.Protocol):
+    """A child's stdout or stderr. While nobody reads it, the child waits."""
+
+    def __init__(self) -> None:
+        self.closed = asyncio.Event()
+        self._transport: asyncio.ReadTransport | None = None
+        self._buffer = bytearray()
+        self._readable = asyncio.Event()
+
+    async def read(self) -> bytes:
+        """The next 64 KiB at most. Returns no bytes only at the end."""
+        await self._readable.wait()
+        data = bytes(self._buffer[:_CHUNK_BYTES])
+        del self._buffer[:_CHUNK_BYTES]
+        if not self._buffer and self._transport and not self.closed.is_set():
+            self._readable.clear()
+            self._transport.resume_reading()
+        return data
+
+    def close(self) -> None:
+        if self._transport:
+            self._transport.close()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = transport  # type: ignore[assignment]
 
     def data_received(self, data: bytes) -> None:
-        for line in self._lines.feed(data):
-            self._on_line(line)
+        self._buffer += data
+        self._readable.set()
+        if len(self._buffer) >= _CHUNK_BYTES and self._transport:
+            self._transport.pause_reading()
 
     def connection_lost(self, exc: Exception | None) -> None:
-        for line in self._lines.finish():
-            self._on_line(line)
-        self.closed.set_result(None)
+        self.closed.set()
+        self._readable.set()
 
 
-class _Input(asyncio.Protocol):
+class InputPipe(asyncio.Protocol):
+    """A child's stdin. What is written after it has closed is dropped."""
+
     def __init__(self) -> None:
-        self.writable = asyncio.Event()
-        self.writable.set()
-        self.closed: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self.closed = asyncio.Event()
+        self._transport: asyncio.WriteTransport | None = None
+        self._writable = asyncio.Event()
+        self._writable.set()
+
+    @property
+    def unsent(self) -> int:
+        return self._transport.get_write_buffer_size() if self._transport else 0
+
+    def write(self, data: bytes) -> None:
+        if self._transport and not self._transport.is_closing():
+            self._transport.write(data)
+
+    async def drain(self) -> None:
+        """Wait until the child has read most of what it was sent."""
+        await self._writable.wait()
+
+    def close(self) -> None:
+        """End the input after what has been written."""
+        if self._transport:
+            self._transport.close()
+
+    def abort(self) -> None:
+        """End the input at once."""
+        if self._transport:
+            self._transport.abort()
+            self._transport = None
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = transport  # type: ignore[assignment]
 
     def pause_writing(self) -> None:
-        self.writable.clear()
+        self._writable.clear()
 
     def resume_writing(self) -> None:
-        self.writable.set()
+        self._writable.set()
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self.writable.set()
-        self.closed.set_result(None)
+        self._transport = None
+        self._writable.set()
+        self.closed.set()
 
 
 class Process:
-    """One run of a program. Enter `running` to start it; leaving ends its whole family."""
+    """One run of a program."""
 
-    def __init__(
-        self, launch: Launch, line_limit: int, on_line: OnLine, history: deque[str]
-    ) -> None:
-        self._history = history
-        self._launch = launch
-        self._loop = asyncio.get_running_loop()
-        self._stdin = _Input()
-        self._stdout = _Output(line_limit, on_line)
-        self._stderr = _Output(_STDERR_LINE_BYTES, self._log_stderr)
-        self._stderr_tail: deque[str] = deque(maxlen=_STDERR_TAIL_LINES)
-        self._exited: asyncio.Future[int] = self._loop.create_future()
+    pid: int
+    family: Family
+    exited: asyncio.Future[int]  # The pipes cannot tell of an exit: a grandchild may hold them.
 
-    @contextlib.asynccontextmanager
-    async def running(self) -> AsyncIterator[None]:
-        marker = secrets.token_hex(8)
-        async with contextlib.AsyncExitStack() as stack:
-            try:
-                watchdog = family.Watchdog(marker)
-                stack.callback(watchdog.dismiss)
-                popen = self._spawn(marker)
-            except OSError as error:
-                raise SpawnFailed(self._explain(error)) from None
-            self.pid = popen.pid
-            # The pipes cannot tell us of a death: a grandchild may hold them open.
-            threading.Thread(target=self._reap, args=(popen,), daemon=True).start()
-            pipes = stack.enter_context(contextlib.ExitStack())
-            stack.push_async_callback(asyncio.to_thread, family.end, marker, popen.pid)
-            watchdog.watch(popen.pid)
+    def __init__(self, launch: Launch) -> None:
+        self.launch = launch
+        self.stdin = InputPipe()
+        self.stdout = OutputPipe()
+        self.stderr = OutputPipe()
+        self._watchdog: Watchdog | None = None
+        self._popen: subprocess.Popen[bytes] | None = None
+        self._unconnected: list[IO[bytes] | None] = []
 
-            reader, _ = await self._loop.connect_read_pipe(lambda: self._stdout, popen.stdout)
-            pipes.callback(reader.close)
-            reader, _ = await self._loop.connect_read_pipe(lambda: self._stderr, popen.stderr)
-            pipes.callback(reader.close)
-            self._writer, _ = await self._loop.connect_write_pipe(lambda: self._stdin, popen.stdin)
-            stack.push_async_callback(self._ask_to_leave)
-            yield
+    async def wait(self) -> int:
+        """Wait for the program itself to exit, and return its status."""
+        return await asyncio.shield(self.exited)
 
-    async def writable(self) -> None:
-        """Wait until the child has read most of what it was sent."""
-        await self._stdin.writable.wait()
+    async def _start(self, stdin: bool) -> None:
+        loop = asyncio.get_running_loop()
+        try:
+            popen = await in_thread(lambda: self._fork(stdin))
+            self.exited = in_thread(popen.wait)
+            self._unconnected = [popen.stdin, popen.stderr, popen.stdout]
+            await loop.connect_read_pipe(lambda: self.stdout, self._unconnected.pop())
+            await loop.connect_read_pipe(lambda: self.stderr, self._unconnected.pop())
+            if stdin:
+                await loop.connect_write_pipe(lambda: self.stdin, self._unconnected.pop())
+        except OSError as error:
+            raise SpawnFailed(_explain(self.launch, error), error.errno) from None
+        except ValueError:
+            message = f"cannot run {self.launch.command[0]!r}: an argument cannot hold a NUL."
+            raise SpawnFailed(message) from None
 
-    def write(self, data: bytes) -> None:
-        if not self._writer.is_closing():
-            self._writer.write(data)
+    def _fork(self, stdin: bool) -> subprocess.Popen[bytes]:
+        launch, marker = self.launch, family.new_marker()
+        self._watchdog = Watchdog(marker)
+        identity = launch.user.for_popen() if launch.user else {}
+        with family.marking(marker):
+            self._popen = popen = subprocess.Popen(
+                launch.command,
+                stdin=subprocess.PIPE if stdin else subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                bufsize=0,
+                cwd=launch.cwd,
+                env={**launch.env, family.MARKER: marker},
+                start_new_session=True,
+                **identity,
+            )
+        self.pid, self.family = popen.pid, Family(marker, popen.pid)
+        self._watchdog.watch(popen.pid)
+        return popen
 
-    async def ended(self) -> str:
-        """Wait until the child can say no more, and return how it ended."""
-        ends: list[asyncio.Future[Any]] = [self._exited, self._stdout.closed, self._stdin.closed]
-        await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
-        await asyncio.wait([*ends, self._stderr.closed], timeout=_LAST_WORDS_SECONDS)
-        if not self._exited.done():
-            return "closed its stdin or stdout"
-        return family.describe_exit(self._exited.result())
+    async def _end(self) -> None:
+        def end_family() -> None:
+            if self._popen:
+                self.family.end()
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    self._popen.wait(1)
+            if self._watchdog:
+                self._watchdog.dismiss()
 
-    def stderr_tail(self) -> str:
-        return "\n".join(self._stderr_tail)
+        self.stdin.abort()
+        await in_thread(end_family)
+        self.stdout.close()
+        self.stderr.close()
+        for pipe in filter(None, self._unconnected):
+            pipe.close()
 
-    def _spawn(self, marker: str) -> subprocess.Popen[bytes]:
-        return subprocess.Popen(
-            self._launch.command,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            bufsize=0,
-            cwd=self._launch.cwd,
-            env={**self._launch.env, family.MARKER: marker},
-            start_new_session=True,
-            **(self._launch.user.for_popen() if self._launch.user else {}),
-        )
 
-    def _explain(self, error: OSError) -> str:
-        launch = self._launch
-        if launch.cwd and str(error.filename) == str(launch.cwd):
-            return f"cannot run in the folder {launch.cwd}: {error.strerror}. Check `cwd`."
-        who = f" as the user {launch.user.name}" if launch.user else ""
-        return f"cannot run {launch.command[0]!r}{who}: {error.strerror}. Check `command` and PATH."
+@contextlib.asynccontextmanager
+async def spawn(launch: Launch, *, stdin: bool = True) -> AsyncIterator[Process]:
+    """Run a program, or raise `SpawnFailed`. Leaving the block ends all that it has started."""
+    process = Process(launch)
+    try:
+        await uninterrupted(process._start(stdin))
+        yield process
+    finally:
+        await uninterrupted(process._end())
 
-    def _reap(self, popen: subprocess.Popen[bytes]) -> None:
-        status = popen.wait()
-        with contextlib.suppress(RuntimeError):  # the loop is closed
-            self._loop.call_soon_threadsafe(self._exited.set_result, status)
 
-    async def _ask_to_leave(self) -> None:
-        # The end of stdin is how MCP asks a server to exit.
-        if not self._writer.is_closing():
-            self._writer.abort()
-        await asyncio.wait([self._exited], timeout=_STDIN_CLOSED_SECONDS)
-
-    def _log_stderr(self, line: bytes | Overlong) -> None:
-        data = line.head + b" ... " + line.tail if isinstance(line, Overlong) else line
-        if text := self._launch.redact(data.decode(errors="replace").rstrip()):
-            self._stderr_tail.append(text[:500])
-            self._history.append(text[:500])
-            log.info("%s: %s", self._launch.name, text)
+def _explain(launch: Launch, error: OSError) -> str:
+    if launch.cwd and str(error.filename) == str(launch.cwd):
+        return f"cannot run in the folder {launch.cwd}: {error.strerror}. Check `cwd`."
+    who = f" as the user {launch.user.name}" if launch.user else ""
+    about_the_program = error.errno in (errno.ENOENT, errno.EACCES, errno.ENOEXEC, errno.ENOTDIR)
+    cure = " Check `command` and PATH." if about_the_program else ""
+    return f"cannot run {launch.command[0]!r}{who}: {error.strerror}.{cure}"

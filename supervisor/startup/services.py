@@ -68,7 +68,9 @@ class Services:
         for warning in self.publisher.warnings:
             log.warning("%s", warning)
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self.agent.run(url and f"{url}/mcp", self.directory.obstacle))
+            tasks.create_task(
+                self.agent.run(url and f"{url}/mcp", self.directory.unmet_requirement)
+            )
             tasks.create_task(self.gateway.run())
             if seconds := self.settings.idle_timeout:
                 await exit_when_idle(seconds, self.lifetime, self.agent.was_working, time.monotonic)

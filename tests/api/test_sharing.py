@@ -133,6 +133,7 @@ def test_links_outlive_a_crash_and_not_a_new_token(launch, closing):
     first.process.kill()
     second = launch(folder=first.folder, env=ENV).ready()
     assert [ask(second, port, cookie_of(link)).status for link in (kept, revoked)] == [200, 401]
+    second.stop()
     third = launch(folder=first.folder, env={"SUPERVISOR_TOKEN": "another-token-entirely"}).ready()
     assert ask(third, port, cookie_of(kept)).status == 401
 

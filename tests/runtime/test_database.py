@@ -10,9 +10,7 @@ FIRST, SECOND = "CREATE TABLE t (a); INSERT INTO t VALUES ('kept')", "ALTER TABL
 
 def rows(path, *migrations):
     with contextlib.closing(Database(path, migrations)) as database:
-        with database.writing():
-            pass
-        return database.read("SELECT * FROM t")
+        return database.write_now(lambda db: db.execute("SELECT * FROM t").fetchall(), durable=True)
 
 
 def test_an_older_file_is_migrated_whole_or_not_at_all_and_a_newer_one_is_refused(tmp_path):

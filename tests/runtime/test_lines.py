@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from supervisor.protocol.mcp.runner import backoff
+from supervisor.runtime.keepalive import backoff
 from supervisor.runtime.lines import EDGE, LineSplitter, Overlong
 
 lines = st.builds(

@@ -12,7 +12,7 @@ from supervisor.agent.lifecycle import Agent
 from supervisor.api.mcp.eras import NewClientOldAgent, old_client_new_agent
 from supervisor.api.mcp.message import Call
 from supervisor.protocol.mcp.session import Session
-from supervisor.protocol.mcp.stdio_channel import CallFailed
+from supervisor.protocol.stdio import CallFailed
 from supervisor.runtime.errors import RpcError
 from supervisor.runtime.lifetime import Lifetime
 from supervisor.runtime.types import Json
@@ -29,8 +29,7 @@ class Bridge:
         self._agent = agent
         self._parking = NewClientOldAgent()
         self._subscribers: Counter[str] = Counter()
-        self._draining = asyncio.Event()
-        lifetime.on_drain(self._draining.set)
+        self._lifetime = lifetime
 
     async def forward(self, call: Call) -> Json:
         """Raises `RpcError`, `CallFailed`, or the `Problem` with an agent that is not ready."""
@@ -59,7 +58,7 @@ class Bridge:
         follow = self._follow_new if session.modern else self._follow_old
         ends = [
             asyncio.create_task(follow(call, session)),
-            asyncio.create_task(self._draining.wait()),
+            asyncio.create_task(self._lifetime.drain_begins()),
         ]
         try:
             done, _ = await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
@@ -94,8 +93,8 @@ class Bridge:
                 "notifications": honoured | ({"resourceSubscriptions": uris} if uris else {})
             }
             subscriber.notify("notifications/subscriptions/acknowledged", acknowledged)
-            with self._agent.overhearing(hear):
-                return await session.ended.wait()
+            with self._agent.notifications_to(hear):
+                return await session.closed.wait()
         finally:
             self._subscribers -= Counter(uris)
             for uri in set(uris) - self._subscribers.keys():

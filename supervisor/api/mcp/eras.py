@@ -20,7 +20,7 @@ from mcp_types import (
 )
 
 from supervisor.api.mcp.message import Call
-from supervisor.protocol.mcp.stdio_channel import Peer
+from supervisor.protocol.mcp.channel import Peer
 from supervisor.runtime.errors import RpcError
 from supervisor.runtime.types import Json
 

@@ -15,7 +15,8 @@ from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
 from starlette.datastructures import Headers
 
 from supervisor.door.caller import Caller
-from supervisor.protocol.mcp.stdio_channel import Peer
+from supervisor.protocol.jsonrpc import id_of
+from supervisor.protocol.mcp.channel import Peer
 from supervisor.runtime import jsontext
 from supervisor.runtime.errors import RpcError
 from supervisor.runtime.types import Json
@@ -52,11 +53,6 @@ def parse(body: bytes, depth: int) -> Json:
     return message
 
 
-def request_id(message: Json) -> int | str | None:
-    ident = message.get("id")
-    return ident if type(ident) in (int, str) else None
-
-
 def read_call(
     message: Json,
     headers: Headers,
@@ -65,7 +61,7 @@ def read_call(
     input_schema: Callable[[str], Json | None],
 ) -> Call | None:
     """Return the request in `message`, or None if it wants no answer. Raises `RpcError`."""
-    method, params, ident = message.get("method"), message.get("params"), request_id(message)
+    method, params, ident = message.get("method"), message.get("params"), id_of(message)
     if message.get("jsonrpc") != "2.0":
         raise RpcError(INVALID_REQUEST, f'The message lacks "jsonrpc": "2.0". Try {_EXAMPLE}.')
     if method is None and ("result" in message or "error" in message):

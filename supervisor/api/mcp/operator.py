@@ -14,7 +14,7 @@ from supervisor.api.mcp.tools import Arguments, Tool, failure, success, well_for
 from supervisor.door.caller import Caller
 from supervisor.names import CARD_META_KEY, NAME
 from supervisor.protocol.interactions import SELF
-from supervisor.protocol.mcp.stdio_channel import CallFailed
+from supervisor.protocol.stdio import CallFailed
 from supervisor.runtime.errors import Problem, RpcError, SupervisorError
 from supervisor.runtime.lifetime import Lifetime
 from supervisor.runtime.types import Json

@@ -8,25 +8,20 @@ import asyncio
 import secrets
 from collections import deque
 
-from mcp_types import METHOD_NOT_FOUND
-from pydantic_core import to_json
 from starlette.responses import Response
 
 from supervisor.door.exchange import Exchange
-from supervisor.protocol.mcp.stdio_channel import outcome_of
+from supervisor.protocol import jsonrpc, sse
+from supervisor.protocol.jsonrpc import METHOD_NOT_FOUND, Message, Notification, Outcome, Request
 from supervisor.runtime.errors import ClientGone, RpcError
 from supervisor.runtime.types import Json
 
-Questions = dict[str, asyncio.Future[Json]]  # put to clients, by an id that only they were told
+Questions = dict[str, asyncio.Future[Outcome]]  # put to clients, by an id that only they were told
 
 _MOST_WAITING_BYTES = 8 * 1024 * 1024  # for a client that does not read; the oldest give way
 _JSON = b"application/json"
-_EVENTS = b"text/event-stream"
-_UNBUFFERED = [
-    (b"cache-control", b"no-cache, no-transform"),
-    (b"content-encoding", b"identity"),  # or Fly Proxy holds the stream back to compress it
-    (b"x-accel-buffering", b"no"),
-]
+_EVENTS = sse.MEDIA_TYPE.encode()
+_UNBUFFERED = [(name.encode(), value.encode()) for name, value in sse.UNBUFFERED.items()]
 
 
 class Reply:
@@ -43,7 +38,7 @@ class Reply:
 
     def notify(self, method: str, params: Json) -> None:
         if self._takes_events:
-            self._queue({"method": method, "params": params})
+            self._queue(Notification(method, params))
 
     async def ask(self, method: str, params: Json) -> Json:
         """A 2025-era client answers in a POST of its own."""
@@ -54,15 +49,15 @@ class Reply:
         ident = secrets.token_urlsafe(16)
         self._questions[ident] = answer = asyncio.get_running_loop().create_future()
         try:
-            self._queue({"id": ident, "method": method, "params": params})
-            outcome = outcome_of(await answer, "client")
+            self._queue(Request(ident, method, params))
+            outcome: Outcome = await answer
         finally:
             del self._questions[ident]
         if isinstance(outcome, RpcError):
             raise outcome
         return outcome
 
-    async def follow(self, answer: asyncio.Task[tuple[int, Json]]) -> None:
+    async def follow(self, answer: asyncio.Task[tuple[int, Message]]) -> None:
         """Keep the client informed until `answer` is done. If the client leaves, cancel it."""
         gone = asyncio.create_task(self._exchange.client_gone())
         for task in (answer, gone):
@@ -75,20 +70,24 @@ class Reply:
                     await self._stream(self._next_event())
                 elif not await self._wait_for_news():
                     # JSON may begin with any amount of white space.
-                    await self._stream(b": waiting\n\n" if self._takes_events else b"\n")
+                    await self._stream(sse.HEARTBEAT if self._takes_events else b"\n")
             await self.finish(*answer.result())
         finally:
             answer.cancel()
             gone.cancel()
 
-    async def finish(self, status: int, message: Json) -> None:
+    async def finish(self, status: int, message: Message) -> None:
         exchange = self._exchange
         if not exchange.status and (self._takes_json or status != 200):
-            await exchange.respond(Response(_dump(message), status, media_type=_JSON.decode()))
+            await exchange.respond(
+                Response(jsonrpc.encode(message), status, media_type=_JSON.decode())
+            )
         else:
-            await self._stream(_event(message) if self._takes_events else _dump(message), False)
+            await self._stream(
+                _event(message) if self._takes_events else jsonrpc.encode(message), False
+            )
 
-    def _queue(self, message: Json) -> None:
+    def _queue(self, message: Message) -> None:
         while self._waiting_bytes > _MOST_WAITING_BYTES:
             self._next_event()
         self._waiting.append(event := _event(message))
@@ -114,9 +113,5 @@ class Reply:
         await self._exchange.write(data, more)
 
 
-def _dump(message: Json) -> bytes:
-    return to_json({"jsonrpc": "2.0", **message}, inf_nan_mode="null") + b"\n"
-
-
-def _event(message: Json) -> bytes:
-    return b"event: message\ndata: %b\n" % _dump(message)
+def _event(message: Message) -> bytes:
+    return sse.encode(jsonrpc.encode(message), name="message")

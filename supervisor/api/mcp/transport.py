@@ -8,10 +8,11 @@ from starlette.datastructures import Headers
 from starlette.responses import Response
 
 from supervisor.api.mcp.kernel import Kernel, Malformed, Service
-from supervisor.api.mcp.message import Call, parse, read_call, request_id
+from supervisor.api.mcp.message import Call, parse, read_call
 from supervisor.api.mcp.reply import Questions, Reply
 from supervisor.door.access.rules import Grant
 from supervisor.door.exchange import Exchange
+from supervisor.protocol import jsonrpc
 from supervisor.runtime.errors import Problem, RpcError
 from supervisor.runtime.types import Json
 from supervisor.settings.model import Settings
@@ -38,22 +39,23 @@ class McpEndpoint:
             schema = self._service.input_schema
             call = read_call(message, headers, exchange.caller, reply, schema)
         except RpcError as error:
-            await reply.finish(400, _error(request_id(message), error))
+            await reply.finish(400, jsonrpc.Response(jsonrpc.id_of(message), error))
             return
         if call is None:
             # A notification is dropped, a cancellation too: nothing tells whose call it means.
             question = self._questions.get(str(message.get("id")))
-            if question and not question.done():
-                question.set_result(message)
+            answer = jsonrpc.from_value(message) if question else None
+            if question and not question.done() and isinstance(answer, jsonrpc.Response):
+                question.set_result(answer.outcome)
             await exchange.respond(Response(status_code=202))
         else:
             await reply.follow(asyncio.create_task(self._answer(call)))
 
-    async def _answer(self, call: Call) -> tuple[int, Json]:
+    async def _answer(self, call: Call) -> tuple[int, jsonrpc.Response]:
         try:
-            return 200, {"id": call.id, "result": await self._kernel.answer(call)}
+            return 200, jsonrpc.Response(call.id, await self._kernel.answer(call))
         except RpcError as error:
-            return _status(call, error), _error(call.id, error)
+            return _status(call, error), jsonrpc.Response(call.id, error)
 
 
 def _status(call: Call, error: RpcError) -> int:
@@ -64,8 +66,3 @@ def _status(call: Call, error: RpcError) -> int:
     ):
         return 200
     return ERROR_CODE_HTTP_STATUS.get(error.code, 200)
-
-
-def _error(ident: int | str | None, error: RpcError) -> Json:
-    data = {} if error.data is None else {"data": error.data}
-    return {"id": ident, "error": {"code": error.code, "message": str(error), **data}}

@@ -46,7 +46,7 @@ class Directory:
             for provider, failure, listing in zip(providers, failures, listings, strict=True)
         ]
 
-    async def obstacle(self) -> str | None:
+    async def unmet_requirement(self) -> str | None:
         """Why the agent may not start yet."""
         required = [entry for entry in self._settings.providers if entry.required]
         failures = await _probe_all(self.providers[entry.name] for entry in required)

@@ -6,6 +6,7 @@ A link works only while it is listed here. So losing the file ends links, and ne
 import asyncio
 import contextlib
 import secrets
+import sqlite3
 from collections.abc import AsyncIterator
 from pathlib import Path
 
@@ -22,26 +23,30 @@ class LinkStore:
         self._database = Database(state_dir / "links.sqlite3", _MIGRATIONS)
         self._machine = machine
         self._wall_clock = wall_clock
-        self._live = {ident for (ident,) in self._database.read("SELECT id FROM links")}
+        self._live = {ident for (ident,) in self._database.read_now("SELECT id FROM links")}
         self._visits: dict[asyncio.Timeout, str] = {}
 
     def __contains__(self, ident: object) -> bool:
         return ident in self._live
 
-    def issue(self, port: int, seconds: int) -> Link:
+    async def issue(self, port: int, seconds: int) -> Link:
         now = self._wall_clock()
         link = Link(secrets.token_hex(8), port, int(now) + 1 + seconds, self._machine)
-        with self._database.writing() as database:
+
+        def issue(database: sqlite3.Connection) -> list[tuple[str]]:
             expired = database.execute("SELECT id FROM links WHERE expires < ?", [now]).fetchall()
             database.executemany("DELETE FROM links WHERE id = ?", expired)
             database.execute("INSERT INTO links VALUES (?, ?, ?)", link[:3])
+            return expired
+
+        expired = await self._database.write(issue, durable=True)
         self._live.difference_update(ident for (ident,) in expired)
         self._live.add(link.id)
         return link
 
-    def revoke(self, ident: str) -> None:
+    async def revoke(self, ident: str) -> None:
         """End a link and its open streams at once, even if the disk then fails to keep that."""
-        if not self._database.read("SELECT 1 FROM links WHERE id = ?", ident):
+        if not await self._database.read("SELECT 1 FROM links WHERE id = ?", ident):
             raise SupervisorError(
                 "No live link has that id. It has ended already, or another Machine made it."
             )
@@ -49,8 +54,8 @@ class LinkStore:
         for deadline, visited in self._visits.items():
             if visited == ident and not deadline.expired():
                 deadline.reschedule(0)
-        with self._database.writing() as database:
-            database.execute("DELETE FROM links WHERE id = ?", [ident])
+        query = "DELETE FROM links WHERE id = ?"
+        await self._database.write(lambda db: db.execute(query, [ident]).rowcount, durable=True)
 
     @contextlib.asynccontextmanager
     async def visiting(self, link: Link) -> AsyncIterator[None]:

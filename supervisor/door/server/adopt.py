@@ -19,7 +19,7 @@ from supervisor.settings.model import Settings
 
 log = logging.getLogger(__name__)
 
-_POLL_SECONDS = 0.05
+_LEAST_SECONDS = 0.05
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
@@ -45,19 +45,22 @@ def adopt(server: uvicorn.Server | None, settings: Settings, lifetime: Lifetime)
     config.ws_max_size = settings.limits.websocket_message
     loop = asyncio.get_running_loop()
 
-    def close_when_calls_end(deadline: float) -> None:
-        # Until then the agent may need its own MCP. Everyone else is told that we are draining.
-        if lifetime.open_calls and loop.time() < deadline:
-            loop.call_later(_POLL_SECONDS, close_when_calls_end, deadline)
-        else:
-            config.timeout_graceful_shutdown = max(deadline - loop.time(), _POLL_SECONDS)  # type: ignore[assignment]
+    async def close_when_work_ends() -> None:
+        await lifetime.drain_begins()
+        deadline = loop.time() + settings.drain_timeout
+        try:
+            # Until then the agent may need its own MCP. Everyone else is told that we are draining.
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(lifetime.work_finished(), settings.drain_timeout)
+        finally:
+            config.timeout_graceful_shutdown = max(deadline - loop.time(), _LEAST_SECONDS)  # type: ignore[assignment]
             server.should_exit = True
 
-    lifetime.on_drain(lambda: close_when_calls_end(loop.time() + settings.drain_timeout))
+    closing = loop.create_task(close_when_work_ends())
 
     def stop(name: str) -> None:
-        if lifetime.draining and name == "SIGINT":  # a second Ctrl-C does not wait
-            for task in server.server_state.tasks:
+        if lifetime.draining and name == "SIGINT":  # A second Ctrl-C does not wait.
+            for task in (closing, *server.server_state.tasks):
                 task.cancel()
         lifetime.drain(name)
 
@@ -68,6 +71,7 @@ def adopt(server: uvicorn.Server | None, settings: Settings, lifetime: Lifetime)
     try:
         yield
     finally:
+        closing.cancel()
         for number, handler in handlers.items():
             signal.signal(number, handler)
 

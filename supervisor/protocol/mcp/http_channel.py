@@ -4,14 +4,16 @@ import asyncio
 import contextlib
 import itertools
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
-from typing import Any
 
 import httpx
 from mcp.shared import inbound
 from mcp_types import PROTOCOL_VERSION_META_KEY
 
-from supervisor.protocol.mcp.stdio_channel import CallFailed, Notify, Peer, outcome_of, unanswerable
-from supervisor.runtime.errors import RpcError
+from supervisor.protocol import jsonrpc, sse
+from supervisor.protocol.jsonrpc import Message, Notification, Request, Response
+from supervisor.protocol.mcp.channel import Notify, Peer, answer_without_client
+from supervisor.protocol.stdio import CallFailed
+from supervisor.runtime.errors import Failure, RpcError
 from supervisor.runtime.fetch import (
     DownloadFailed,
     build_request,
@@ -19,10 +21,8 @@ from supervisor.runtime.fetch import (
     parse_json,
     read_body,
 )
-from supervisor.runtime.lines import LineSplitter, Overlong
 from supervisor.runtime.types import Json
 
-_EVENTS = "text/event-stream"
 _SESSION = "mcp-session-id"
 _UNREACHABLE = ("connection_refused", "dns", "tls")  # one broken connection leaves the others be
 _NOTICE_SECONDS = 10.0
@@ -40,7 +40,7 @@ class HttpChannel:
         on_notification: Notify,
         input_schema: Callable[[str], Json],
     ) -> None:
-        self.lost = asyncio.Event()
+        self._lost: asyncio.Future[Failure] = asyncio.get_running_loop().create_future()
         self._transport = transport
         self._url = url
         self._address = address
@@ -49,7 +49,7 @@ class HttpChannel:
         self._input_schema = input_schema
         self._ids = itertools.count(1)
         self._notices: set[asyncio.Task[None]] = set()
-        self._headers = {"accept": f"application/json, {_EVENTS}"}
+        self._headers = {"accept": f"application/json, {sse.MEDIA_TYPE}"}
         if token:
             self._headers["authorization"] = f"Bearer {token}"
 
@@ -57,7 +57,7 @@ class HttpChannel:
         if self._notices:  # `initialized` must arrive before any request
             await asyncio.wait(self._notices)
         ident = next(self._ids)
-        message = {"id": ident, "method": method, "params": params}
+        message = Request(ident, method, params)
         try:
             async with self._exchange(message, self._routing(method, params)) as response:
                 result = await self._result(response, ident)
@@ -72,7 +72,10 @@ class HttpChannel:
         return result
 
     def notify(self, method: str, params: Json) -> None:
-        self._post_later({"method": method, "params": params})
+        self._post_later(Notification(method, params))
+
+    async def ended(self) -> Failure:
+        return await asyncio.shield(self._lost)
 
     async def listen(self) -> None:
         """Hear a 2025-era server's notifications, for as long as it offers a stream of them."""
@@ -91,8 +94,10 @@ class HttpChannel:
         await self._transport.aclose()
 
     @contextlib.asynccontextmanager
-    async def _exchange(self, message: Json | None, extra: Json) -> AsyncIterator[httpx.Response]:
-        body = message and {"jsonrpc": "2.0", **message}
+    async def _exchange(
+        self, message: Message | None, extra: Json
+    ) -> AsyncIterator[httpx.Response]:
+        body = message and jsonrpc.encode(message)
         try:
             with classified():
                 headers = self._headers | extra
@@ -123,37 +128,38 @@ class HttpChannel:
             raise RpcError(0, f"it answered {status}")
         async with contextlib.aclosing(self._messages(response)) as messages:
             async for message in messages:
-                if "method" in message:
+                if not isinstance(message, Response):
                     self._hear(message)
-                elif message.get("id") == ident or not response.is_success:
-                    outcome = outcome_of(message, "server")
-                    if isinstance(outcome, Exception):
-                        raise outcome
-                    return outcome
+                elif message.id == ident or not response.is_success:
+                    if isinstance(message.outcome, RpcError):
+                        raise message.outcome
+                    return message.outcome
+        if not response.is_success:
+            raise RpcError(0, f"it answered {status}")
         raise CallFailed("It closed the response without an answer.")
 
-    async def _messages(self, response: httpx.Response) -> AsyncGenerator[Json, None]:
+    async def _messages(self, response: httpx.Response) -> AsyncGenerator[Message, None]:
         if not _is_stream(response):
-            yield _as_message(await read_body(response, self._limit))
+            if message := _as_message(await read_body(response, self._limit)):
+                yield message
             return
-        lines, data = LineSplitter(self._limit), bytearray()
+        parser = sse.EventParser(self._limit)
         async for chunk in response.aiter_raw():
-            for line in lines.feed(chunk):
-                if isinstance(line, Overlong) or len(data) > self._limit:
-                    raise DownloadFailed("too_large")
-                if line.startswith(b"data:"):
-                    data += line[5:] + b"\n"
-                elif not line.strip() and data.strip():
-                    yield _as_message(bytes(data))
-                    data.clear()
+            try:
+                events = parser.feed(chunk)
+            except sse.EventTooLarge:
+                raise DownloadFailed("too_large") from None
+            for event in events:
+                if event.data.strip() and (message := _as_message(event.data)):
+                    yield message
 
-    def _hear(self, message: Json) -> None:
-        if "id" in message:
-            self._post_later({"id": message["id"], **unanswerable(str(message.get("method")))})
-        else:
-            self._on_notification(str(message.get("method")), {})
+    def _hear(self, message: Message) -> None:
+        if isinstance(message, Request):
+            self._post_later(Response(message.id, answer_without_client(message.method)))
+        elif isinstance(message, Notification):
+            self._on_notification(message.method, {})
 
-    def _post_later(self, message: Json) -> None:
+    def _post_later(self, message: Message) -> None:
         async def post() -> None:
             with contextlib.suppress(CallFailed, TimeoutError):
                 async with asyncio.timeout(_NOTICE_SECONDS), self._exchange(message, {}):
@@ -176,14 +182,18 @@ class HttpChannel:
         return headers
 
     def _lose(self, reason: str) -> CallFailed:
-        self.lost.set()
+        if not self._lost.done():
+            self._lost.set_result(Failure(reason))
         return CallFailed(reason)
 
 
 def _is_stream(response: httpx.Response) -> bool:
-    return response.is_success and _EVENTS in response.headers.get("content-type", "")
+    return response.is_success and sse.MEDIA_TYPE in response.headers.get("content-type", "")
 
 
-def _as_message(data: bytes) -> Json:
-    message: Any = parse_json(data)
-    return message if isinstance(message, dict) else {}
+def _as_message(data: bytes) -> Message | None:
+    """None for JSON that is no JSON-RPC."""
+    try:
+        return jsonrpc.from_value(parse_json(data))
+    except RpcError:
+        return None

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Protocol
 
 from mcp_types import (
     CLIENT_CAPABILITIES_META_KEY,
@@ -15,8 +14,9 @@ from mcp_types import (
 from mcp_types.version import LATEST_HANDSHAKE_VERSION, LATEST_MODERN_VERSION
 
 from supervisor.names import NAME, VERSION
-from supervisor.protocol.mcp.stdio_channel import CallFailed, Peer
-from supervisor.runtime.errors import RpcError
+from supervisor.protocol.mcp.channel import Channel, Peer
+from supervisor.protocol.stdio import CallFailed
+from supervisor.runtime.errors import Failure, RpcError
 from supervisor.runtime.types import Json
 
 _CLIENT_INFO = {"name": NAME, "version": VERSION}
@@ -31,21 +31,16 @@ _MOST_PAGES = 5000
 _MOST_TOOLS = 20_000
 
 
-class Channel(Protocol):
-    """JSON-RPC to one server. `request` raises `RpcError` or `CallFailed`."""
-
-    async def request(self, method: str, params: Json, peer: Peer | None = None) -> Json: ...
-
-    def notify(self, method: str, params: Json) -> None: ...
-
-
 @dataclass
 class Session:
     channel: Channel
     modern: bool  # the 2026 era: no handshake, and an envelope on every request
     capabilities: Json
     instructions: str | None
-    ended: asyncio.Event = field(default_factory=asyncio.Event)
+    closed: asyncio.Event = field(default_factory=asyncio.Event)
+
+    async def ended(self) -> Failure:
+        return await self.channel.ended()
 
     async def request(self, method: str, params: Json, peer: Peer | None = None) -> Json:
         """Send a request from a caller of either era."""
@@ -94,7 +89,7 @@ async def open_session(channel: Channel, *, probe: bool, offers: Json | None = N
     """Greet a child in the 2026 era and then in the 2025 era; without `probe`, the other way.
 
     An older server may answer the 2026 greeting with an error, ignore it, or die of it. So the
-    second greeting follows a refusal or a silence, and `Runner` leaves out the probe after a death.
+    second greeting follows a refusal or a silence, and the next start tries the other one first.
     `offers` are the client capabilities that a 2025-era child is told of.
     """
     new, old = partial(_discover, channel), partial(_initialize, channel, offers or {})

@@ -1,0 +1,114 @@
+"""The one JSON-RPC 2.0 codec: messages to and from bytes. Pure."""
+
+import contextlib
+import json
+from typing import Any, NamedTuple
+
+from pydantic_core import PydanticSerializationError, from_json, to_json
+
+from supervisor.runtime.errors import RpcError
+from supervisor.runtime.textfile import whole_characters
+from supervisor.runtime.types import Json
+
+PARSE_ERROR = -32700
+INVALID_REQUEST = -32600
+METHOD_NOT_FOUND = -32601
+INVALID_PARAMS = -32602
+INTERNAL_ERROR = -32603
+
+Id = int | str
+Outcome = Json | RpcError
+
+
+class Request(NamedTuple):
+    id: Id
+    method: str
+    params: Json
+
+
+class Notification(NamedTuple):
+    method: str
+    params: Json
+
+
+class Response(NamedTuple):
+    id: Id | None  # None if the request's own could not be read.
+    outcome: Outcome
+
+
+Message = Request | Notification | Response
+
+
+def encode(message: Message) -> bytes:
+    """One line of JSON, with its line feed. A number that JSON cannot hold becomes null."""
+    value = {"jsonrpc": "2.0", **_fields(message)}
+    try:
+        return to_json(value, inf_nan_mode="null") + b"\n"
+    except PydanticSerializationError:
+        return to_json(_with_whole_characters(value), inf_nan_mode="null") + b"\n"
+
+
+def decode(data: bytes, *, keep_halves: bool = False) -> Message:
+    """Read a message from a program that we run. Raises `RpcError`.
+
+    JavaScript may cut a character between two messages. Each half becomes U+FFFD, unless
+    `keep_halves` says that the reader will join them.
+    """
+    try:
+        value = _parse(data, keep_halves)
+    except ValueError as error:
+        raise RpcError(PARSE_ERROR, f"is not JSON ({error})") from None
+    return from_value(value)
+
+
+def from_value(value: Any) -> Message:
+    """Read parsed JSON as a message, and overlook what does no harm. Raises `RpcError`."""
+    if isinstance(value, dict):
+        ident, method, params = id_of(value), value.get("method"), value.get("params")
+        if isinstance(method, str):
+            params = params if isinstance(params, dict) else {}
+            return Notification(method, params) if ident is None else Request(ident, method, params)
+        if ident is not None or "error" in value:
+            return Response(ident, _outcome(value))
+    raise RpcError(INVALID_REQUEST, "is not JSON-RPC")
+
+
+def id_of(value: Json) -> Id | None:
+    ident = value.get("id")
+    return ident if type(ident) in (int, str) else None
+
+
+def _fields(message: Message) -> Json:
+    if not isinstance(message, Response):
+        return message._asdict()
+    ident, outcome = message
+    if not isinstance(outcome, RpcError):
+        return {"id": ident, "result": outcome}
+    data = {} if outcome.data is None else {"data": outcome.data}
+    return {"id": ident, "error": {"code": outcome.code, "message": str(outcome), **data}}
+
+
+def _outcome(value: Json) -> Outcome:
+    match value:
+        case {"result": dict(result)}:
+            return result
+        case {"error": {"code": int(code), "message": str(text), **rest}}:
+            return RpcError(code, text, rest.get("data"))
+        case {"result": None} if "error" not in value:  # Some ACP agents answer so, for nothing.
+            return {}
+    return RpcError(INTERNAL_ERROR, "The answer is malformed: it has no result and no error.")
+
+
+def _parse(data: bytes, keep_halves: bool) -> Any:
+    try:
+        return from_json(data)
+    except ValueError:
+        if b"\\ud" in data or b"\\uD" in data:  # It may hold half of a surrogate pair.
+            with contextlib.suppress(ValueError, RecursionError):
+                value = json.loads(data.decode())
+                return value if keep_halves else _with_whole_characters(value)
+        raise
+
+
+def _with_whole_characters(value: Any) -> Any:
+    return from_json(whole_characters(json.dumps(value, ensure_ascii=False)))

@@ -1,0 +1,66 @@
+"""Keeping a state folder to one supervisor.
+
+Each remembers parts of its state, such as which links are live. A second one on the same folder
+would go on honouring a link that the first has revoked.
+"""
+
+import fcntl
+import os
+import threading
+import time
+from collections import Counter
+from pathlib import Path
+
+from supervisor.runtime.errors import StorageError
+
+_TRIES = 20  # A supervisor that was just killed needs a moment to let go.
+_PAUSE_SECONDS = 0.05
+
+_guard = threading.Lock()
+_descriptors: dict[tuple[int, int], int] = {}  # By the folder's device and inode.
+_holders: Counter[tuple[int, int]] = Counter()
+
+
+class FolderLock:
+    """Shuts out other processes. All the files that this process has there share the lock."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._key: tuple[int, int] | None = None
+
+    def acquire(self) -> None:
+        """Blocks. Raises `StorageError` if another process has the folder."""
+        if self._key is not None:
+            return
+        status = self.folder.stat()
+        key = status.st_dev, status.st_ino
+        with _guard:
+            if key not in _descriptors:
+                _descriptors[key] = self._lock()
+            _holders[key] += 1
+        self._key = key
+
+    def release(self) -> None:
+        key, self._key = self._key, None
+        if key is not None:
+            with _guard:
+                _holders[key] -= 1
+                if not _holders[key]:
+                    os.close(_descriptors.pop(key))
+
+    def _lock(self) -> int:
+        descriptor = os.open(self.folder, os.O_RDONLY)
+        for _ in range(_TRIES):
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                time.sleep(_PAUSE_SECONDS)
+                continue
+            except OSError:
+                pass  # Some network file systems have no such locks, and must still be usable.
+            return descriptor
+        os.close(descriptor)
+        raise StorageError(
+            f"Another supervisor is using the state in {self.folder.absolute()}. "
+            "Stop that one, or give this one its own with SUPERVISOR_STATE_DIR."
+        )
