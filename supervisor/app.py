@@ -12,20 +12,10 @@ from prometheus_client import start_http_server
 from starlette.routing import Router
 from starlette.types import Receive, Scope, Send
 
-from supervisor.api import console, gateway
-from supervisor.api.control import Control, agent_pages, metrics_pages
-from supervisor.api.discovery import Discovery
-from supervisor.api.links import link_tools
-from supervisor.api.mcp.bridge import Bridge
-from supervisor.api.mcp.internal import InternalService
-from supervisor.api.mcp.operator import OperatorService, lifecycle_tools
-from supervisor.api.mcp.transport import McpEndpoint
-from supervisor.door.classify import Flow
-from supervisor.door.dispatch import Dispatcher, Surface
+from supervisor.door.dispatch import Dispatcher
 from supervisor.door.exchange import AsgiExchange
 from supervisor.door.server import listener
 from supervisor.door.server.adopt import adopt, running_server
-from supervisor.door.web import Web
 from supervisor.names import CONSOLE_PATH, CONTROL_PREFIX
 from supervisor.runtime.errors import SupervisorError
 from supervisor.runtime.logs import RequestLog, configure_logging, flush_log
@@ -33,6 +23,7 @@ from supervisor.runtime.urls import with_port
 from supervisor.settings.load import load_settings
 from supervisor.settings.model import Settings
 from supervisor.startup.services import Services
+from supervisor.startup.surfaces import surfaces
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +38,7 @@ class App:
         self.dispatch = Dispatcher(
             settings,
             services.rules,
-            _surfaces(services),
+            surfaces(services),
             services.lifetime,
             None if settings.log == "warning" else self._requests,
             services.metrics.flows if settings.metrics else None,
@@ -129,30 +120,6 @@ def _scrape_port(services: Services, host: str) -> Iterator[None]:
                 stack.callback(server.server_close)
                 stack.callback(server.shutdown)
         yield
-
-
-def _surfaces(services: Services) -> dict[Flow, Surface]:
-    settings, agent = services.settings, services.agent
-    rules, links = services.rules, services.links
-    tools = [
-        *lifecycle_tools(agent, services.lifetime),
-        *link_tools(settings, rules, links, agent, services.own_ports),
-        *gateway.operator_tools(services.gateway),
-    ]
-    servers = services.gateway.catalog.servers
-    discovery = Discovery(settings, agent, services.directory, services.publisher, tools, servers)
-    operator = OperatorService(
-        agent, Bridge(agent, services.lifetime), tools, discovery.resources(), discovery.card
-    )
-    pages = agent_pages(agent) | discovery.pages() | gateway.pages(services.gateway)
-    pages |= console.pages(settings, agent, services.gateway)
-    pages |= metrics_pages(services.metrics) if settings.metrics else {}
-    agent_tools = [*gateway.agent_tools(services.gateway), *discovery.agent_tools()]
-    return {
-        Flow.SUPERVISOR_MCP: Control(McpEndpoint(operator, settings), pages).serve,
-        Flow.AGENT_MCP: McpEndpoint(InternalService(agent_tools, services.gateway), settings).serve,
-        Flow.WEB: Web(agent, rules, links, services.http, services.websockets).serve,
-    }
 
 
 def __getattr__(name: str) -> App:

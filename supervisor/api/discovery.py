@@ -5,18 +5,19 @@ import hashlib
 import json
 from collections.abc import Awaitable, Callable
 
+from starlette.requests import Request
 from starlette.responses import Response
 
 from supervisor.agent.lifecycle import Agent
-from supervisor.api.control import Page, json_page
 from supervisor.api.links import public_origin
 from supervisor.api.mcp.message import Call
 from supervisor.api.mcp.resources import Resource
 from supervisor.api.mcp.tools import Arguments, Tool, success
+from supervisor.api.routes import Route, caller_of, json_route
 from supervisor.discovery.cards.publish import Publisher
 from supervisor.discovery.providers.directory import Directory
+from supervisor.door.access.principal import Scope
 from supervisor.door.caller import Caller
-from supervisor.door.exchange import Exchange
 from supervisor.names import CARD_PATHS, CARD_TYPE, CATALOG_PATH, SERVER_CARD_PATH
 from supervisor.runtime.errors import Problem
 from supervisor.runtime.types import Json
@@ -49,14 +50,14 @@ class Discovery:
         self._own_tools = own_tools
         self._servers = servers
 
-    def pages(self) -> dict[str, Page]:
-        return {
-            "/models": json_page(self._intelligence),
-            "/providers": json_page(self._providers),
-            "/capabilities": json_page(self._capabilities),
-            **dict.fromkeys((*CARD_PATHS, SERVER_CARD_PATH), self._card_page),
-            CATALOG_PATH: self._catalog_page,
-        }
+    def routes(self) -> list[Route]:
+        return [
+            json_route("/models", self._intelligence, needs=Scope.READ),
+            json_route("/providers", self._providers, needs=Scope.READ),
+            json_route("/capabilities", self._capabilities, needs=Scope.READ),
+            *(Route(path, self._card_page, needs=None) for path in (*CARD_PATHS, SERVER_CARD_PATH)),
+            Route(CATALOG_PATH, self._catalog_page, needs=None),
+        ]
 
     def resources(self) -> list[Resource]:
         async def card(caller: Caller) -> Json:
@@ -75,18 +76,18 @@ class Discovery:
             """List the models that this machine's providers offer."""
             return success(await self._directory.intelligence())
 
-        return [Tool(models_list)]
+        return [Tool(models_list, needs=Scope.AGENT)]
 
     def card(self, caller: Caller) -> Json:
         return self._publisher.card(public_origin(self._settings, caller))
 
-    async def _intelligence(self, caller: Caller) -> Json:
+    async def _intelligence(self, asker: object) -> Json:
         return await self._directory.intelligence()
 
-    async def _providers(self, caller: Caller) -> Json:
+    async def _providers(self, asker: object) -> Json:
         return {"providers": await self._directory.report()}
 
-    async def _capabilities(self, caller: Caller) -> Json:
+    async def _capabilities(self, asker: object) -> Json:
         intelligence, views, servers = await asyncio.gather(
             self._directory.intelligence(), self._views(), self._servers()
         )
@@ -106,12 +107,12 @@ class Discovery:
         except Problem:
             return []  # /status tells why
 
-    async def _card_page(self, exchange: Exchange) -> Response:
-        return _published(exchange.caller, self.card(exchange.caller), CARD_TYPE)
+    async def _card_page(self, request: Request) -> Response:
+        return _published(caller_of(request), self.card(caller_of(request)), CARD_TYPE)
 
-    async def _catalog_page(self, exchange: Exchange) -> Response:
-        catalog = self._publisher.catalog(public_origin(self._settings, exchange.caller))
-        return _published(exchange.caller, catalog, "application/ai-catalog+json")
+    async def _catalog_page(self, request: Request) -> Response:
+        catalog = self._publisher.catalog(public_origin(self._settings, caller_of(request)))
+        return _published(caller_of(request), catalog, "application/ai-catalog+json")
 
 
 def _published(caller: Caller, document: Json, media_type: str) -> Response:

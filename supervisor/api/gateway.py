@@ -1,14 +1,14 @@
-"""The gateway as tools and pages: the agent's to search and call, the operator's to oversee."""
+"""The gateway as tools and routes: the agent's to search and call, the operator's to oversee."""
 
 from typing import Any
 
 from pydantic import Field
-from starlette.datastructures import QueryParams
+from starlette.requests import Request
 
-from supervisor.api.control import Page, json_page
 from supervisor.api.mcp.message import Call
 from supervisor.api.mcp.tools import Arguments, Tool, success
-from supervisor.door.caller import Caller
+from supervisor.api.routes import Route, json_route
+from supervisor.door.access.principal import Scope
 from supervisor.gateway.refusal import Refusal
 from supervisor.gateway.service import Gateway
 from supervisor.gateway.trace import Trail
@@ -66,7 +66,10 @@ def agent_tools(gateway: Gateway) -> list[Tool]:
         operator, and make the very same call again once they have approved it."""
         return await use(gateway, dict(arguments))
 
-    return [Tool(capability_search, _Search), Tool(capability_call, _Use)]
+    return [
+        Tool(capability_search, _Search, needs=Scope.AGENT),
+        Tool(capability_call, _Use, needs=Scope.AGENT),
+    ]
 
 
 def operator_tools(gateway: Gateway) -> list[Tool]:
@@ -97,18 +100,18 @@ def operator_tools(gateway: Gateway) -> list[Tool]:
         return success(await gateway.approvals.decide(arguments.id, "denied"))
 
     return [
-        Tool(gateway_search, _Search),
-        Tool(gateway_diff),
-        Tool(gateway_accept, _Accept),
-        Tool(approval_list),
-        Tool(approval_grant, _Approval),
-        Tool(approval_deny, _Approval),
+        Tool(gateway_search, _Search, needs=Scope.READ),
+        Tool(gateway_diff, needs=Scope.READ),
+        Tool(gateway_accept, _Accept, needs=Scope.ANSWER),
+        Tool(approval_list, needs=Scope.READ),
+        Tool(approval_grant, _Approval, needs=Scope.ANSWER),
+        Tool(approval_deny, _Approval, needs=Scope.ANSWER),
     ]
 
 
-def pages(gateway: Gateway) -> dict[str, Page]:
-    async def trace(caller: Caller) -> Json:
-        query = dict(QueryParams(caller.query))
+def routes(gateway: Gateway) -> list[Route]:
+    async def trace(request: Request) -> Json:
+        query = dict(request.query_params)
         ident = query.pop("traceId", None) or query.pop("id", None)
         capability, stage = query.pop("capability", None), query.pop("stage", None)
         limit = query.pop("limit", "200")
@@ -120,4 +123,4 @@ def pages(gateway: Gateway) -> dict[str, Page]:
             raise Problem("bad_request", f"The limit must be from 1 to {_MOST_EVENTS}.")
         return {"events": await gateway.trace.events(ident, capability, stage, int(limit))}
 
-    return {"/trace": json_page(trace)}
+    return [json_route("/trace", trace, needs=Scope.READ)]

@@ -7,6 +7,7 @@ from pydantic import Field
 from supervisor.agent.lifecycle import Agent
 from supervisor.api.mcp.message import Call
 from supervisor.api.mcp.tools import Arguments, Tool, success
+from supervisor.door.access.principal import Scope
 from supervisor.door.access.rules import Rules
 from supervisor.door.access.store import LinkStore
 from supervisor.door.caller import Caller
@@ -62,4 +63,7 @@ def link_tools(
         await store.revoke(arguments.id)
         return success({"revoked": True})
 
-    return [Tool(view_link, _NewLink), Tool(view_link_revoke, _OldLink)]
+    return [
+        Tool(view_link, _NewLink, needs=Scope.WORKSPACE),
+        Tool(view_link_revoke, _OldLink, needs=Scope.WORKSPACE),
+    ]

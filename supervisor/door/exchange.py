@@ -56,6 +56,13 @@ class Exchange:
         """Send some of the body, at the client's pace."""
         raise NotImplementedError
 
+    async def send_response(self, message: Message) -> None:
+        """ASGI's `send`, for an app that answers through this exchange."""
+        if message["type"] == "http.response.start":
+            self.start(message["status"], list(message["headers"]))
+        else:
+            await self.write(bytes(message.get("body", b"")), message.get("more_body", False))
+
     async def respond(self, response: Response) -> None:
         self.start(response.status_code, response.raw_headers)
         await self.write(bytes(response.body))

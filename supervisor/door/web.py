@@ -58,7 +58,7 @@ class Web:
             needed = exchange.port is None or grant.views_only
             views = await agent.views.current() if needed else []
         except Problem as problem:
-            if grant.ports is None or problem.code not in _FOR_OPERATORS:
+            if grant.any_port or grant.views_only or problem.code not in _FOR_OPERATORS:
                 raise
             raise Problem(problem.code, "Its operator sees why in `supervisor status`.") from None
         await self._relay(exchange, grant, views)
@@ -75,7 +75,7 @@ class Web:
                 f"Port {port} is not one of the agent's views, and this host may reach only those.",
             )
         link = None
-        if grant.ports is not None and port not in grant.ports:
+        if not (grant.any_port or grant.views_only or port in grant.ports):
             link = next((link for link in grant.links if link.port == port), None)
             if link is None:
                 raise no_access()

@@ -55,6 +55,7 @@ KINDS = {
     "host_not_allowed": Kind(403, "Host not allowed"),
     "origin_not_allowed": Kind(403, "Origin not allowed"),
     "port_not_allowed": Kind(403, "Port not allowed"),
+    "insufficient_scope": Kind(403, "Not allowed with this token"),
     "not_found": Kind(404, "Not found"),
     "method_not_allowed": Kind(405, "Method not allowed"),
     "request_timeout": Kind(408, "Request too slow"),

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator, model_validator
+from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from supervisor.names import DEFAULT_MCP_PORT, DEFAULT_PORT, INPUT_ARGUMENT
 from supervisor.runtime.jsontext import MOST_DEPTH
@@ -13,29 +13,25 @@ from supervisor.settings.values import (
     Count,
     Distinct,
     Globs,
-    HostPattern,
     Listed,
     LocalPath,
     Lower,
     Name,
     OffIfZero,
-    Origin,
     Port,
     Seconds,
     ServerName,
+    Table,
     Text,
     Token,
     Url,
     UrlOrPath,
     VariableName,
 )
+from supervisor.settings.web import WebSettings
 
 KIB = 1024
 MIB = 1024 * KIB
-
-
-class Table(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
 
 
 class ChildSettings(Table):
@@ -75,13 +71,6 @@ class AgentSettings(ChildSettings):
         if self.kind == "acp" and self.concurrency != 1:
             raise ValueError("an ACP agent has one conversation, so its concurrency is 1")
         return self
-
-
-class WebSettings(Table):
-    public: Annotated[tuple[Port, ...], Listed] = ()
-    public_url: Origin | None = None
-    allowed_hosts: Annotated[tuple[HostPattern, ...], Listed] = ()
-    allowed_origins: Annotated[tuple[Origin, ...], Listed] = ()
 
 
 class ProviderSettings(Table):

@@ -5,12 +5,13 @@ import hashlib
 import json
 from importlib.resources import files
 
+from starlette.requests import Request
 from starlette.responses import Response
 
 from supervisor.agent.lifecycle import Agent
-from supervisor.api.control import Page, json_page, status_of
-from supervisor.door.caller import Caller
-from supervisor.door.exchange import Exchange
+from supervisor.api.routes import Route, json_route
+from supervisor.api.status import status_of
+from supervisor.door.access.principal import Scope
 from supervisor.gateway.service import Gateway
 from supervisor.names import CONSOLE_PATH
 from supervisor.protocol.interactions import LIST
@@ -21,7 +22,7 @@ from supervisor.settings.model import Settings
 _INTERACTIONS_SHOWN = 20
 
 
-def pages(settings: Settings, agent: Agent, gateway: Gateway) -> dict[str, Page]:
+def routes(settings: Settings, agent: Agent, gateway: Gateway) -> list[Route]:
     html, script, style = (
         (files(__name__) / f"console.{kind}").read_text("utf-8") for kind in ("html", "js", "css")
     )
@@ -39,10 +40,10 @@ def pages(settings: Settings, agent: Agent, gateway: Gateway) -> dict[str, Page]
         "cache-control": "no-store",
     }
 
-    async def console(exchange: Exchange) -> Response:
+    async def console(request: Request) -> Response:
         return Response(body, headers=headers, media_type="text/html")
 
-    async def overview(caller: Caller) -> Json:
+    async def overview(request: Request) -> Json:
         return {
             **await status_of(agent),
             "log": list(agent.log),
@@ -51,7 +52,10 @@ def pages(settings: Settings, agent: Agent, gateway: Gateway) -> dict[str, Page]
             "links": settings.token is not None,
         }
 
-    return {CONSOLE_PATH: console, "/overview": json_page(overview)}
+    return [
+        Route(CONSOLE_PATH, console, needs=None),
+        json_route("/overview", overview, needs=Scope.READ),
+    ]
 
 
 async def _interactions(agent: Agent) -> list[Json] | None:

@@ -11,6 +11,7 @@ from mcp_types import INVALID_PARAMS, SERVER_INFO_META_KEY
 from supervisor.agent.lifecycle import Agent
 from supervisor.api.mcp.eras import NewClientOldAgent, old_client_new_agent
 from supervisor.api.mcp.message import Call
+from supervisor.door.access.principal import Scope
 from supervisor.protocol.mcp.session import Session
 from supervisor.protocol.stdio import CallFailed
 from supervisor.runtime.errors import RpcError
@@ -33,6 +34,7 @@ class Bridge:
 
     async def forward(self, call: Call) -> Json:
         """Raises `RpcError`, `CallFailed`, or the `Problem` with an agent that is not ready."""
+        call.principal.require(Scope.READ if call.method.endswith("/list") else Scope.RUN)
         session = await self._agent.session()
         send = partial(self._agent.request, session, call.method)
         try:
@@ -54,6 +56,7 @@ class Bridge:
 
     async def listen(self, call: Call) -> Json:
         """A 2026-era client's stream of changes. It ends with the agent's launch, or our drain."""
+        call.principal.require(Scope.READ)
         session = await self._agent.session()
         follow = self._follow_new if session.modern else self._follow_old
         ends = [

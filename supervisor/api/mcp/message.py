@@ -14,6 +14,7 @@ from mcp_types import (
 from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
 from starlette.datastructures import Headers
 
+from supervisor.door.access.principal import Principal
 from supervisor.door.caller import Caller
 from supervisor.protocol.jsonrpc import id_of
 from supervisor.protocol.mcp.channel import Peer
@@ -33,6 +34,7 @@ class Call:
     params: Json
     version: str
     caller: Caller
+    principal: Principal
     client: Peer  # reaches it ahead of the answer
     client_info: Any = None
     capabilities: Json = field(default_factory=dict)
@@ -57,6 +59,7 @@ def read_call(
     message: Json,
     headers: Headers,
     caller: Caller,
+    principal: Principal,
     client: Peer,
     input_schema: Callable[[str], Json | None],
 ) -> Call | None:
@@ -78,7 +81,7 @@ def read_call(
         return None
     if ident is None:
         raise RpcError(INVALID_REQUEST, 'The "id" must be a string or an integer.')
-    call = Call(ident, method, params or {}, version, caller, client)
+    call = Call(ident, method, params or {}, version, caller, principal, client)
     if modern:
         _check_envelope(call, message, headers)
         if method == "tools/call":

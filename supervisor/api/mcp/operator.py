@@ -11,6 +11,7 @@ from supervisor.api.mcp.kernel import Handler
 from supervisor.api.mcp.message import Call
 from supervisor.api.mcp.resources import Resource
 from supervisor.api.mcp.tools import Arguments, Tool, failure, success, well_formed
+from supervisor.door.access.principal import Scope
 from supervisor.door.caller import Caller
 from supervisor.names import CARD_META_KEY, NAME
 from supervisor.protocol.interactions import SELF
@@ -95,6 +96,7 @@ class OperatorService:
     async def _read_resource(self, call: Call) -> Json:
         uri = call.params["uri"]
         if resource := self._resources.get(uri):
+            call.principal.require(Scope.READ)
             return await resource.read(call.caller)
         try:
             return await self._bridge.forward(call)
@@ -136,4 +138,4 @@ def lifecycle_tools(agent: Agent, lifetime: Lifetime) -> list[Tool]:
         lifetime.drain("halt was called")
         return success({"ok": True})
 
-    return [Tool(load, _Load), Tool(halt)]
+    return [Tool(load, _Load, needs=Scope.ADMIN), Tool(halt, needs=Scope.ADMIN)]

@@ -11,6 +11,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from pydantic.alias_generators import to_camel
 
 from supervisor.api.mcp.message import Call
+from supervisor.door.access.principal import Scope
 from supervisor.runtime.errors import SupervisorError
 from supervisor.runtime.types import Json
 
@@ -24,12 +25,20 @@ class Arguments(BaseModel):
 
 
 class Tool:
-    """`run` is a function of the arguments and the call. Its name and docstring are the tool's."""
+    """`run` is a function of the arguments and the call. Its name and docstring are the tool's.
+
+    `needs` is the scope without which it cannot be called.
+    """
 
     def __init__(
-        self, run: Callable[[Any, Call], Awaitable[Json]], arguments: type[Arguments] = Arguments
+        self,
+        run: Callable[[Any, Call], Awaitable[Json]],
+        arguments: type[Arguments] = Arguments,
+        *,
+        needs: Scope,
     ) -> None:
         self.name = run.__name__
+        self.needs = needs
         self._run = run
         self._arguments = arguments
 
@@ -43,6 +52,7 @@ class Tool:
         return {"name": self.name, "description": description, "inputSchema": schema}
 
     async def call(self, call: Call) -> Json:
+        call.principal.require(self.needs)
         try:
             arguments = self._arguments.model_validate(call.params.get("arguments") or {})
         except ValidationError as error:

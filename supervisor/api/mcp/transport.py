@@ -37,7 +37,7 @@ class McpEndpoint:
             message = parse(body, limits.json_depth)
             headers = Headers(raw=exchange.scope["headers"])
             schema = self._service.input_schema
-            call = read_call(message, headers, exchange.caller, reply, schema)
+            call = read_call(message, headers, exchange.caller, grant.principal, reply, schema)
         except RpcError as error:
             await reply.finish(400, jsonrpc.Response(jsonrpc.id_of(message), error))
             return

@@ -7,6 +7,7 @@ from hmac import compare_digest
 from typing import NamedTuple
 
 from supervisor.door.access.links import Link, Signer, cookie_values, split_target
+from supervisor.door.access.principal import AGENT, ANYONE, OWNER, Principal, Scope
 from supervisor.door.caller import Caller
 from supervisor.door.classify import Flow, Route
 from supervisor.names import (
@@ -41,27 +42,32 @@ class Rules:
 
 
 class Grant(NamedTuple):
-    """How far an admitted request may go. The default view's port is not known yet."""
+    """Who an admitted request is from, and how far it may go. `Grant()` allows nothing."""
 
-    views_only: bool = False  # only to ports that the agent lists as its views
-    ports: frozenset[int] | None = None  # only to these, or those of `links`; None for any
+    principal: Principal = ANYONE
+    views_only: bool = False  # It may reach the ports that the agent lists as its views.
+    ports: frozenset[int] = frozenset()  # It may reach these, and those of `links`.
     links: tuple[Link, ...] = ()
-    offered: Link | None = None  # the link in the URL, to be traded for a cookie
-    elsewhere: str | None = None  # the other Machine that the caller's link is for
-    passive: bool = False  # open to anyone, so no sign that somebody uses the agent
+    offered: Link | None = None  # The link in the URL, which is to be exchanged for a cookie.
+    elsewhere: str | None = None  # The other Machine that the caller's link is for.
+    passive: bool = False  # The request is no sign that somebody uses the agent.
+
+    @property
+    def any_port(self) -> bool:
+        return Scope.WORKSPACE in self.principal.scopes
 
 
-OPERATOR = Grant()
+_OWNER = Grant(OWNER)
+_AGENT = Grant(AGENT)
 _VIEWS_ONLY = Grant(views_only=True)
-_SCRAPER = Grant(passive=True)
-_ANYONE = Grant(ports=frozenset(), passive=True)
+_ANYONE = Grant(passive=True)
 
 
 def admit(route: Route, caller: Caller, rules: Rules) -> Grant:
     """Return the request's grant, or raise the `Problem` that refuses it."""
     grant = (_admit_by_token if rules.token else _admit_local)(route, caller, rules)
     if route.flow is not _WEB:
-        return _SCRAPER if _page(route, caller) == METRICS_PATH else grant
+        return grant._replace(passive=True) if _page(route, caller) == METRICS_PATH else grant
     if caller.websocket or caller.method not in _READS:
         # The proxy makes our own origin look like localhost to the view. That would switch off
         # the view's defence against other sites, so the defence is here.
@@ -111,7 +117,7 @@ def _admit_local(route: Route, caller: Caller, rules: Rules) -> Grant:
         raise Problem(
             "origin_not_allowed", f"A page from {_text(foreign)} may not control the supervisor."
         )
-    return OPERATOR
+    return _AGENT if route.flow is Flow.AGENT_MCP else _OWNER
 
 
 def _admit_by_token(route: Route, caller: Caller, rules: Rules) -> Grant:
@@ -122,7 +128,7 @@ def _admit_by_token(route: Route, caller: Caller, rules: Rules) -> Grant:
         secret = rules.agent_secret()
         if not (secret and compare_digest(fields[AGENT_HEADER], secret)):
             raise Problem("unauthorized", "Send SUPERVISOR_MCP_SECRET as dc-agent-mcp.", _CHALLENGE)
-        return OPERATOR
+        return _AGENT
     web = route.flow is _WEB
     page = None if web else _page(route, caller)
     if page == CONSOLE_PATH and route.port is None:
@@ -136,7 +142,7 @@ def _admit_by_token(route: Route, caller: Caller, rules: Rules) -> Grant:
     if compare_digest(fields.get(TOKEN_HEADER, b""), rules.token) or is_bearer_of(
         rules.token, fields.get(b"authorization", b"")
     ):
-        return OPERATOR
+        return _OWNER
     if web:
         return _admit_visitor(route.port, caller, rules)
     detail = "The token is missing or wrong. Send SUPERVISOR_TOKEN as Authorization: Bearer."
@@ -149,7 +155,7 @@ def _admit_visitor(port: int | None, caller: Caller, rules: Rules) -> Grant:
     here, others = cookie_values(caller.fields.get(b"cookie", b""), port)
     links = [link for link in (offered, *(_honour(text, port, rules) for text in here)) if link]
     if links and links[0].machine != rules.machine:
-        return Grant(ports=frozenset(), elsewhere=links[0].machine, passive=True)
+        return Grant(elsewhere=links[0].machine, passive=True)
     # A cookie from another route counts too, but sends nobody to another Machine.
     links += filter(None, (_honour(text, port, rules) for text in others))
     links = [link for link in links if link.machine == rules.machine]

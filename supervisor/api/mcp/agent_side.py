@@ -8,6 +8,7 @@ from supervisor.api.gateway import use
 from supervisor.api.mcp.kernel import Handler
 from supervisor.api.mcp.message import Call
 from supervisor.api.mcp.tools import Tool, well_formed
+from supervisor.door.access.principal import Scope
 from supervisor.gateway.policy import Access
 from supervisor.gateway.screening import Capability
 from supervisor.gateway.service import Gateway
@@ -16,7 +17,7 @@ from supervisor.runtime.errors import RpcError
 from supervisor.runtime.types import Json
 
 
-class InternalService:
+class AgentSideService:
     name = f"{NAME}-agent"
 
     def __init__(self, tools: Iterable[Tool], gateway: Gateway) -> None:
@@ -33,6 +34,7 @@ class InternalService:
         return None
 
     async def _list_tools(self, call: Call) -> Json:
+        call.principal.require(Scope.AGENT)
         exposed = await self._gateway.catalog.exposed()
         own = [tool.listing for tool in self._tools.values()]
         return {
@@ -43,6 +45,7 @@ class InternalService:
         name = call.params["name"]
         if name in self._tools:
             return await self._tools[name].call(call)
+        call.principal.require(Scope.AGENT)
         upstream = await self._gateway.catalog.upstream_of(name)
         tool = upstream.tools.get(name) if upstream else None
         if tool is None or not (tool.exposed and tool.access):

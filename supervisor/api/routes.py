@@ -1,0 +1,63 @@
+"""The control flow's routes: Starlette's, each with the scope that it needs."""
+
+import json
+from collections.abc import Awaitable, Callable, Collection
+
+from starlette import routing, types
+from starlette.requests import Request
+from starlette.responses import Response
+
+from supervisor.door.access.principal import Principal, Scope
+from supervisor.door.caller import Caller
+from supervisor.runtime.errors import Problem
+from supervisor.runtime.types import Json
+
+READS = ("GET", "HEAD", "OPTIONS")
+CALLER = "supervisor.caller"  # This and the next are keys on the ASGI scope.
+PRINCIPAL = "supervisor.principal"
+
+
+class Route(routing.Route):
+    """`needs` has no default, so that no route is open by an oversight. None opens it to anyone."""
+
+    def __init__(
+        self,
+        path: str,
+        endpoint: Callable[[Request], Awaitable[Response]],
+        *,
+        needs: Scope | None,
+        methods: Collection[str] = READS,
+    ) -> None:
+        super().__init__(path, endpoint, methods=methods)
+        self.needs = needs
+        self._allowed = ", ".join(method for method in methods if method != "OPTIONS")
+
+    async def handle(self, scope: types.Scope, receive: types.Receive, send: types.Send) -> None:
+        if self.needs is not None:
+            scope[PRINCIPAL].require(self.needs)
+        if scope["method"] not in (self.methods or ()):
+            detail = f"{self.path_format} takes {self._allowed}."
+            raise Problem("method_not_allowed", detail, {"allow": self._allowed})
+        await self.app(scope, receive, send)
+
+
+def json_route(path: str, content: Callable[[Request], Awaitable[Json]], *, needs: Scope) -> Route:
+    async def endpoint(request: Request) -> Response:
+        return json_response(await content(request))
+
+    return Route(path, endpoint, needs=needs)
+
+
+def json_response(content: Json, status: int = 200) -> Response:
+    headers = {"cache-control": "no-store", "x-content-type-options": "nosniff"}
+    return Response(json.dumps(content) + "\n", status, headers, "application/json")
+
+
+def caller_of(request: Request) -> Caller:
+    caller: Caller = request.scope[CALLER]
+    return caller
+
+
+def principal_of(request: Request) -> Principal:
+    principal: Principal = request.scope[PRINCIPAL]
+    return principal
