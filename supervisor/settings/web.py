@@ -10,3 +10,5 @@ class WebSettings(Table):
     public_url: Origin | None = None
     allowed_hosts: Annotated[tuple[HostPattern, ...], Listed] = ()
     allowed_origins: Annotated[tuple[Origin, ...], Listed] = ()
+    default_port: Port | None = None
+    hidden: Annotated[tuple[Port, ...], Listed] = ()
