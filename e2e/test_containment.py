@@ -1,6 +1,7 @@
 """A real second user tries to get out. Needs root, and a /usr/bin/python3 that anyone may run."""
 
 import pwd
+import shlex
 import shutil
 import tempfile
 from pathlib import Path
@@ -9,6 +10,7 @@ import psutil
 import pytest
 
 from tests.support.running import SCRIPTED, eventually, is_gone
+from tests.support.server_commands import AS_CODE, AS_DATA, lay_out
 from tests.support.toolbox import SERVER, Toolbox, entry, tool
 from tests.support.wire import Recorder
 
@@ -118,3 +120,36 @@ def test_a_server_runs_as_a_third_user_whose_keys_the_agent_cannot_read(containe
     (folder / "server.py").chmod(0o666)
     refused = contained(server + 'user = "daemon"')
     assert (refused.exit_code(), "server.py" in refused.log) == (2, True)
+
+
+@pytest.fixture
+def with_server(contained, folder):
+    """Starts a supervisor with one server, whose command may name a folder of the agent's."""
+    lay_out(folder, agents := folder.parent / "agents")
+    shutil.chown(agents, "nobody")
+
+    def with_server(line):
+        command = shlex.split(line.format(ours=folder, agents=agents))
+        return contained(entry("box", command=command, user="daemon"))
+
+    return with_server
+
+
+@pytest.mark.parametrize(
+    "line", [*AS_CODE, "python3 .supervisor-agent/later.py", "python3 /tmp/not-yet-there.py"]
+)
+def test_start_up_fails_if_the_agent_could_write_or_create_a_servers_code(with_server, line):
+    refused = with_server(line)
+    assert refused.exit_code() == 2
+    assert "choose the code that the server box runs as daemon" in refused.log
+
+
+def test_start_up_fails_if_a_link_to_a_servers_code_passes_the_agents_folder(with_server, folder):
+    (folder.parent / "agents/hop").symlink_to(folder / "server.py")
+    (folder / "start").symlink_to("../agents/hop")
+    assert with_server("python3 start").exit_code() == 2
+
+
+@pytest.mark.parametrize("line", AS_DATA)
+def test_a_server_may_be_given_the_agents_folder_as_data(with_server, line):
+    assert with_server(line).listening().agent()

@@ -1,7 +1,9 @@
 """Running a child as another user, and making sure that this user cannot reach into us."""
 
+import functools
 import os
 import pwd
+import stat
 import subprocess
 import sys
 from collections.abc import Iterable, Iterator
@@ -11,6 +13,7 @@ from typing import Any, NamedTuple
 from supervisor.runtime.errors import SettingsError
 
 _PACKAGE = Path(__file__).parent.parent
+_MOST_LINKS = 40  # Linux follows no more than these in one path.
 # The kernel knows best what a user may do. An owner counts, as it can give itself the right.
 _WRITABLE = (
     'for path; do if [ -w "$path" ] || [ -O "$path" ]; then printf "%s\\0" "$path"; fi; done'
@@ -55,19 +58,41 @@ def give_folder(folder: Path, user: User) -> None:
 
 def refuse_reach(user: User, ours: Iterable[Path]) -> None:
     """Raise if `user` could change one of `ours` or our code, or put another in its place."""
-    guarded = {path.absolute() for path in (*ours, *_code())}
-    guarded |= {path.resolve() for path in guarded}
+    if path := first_within_reach(user, [*ours, *_code()]):
+        raise SettingsError(
+            f"The user {user.name} can write {path}, and so change the supervisor's settings, "
+            "state or code. Take that right away, or move them elsewhere."
+        )
+
+
+def first_within_reach(user: User, paths: Iterable[Path]) -> Path | None:
+    """A file or folder through which `user` could change, replace or create one of `paths`."""
+    guarded = _with_link_targets({path.absolute() for path in paths})
     above = {parent for path in guarded for parent in path.parents}
     # In a sticky folder like /tmp, a user can add entries, but cannot replace another's.
-    lacking = {path.parent for path in guarded | above if not os.path.lexists(path)}
+    with_gaps = {path.parent for path in guarded | above if not os.path.lexists(path)}
     for path in _writable(sorted(guarded | above), user):
         status = path.stat()
-        sticky = status.st_mode & 0o1000 and status.st_uid != user.uid
-        if not sticky or path in guarded or path in lacking:
-            raise SettingsError(
-                f"The user {user.name} can write {path}, and so change the supervisor's settings, "
-                "state or code. Take that right away, or move them elsewhere."
-            )
+        sticky = status.st_mode & stat.S_ISVTX and status.st_uid != user.uid
+        if not sticky or path in guarded or path in with_gaps:
+            return path
+    # The owner of a symbolic link can replace it, even in a sticky folder.
+    links = (path for path in sorted(guarded | above) if os.path.islink(path))
+    return next((link for link in links if link.lstat().st_uid == user.uid), None)
+
+
+def _with_link_targets(paths: set[Path]) -> set[Path]:
+    """Adds each step of the way along symbolic links, since any one of them could be changed."""
+    is_link = functools.cache(os.path.islink)
+    found, newest = set(paths), paths
+    for _ in range(_MOST_LINKS):
+        newest = {
+            link.parent / link.readlink() / path.relative_to(link)
+            for path in newest
+            for link in [each for each in (path, *path.parents) if is_link(each)][-1:]
+        } - found
+        found |= newest
+    return found
 
 
 def _code() -> Iterator[Path]:

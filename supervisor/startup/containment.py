@@ -1,17 +1,16 @@
 """What start-up does and checks so that children with users of their own stay contained."""
 
-import os
-import shutil
 from pathlib import Path
 
 from supervisor.runtime.errors import SettingsError
-from supervisor.runtime.users import User, find_user, give_folder, refuse_reach
+from supervisor.runtime.users import User, find_user, first_within_reach, give_folder, refuse_reach
 from supervisor.settings.launches import plan_launch
 from supervisor.settings.model import ServerSettings, Settings
+from supervisor.startup.server_code import code_paths
 
 
 def contain(settings: Settings) -> User | None:
-    """Return the agent's user, if it has one. Raises `SettingsError` if that is no barrier."""
+    """Return the agent's user, if it has one. Raises `SettingsError` if it is not contained."""
     if settings.agent.user is None:
         return None
     user = find_user(settings.agent.user)
@@ -25,15 +24,19 @@ def contain(settings: Settings) -> User | None:
     ours = [state, *state.iterdir(), *filter(None, [settings.file, settings.discovery.card])]
     ours += map(Path, cards)
     stdio = [server for server in settings.servers if server.command]
-    for other in {_third_user(server, user) for server in stdio}:
-        refuse_reach(other, ours)
-    refuse_reach(user, [*ours, *(path for server in stdio for path in _program(server))])
+    for user_of_server in {_server_user(server, user) for server in stdio}:
+        refuse_reach(user_of_server, ours)
+    refuse_reach(user, ours)
+    # The agent's folder is made first, since a server's script may be meant to appear in it.
     give_folder(data, user)
+    for server in stdio:
+        _refuse_agents_code(server, user)
     return user
 
 
-def _third_user(server: ServerSettings, agent: User) -> User:
-    # As root, `git status` would run the agent's hooks. As the agent, it would bare its keys.
+def _server_user(server: ServerSettings, agent: User) -> User:
+    # As root, `git status` would run the agent's hooks. As the agent's own user, a server could
+    # not keep its keys from the agent.
     user = find_user(server.user) if server.user else agent
     if user.uid == agent.uid:
         raise SettingsError(
@@ -43,10 +46,12 @@ def _third_user(server: ServerSettings, agent: User) -> User:
     return user
 
 
-def _program(server: ServerSettings) -> list[Path]:
-    """What a server runs: its program, its script, and its folder, where modules are looked for."""
+def _refuse_agents_code(server: ServerSettings, agent: User) -> None:
     launch = plan_launch(server.name, server)
-    folder, (program, *arguments) = launch.cwd or Path(), launch.command
-    found = folder / program if "/" in program else shutil.which(program, path=launch.env["PATH"])
-    script = folder / next((word for word in arguments if not word.startswith("-")), "")
-    return [folder, Path(found or folder), script if os.path.isfile(script) else folder]  # noqa: PTH113
+    code = code_paths(launch.command, (launch.cwd or Path()).absolute(), launch.env)
+    if path := first_within_reach(agent, code):
+        raise SettingsError(
+            f"The user {agent.name} can write {path}, and so choose the code that the server "
+            f"{server.name} runs as {server.user}. Take that right away, or move the server's "
+            "code elsewhere."
+        )
