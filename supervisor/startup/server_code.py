@@ -118,18 +118,18 @@ def _script_names(words: Sequence[str], context: _Context) -> Iterator[Path]:
 
 def _interpreter(name: str, arguments: list[str], context: _Context) -> Iterator[Path]:
     options = launchers.INTERPRETERS[name]
-    if name != "sh":  # All others look for modules in the folder in which they run.
-        yield context.folder
     while arguments:
         word, *arguments = arguments
         if name == "sh" and re.fullmatch(r"-[a-z]*c[a-z]*", word) and arguments:
             yield from _shell(arguments[0], arguments[1:], context)
             return
         if name == "python" and (found := re.fullmatch(r"-[BEIOPSbdqsuv]*([cm])(.*)", word)):
+            yield context.folder  # Modules are looked for there first.
             if found[1] == "m" and (module := found[2] or "".join(arguments[:1])):
                 yield from _module(module, context)
             return
         if word in options.inline_code:
+            yield context.folder
             return
         if word in options.with_value and arguments:
             yield from context.paths(arguments.pop(0))
