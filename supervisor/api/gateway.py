@@ -11,7 +11,7 @@ from supervisor.api.routes import Route, json_route
 from supervisor.door.access.principal import Scope
 from supervisor.gateway.refusal import Refusal
 from supervisor.gateway.service import Gateway
-from supervisor.gateway.trace import Trail
+from supervisor.gateway.trace import TraceDraft
 from supervisor.names import NAME, STAGES
 from supervisor.runtime.errors import Problem
 from supervisor.runtime.types import Json
@@ -42,17 +42,17 @@ class _Approval(Arguments):
 
 async def use(gateway: Gateway, asked: Json) -> Json:
     """`asked` has the fields of `capability_call`."""
-    trail = Trail(id=asked["trace_id"]) if asked.get("trace_id") else Trail()
+    draft = TraceDraft(id=asked["trace_id"]) if asked.get("trace_id") else TraceDraft()
     try:
         result = await gateway.calls.call(
-            trail, asked["id"], asked["arguments"], asked.get("reason")
+            draft, asked["id"], asked["arguments"], asked.get("reason")
         )
     except Refusal as refusal:
         content = {"stage": refusal.stage, "code": refusal.code, "message": str(refusal)}
         approval = {"approvalId": refusal.approval} if refusal.approval else {}
-        result = {**success({**content, **approval, "traceId": trail.id}), "isError": True}
+        result = {**success({**content, **approval, "traceId": draft.id}), "isError": True}
     meta = {k: v for k, v in (result.get("_meta") or {}).items() if not k.endswith("/serverInfo")}
-    return {**result, "_meta": {**meta, f"{NAME}/traceId": trail.id}}
+    return {**result, "_meta": {**meta, f"{NAME}/traceId": draft.id}}
 
 
 def agent_tools(gateway: Gateway) -> list[Tool]:

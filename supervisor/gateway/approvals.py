@@ -4,17 +4,29 @@ import hashlib
 import json
 import secrets
 import sqlite3
+from typing import NamedTuple
 
 from supervisor.gateway.refusal import Refusal
 from supervisor.gateway.screening import Capability
 from supervisor.gateway.store import Store
-from supervisor.gateway.trace import Trace, Trail
+from supervisor.gateway.trace import Trace, TraceDraft
 from supervisor.runtime.errors import SupervisorError
 from supervisor.runtime.times import timestamp
 from supervisor.runtime.types import Clock, Json
 from supervisor.settings.model import GatewaySettings
 
 _MOST_CHARACTERS = 1024 * 1024
+
+
+class Claim(NamedTuple):
+    """An approval that a call has used up, with all that it takes to give it back."""
+
+    id: str
+    capability: str
+    call: str  # The hash of the tool and its arguments.
+    expires: float
+    trace: str
+    reason: str | None
 
 
 class Approvals:
@@ -31,10 +43,10 @@ class Approvals:
         database: sqlite3.Connection,
         tool: Capability,
         arguments: Json,
-        trail: Trail,
+        draft: TraceDraft,
         reason: str | None,
-    ) -> str | Refusal:
-        """Within a transaction, use up this call's approval and return its id, or ask for one."""
+    ) -> Claim | Refusal:
+        """Within a transaction, use up this call's approval, or ask the operator for one."""
         text = json.dumps(arguments, sort_keys=True)
         call = hashlib.sha256(f"{tool.id}\n{tool.fingerprint}\n{text}".encode()).hexdigest()
         now = self._wall_clock()
@@ -42,15 +54,17 @@ class Approvals:
         found = database.execute("SELECT id, state FROM approvals WHERE call = ?", [call])
         ident, state = found.fetchone() or (secrets.token_hex(6), None)
         if state == "approved":
+            query = f"SELECT {', '.join(Claim._fields)} FROM approvals WHERE id = ?"
+            claim = Claim(*database.execute(query, [ident]).fetchone())
             database.execute("DELETE FROM approvals WHERE id = ?", [ident])
-            return ident
+            return claim
         if state == "denied":
             return Refusal("authorization", "denied", "The operator has denied this call.")
         if state is None:
             if refusal := self._no_room(database, text):
                 return refusal
             expires = now + self._settings.approval_ttl
-            row = (ident, tool.id, call, expires, trail.id, reason, text)
+            row = (ident, tool.id, call, expires, draft.id, reason, text)
             database.execute("INSERT INTO approvals VALUES (?, ?, ?, 'pending', ?, ?, ?, ?)", row)
         message = (
             f"This call waits for the operator to run `supervisor approve {ident}`. "
@@ -58,18 +72,33 @@ class Approvals:
         )
         return Refusal("authorization", "approval_required", message, approval=ident)
 
-    async def pending(self) -> list[Json]:
-        rows = await self._store.read(
-            "SELECT id, capability, trace, reason, arguments, expires FROM approvals "
-            "WHERE state = 'pending' AND expires > ? ORDER BY expires",
-            self._wall_clock(),
+    def restore(self, database: sqlite3.Connection, claim: Claim) -> None:
+        """Within a transaction, give back the approval of a call that was never sent.
+
+        If the same call has asked again meanwhile, its request is approved. A denial stands.
+        """
+        database.execute(
+            "INSERT INTO approvals VALUES (?, ?, ?, 'approved', ?, ?, ?, NULL) "
+            "ON CONFLICT (call) DO UPDATE SET state = 'approved', expires = excluded.expires, "
+            "arguments = NULL WHERE state = 'pending'",
+            claim,
         )
-        keys = ("id", "capability", "traceId", "reason")
-        return [
-            dict(zip(keys, fields, strict=True))
-            | {"arguments": json.loads(arguments), "expiresAt": timestamp(expires)}
-            for *fields, arguments, expires in rows
-        ]
+
+    async def pending(self) -> list[Json]:
+        def read(database: sqlite3.Connection) -> list[Json]:
+            rows = database.execute(
+                "SELECT id, capability, trace, reason, arguments, expires FROM approvals "
+                "WHERE state = 'pending' AND expires > ? ORDER BY expires",
+                [self._wall_clock()],
+            )
+            keys = ("id", "capability", "traceId", "reason")
+            return [
+                dict(zip(keys, fields, strict=True))
+                | {"arguments": json.loads(arguments), "expiresAt": timestamp(expires)}
+                for *fields, arguments, expires in rows
+            ]
+
+        return await self._store.inspect(read, [])
 
     async def decide(self, ident: str, state: str) -> Json:
         """`state` is `approved` or `denied`. A denial also takes back an unused approval."""
@@ -87,9 +116,9 @@ class Approvals:
                 "UPDATE approvals SET state = ?, expires = ?, arguments = NULL WHERE id = ?",
                 (state, now + self._settings.approval_ttl, ident),
             )
-            trail = Trail(*row)
-            trail.add("authorization", state, approvalId=ident)
-            self._trace.insert(database, trail, lasting=True)
+            draft = TraceDraft(*row)
+            draft.add("authorization", state, approvalId=ident)
+            self._trace.insert(database, draft, persistent=True)
             return {"id": ident, "capability": row[0], "state": state}
 
         decided = await self._store.write(decide, durable=True)

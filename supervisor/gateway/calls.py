@@ -1,26 +1,45 @@
 """The one way from the agent to a tool: select, validate, authorize, invoke."""
 
+import asyncio
 import logging
 import math
 import sqlite3
+from dataclasses import dataclass
+from functools import partial
 
-from mcp_types import CallToolResult
-from pydantic import ValidationError
-
-from supervisor.gateway.approvals import Approvals
+from supervisor.gateway.approvals import Approvals, Claim
 from supervisor.gateway.catalog import Catalog
 from supervisor.gateway.policy import Access, undeclared
 from supervisor.gateway.refusal import Refusal
 from supervisor.gateway.screening import Capability, clean
 from supervisor.gateway.store import Store
-from supervisor.gateway.trace import Trace, Trail
-from supervisor.gateway.upstream import NotSent, Upstream
+from supervisor.gateway.trace import Trace, TraceDraft
+from supervisor.gateway.upstream import Upstream
 from supervisor.gateway.validation import Validator
+from supervisor.protocol.mcp.shapes import is_tool_result
 from supervisor.protocol.stdio import CallFailed
 from supervisor.runtime.errors import RpcError, StorageError
+from supervisor.runtime.tasks import uninterrupted
 from supervisor.runtime.types import Json
 
 log = logging.getLogger(__name__)
+
+
+@dataclass
+class _Attempt:
+    """A valid call to a tool that is on offer, and how far it has come."""
+
+    upstream: Upstream
+    tool: Capability
+    arguments: Json
+    draft: TraceDraft
+    reason: str | None
+    claim: Claim | None = None
+    event: int | None = None  # For a write, the number of its `sent` event in the trace.
+    sent: bool = False  # Whether the server may have seen it.
+
+    def mark_sent(self) -> None:
+        self.sent = True
 
 
 class Calls:
@@ -38,25 +57,25 @@ class Calls:
         self._store = store
         self._trace = trace
 
-    async def call(self, trail: Trail, ident: str, arguments: Json, reason: str | None) -> Json:
+    async def call(
+        self, draft: TraceDraft, ident: str, arguments: Json, reason: str | None
+    ) -> Json:
         """Return the tool's own result, or raise a `Refusal`. Either way it is recorded."""
-        trail.capability, reason = clean(ident, 100), reason and clean(reason, 500)
+        draft.capability, reason = clean(ident, 100), reason and clean(reason, 500)
         try:
             upstream, tool = await self._select(ident)
-            trail.add("selection", "ok", reason=reason)
+            draft.add("selection", "ok", reason=reason)
             await self._validate(tool, arguments)
-            trail.add("validation", "ok")
-            recorded = await self._authorize(upstream, tool, arguments, trail, reason)
+            draft.add("validation", "ok")
+            attempt = _Attempt(upstream, tool, arguments, draft, reason)
+            await self._authorize(attempt)
         except Refusal as refusal:
-            stated = None if trail.events else reason
-            detail = {"note": refusal.note, "approvalId": refusal.approval, "reason": stated}
-            trail.add(refusal.stage, refusal.code, **detail)
-            await self._trace.record(trail)
+            await self._record_refusal(draft, refusal, reason)
             raise
 
         outcome = "cancelled"
         try:
-            result = await self._invoke(upstream, tool, arguments)
+            result = await self._invoke(attempt)
         except Refusal as refusal:
             outcome = refusal.code
             raise
@@ -64,9 +83,7 @@ class Calls:
             outcome = "tool_error" if result.get("isError") else "ok"
             return result
         finally:
-            if recorded is None:
-                trail.add("invocation", outcome)
-            await (self._trace.settle(recorded, outcome) if recorded else self._trace.record(trail))
+            await self._conclude(attempt, outcome)
 
     async def _select(self, ident: str) -> tuple[Upstream, Capability]:
         upstream = await self._catalog.upstream_of(ident)
@@ -102,61 +119,98 @@ class Calls:
             message, note = clean(fault["message"], 800), clean(fault["note"], 200)
             raise Refusal("validation", "invalid_arguments", message, note=note)
 
-    async def _authorize(
-        self,
-        upstream: Upstream,
-        tool: Capability,
-        arguments: Json,
-        trail: Trail,
-        reason: str | None,
-    ) -> int | None:
-        """For a write, return the number of its event, which is on disk by then."""
-        if delay := upstream.budget.spend():  # first, so that calls side by side cannot overdraw
-            message = f"{tool.server} has used its calls_per_minute. Wait {math.ceil(delay)} s."
+    async def _authorize(self, attempt: _Attempt) -> None:
+        """Once this has returned, a write is on disk, and `_conclude` must follow."""
+        # The budget comes first, so that calls side by side cannot overdraw it.
+        if delay := attempt.upstream.budget.spend():
+            server = attempt.tool.server
+            message = f"{server} has used its calls_per_minute. Wait {math.ceil(delay)} s."
             raise Refusal("authorization", "over_budget", message)
-        if tool.access is Access.READ:
-            trail.add("authorization", "ok", effect="read")
-            return None
+        if attempt.tool.access is Access.READ:
+            attempt.draft.add("authorization", "ok", effect="read")
+            return
+        # The transaction goes on if the caller leaves, so we stay to learn what it did.
+        recording = asyncio.create_task(self._record_write(attempt))
+        try:
+            refusal = await uninterrupted(recording)
+        except asyncio.CancelledError:
+            if refusal := recording.result():
+                await self._record_refusal(attempt.draft, refusal, attempt.reason)
+            else:
+                await self._conclude(attempt, "cancelled")
+            raise
+        if refusal:
+            raise refusal
 
-        def record(database: sqlite3.Connection) -> int | Refusal:
-            approval = None
+    async def _record_write(self, attempt: _Attempt) -> Refusal | None:
+        """In one transaction, use up the approval if one is needed, and store the call as sent."""
+        tool, draft = attempt.tool, attempt.draft
+
+        def record(database: sqlite3.Connection) -> Refusal | None:
             if tool.access is Access.APPROVE:
-                approval = self._approvals.claim(database, tool, arguments, trail, reason)
-                if isinstance(approval, Refusal):
-                    return approval
-            sent = Trail(trail.capability, trail.id, [*trail.events])
+                claim = self._approvals.claim(
+                    database, tool, attempt.arguments, draft, attempt.reason
+                )
+                if isinstance(claim, Refusal):
+                    return claim
+                attempt.claim = claim
+            sent = TraceDraft(draft.capability, draft.id, [*draft.events])
+            approval = attempt.claim and attempt.claim.id
             sent.add("authorization", "ok", effect="write", approvalId=approval)
             sent.add("invocation", "sent")
-            return self._trace.insert(database, sent, lasting=True)
+            attempt.event = self._trace.insert(database, sent, persistent=True)
+            return None
 
         try:
-            verdict = await self._store.write(record, durable=True)
+            refusal = await self._store.write(record, durable=True)
         except StorageError as error:
             log.warning("a write was refused: %s", error)
             message = (
                 "The write cannot be recorded, so it was not sent. The operator's log says why."
             )
-            verdict = Refusal("authorization", "not_recorded", message)
-        if isinstance(verdict, Refusal):
-            upstream.budget.refund()
-            raise verdict
-        return verdict
+            refusal = Refusal("authorization", "not_recorded", message)
+        if refusal:
+            attempt.upstream.budget.refund()
+        return refusal
 
-    async def _invoke(self, upstream: Upstream, tool: Capability, arguments: Json) -> Json:
-        """Once. Only the agent knows whether a call that failed may be made again."""
+    async def _record_refusal(
+        self, draft: TraceDraft, refusal: Refusal, reason: str | None
+    ) -> None:
+        stated = None if draft.events else reason
+        detail = {"note": refusal.note, "approvalId": refusal.approval, "reason": stated}
+        draft.add(refusal.stage, refusal.code, **detail)
+        await self._trace.record(draft)
+
+    async def _conclude(self, attempt: _Attempt, outcome: str) -> None:
+        """Record how an authorized call ended. One that was never sent costs nothing."""
+        restore = None
+        if not attempt.sent:
+            outcome = "not_sent"
+            attempt.upstream.budget.refund()
+            if attempt.claim:
+                restore = partial(self._approvals.restore, claim=attempt.claim)
+        if attempt.event is None:
+            attempt.draft.add("invocation", outcome)
+            await self._trace.record(attempt.draft)
+        else:
+            await self._trace.settle(attempt.event, outcome, restore)
+
+    async def _invoke(self, attempt: _Attempt) -> Json:
+        """Send the call once. Only the agent knows whether one that failed may be made again."""
+        upstream, tool = attempt.upstream, attempt.tool
         doubt = (
             "" if tool.access is Access.READ else " Check whether it took effect before you retry."
         )
         try:
-            result = await upstream.invoke(tool, arguments)
-        except TimeoutError:
-            message = f"The tool did not answer within its server's call_timeout.{doubt}"
-            raise Refusal("invocation", "timeout", message) from None
-        except NotSent as error:
-            raise Refusal("invocation", "not_sent", str(error)) from None
-        except (CallFailed, RpcError) as error:
-            message = clean(upstream.redact(str(error)), 2000) + doubt
-            raise Refusal("invocation", "server_failed", message) from None
+            result = await upstream.invoke(tool, attempt.arguments, attempt.mark_sent)
+        except (TimeoutError, CallFailed, RpcError) as error:
+            code, message = "server_failed", clean(upstream.redact(str(error)), 2000)
+            if isinstance(error, TimeoutError):
+                code = "timeout"
+                message = "The tool did not answer within its server's call_timeout."
+            if not attempt.sent:
+                raise Refusal("invocation", "not_sent", f"{message} Nothing was sent.") from None
+            raise Refusal("invocation", code, message + doubt) from None
 
         if why := await self._result_fault(tool, result):
             message = f"The tool ran, but its result is withheld: {clean(why, 800)}.{doubt}"
@@ -164,9 +218,7 @@ class Calls:
         return {key: value for key, value in result.items() if key != "resultType"}
 
     async def _result_fault(self, tool: Capability, result: Json) -> str | None:
-        try:
-            CallToolResult.model_validate(result, by_name=False)
-        except ValidationError:
+        if not is_tool_result(result):
             return "it is not a complete tool result"
         if tool.output_schema is None or result.get("isError"):
             return None

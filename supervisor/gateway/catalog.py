@@ -9,7 +9,7 @@ from supervisor.gateway.ranking import Embedder, Ranker
 from supervisor.gateway.remote import Network
 from supervisor.gateway.screening import Capability, clean
 from supervisor.gateway.store import Store
-from supervisor.gateway.trace import Trace, Trail
+from supervisor.gateway.trace import Trace, TraceDraft
 from supervisor.gateway.upstream import Upstream
 from supervisor.runtime.errors import SupervisorError
 from supervisor.runtime.types import Clock, Json
@@ -51,8 +51,8 @@ class Catalog:
             reason = f"Ranked by keywords alone: {clean(trouble, 300)}."
             problems.append({"server": "[discovery] embeddings", "reason": reason})
         ranking = "embeddings" if self._embedder and not trouble else "keywords"
-        trail = Trail()
-        trail.add(
+        draft = TraceDraft()
+        draft.add(
             "discovery",
             "found" if found else "nothing",
             query=clean(query, 500),
@@ -60,7 +60,7 @@ class Catalog:
             ranking=ranking,
             problems=list(dict.fromkeys(problem["server"] for problem in problems)) or None,
         )
-        await self._trace.record(trail)
+        await self._trace.record(draft)
         candidates = [
             {
                 "id": tool.id,
@@ -71,7 +71,7 @@ class Catalog:
             for tool in found
         ]
         return {
-            "traceId": trail.id,
+            "traceId": draft.id,
             "candidates": candidates,
             "problems": problems,
             "ranking": ranking,

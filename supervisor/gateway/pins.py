@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 
 from supervisor.gateway.screening import Capability
 from supervisor.gateway.store import Store
-from supervisor.gateway.trace import Trace, Trail
+from supervisor.gateway.trace import Trace, TraceDraft
 from supervisor.runtime.types import Json
 
 _PIN = "INSERT OR REPLACE INTO pins VALUES (?, ?, ?, ?)"
@@ -68,9 +68,9 @@ class Pins:
             database.execute("DELETE FROM pins WHERE id = ?", [ident])
             if tool:
                 database.execute(_PIN, _row(tool))
-            trail = Trail(ident)
-            trail.add("discovery", "accepted", fingerprint=tool and tool.fingerprint)
-            self._trace.insert(database, trail, lasting=True)
+            draft = TraceDraft(ident)
+            draft.add("discovery", "accepted", fingerprint=tool and tool.fingerprint)
+            self._trace.insert(database, draft, persistent=True)
 
         await self._store.write(accept, durable=True)
         assert self._fingerprints is not None

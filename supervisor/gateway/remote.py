@@ -64,7 +64,8 @@ class Remote:
                 session = await open_session(channel, probe=True)
                 await self._prepare(session)
         except Exception as error:  # Whatever one server causes is that server's problem.
-            raise CannotStart(*map(self._redactor.text, _explain(error))) from None
+            said = (self._redactor.text(part)[:2000] for part in _explain(error))
+            raise CannotStart(*said) from None
         listening = session.listen() if session.modern else channel.listen()
         stack.callback(asyncio.create_task(listening).cancel)
         return session
@@ -99,7 +100,7 @@ class Remote:
 def _explain(error: Exception) -> tuple[str, str]:
     """What went wrong in our own words, and what the server said."""
     if isinstance(error, RpcError):
-        return "It refused the MCP handshake.", f"It said: {str(error)[:2000]}"
+        return "It refused the MCP handshake.", f"It said: {error}"
     if isinstance(error, SupervisorError):
         return f"It cannot be used: {str(error).rstrip('.')}.", ""
     if isinstance(error, TimeoutError):

@@ -1,7 +1,7 @@
-"""The record: one event for each stage of a search or a call.
+"""The trace: one stored event for each stage of a search or a call.
 
-Events are of two classes, each with a bound of its own. Those of writes and of the operator's
-decisions are lasting, so no flood of searches, reads or refusals can push one out.
+The events of writes and of the operator's decisions are persistent. They have a limit of their
+own, so no flood of searches, reads or refusals can push one out. Their column is named `lasting`.
 """
 
 import json
@@ -21,8 +21,8 @@ log = logging.getLogger(__name__)
 
 
 @dataclass
-class Trail:
-    """The events of one search or call, on their way to the record."""
+class TraceDraft:
+    """The events of one search or call, before they are stored in the trace."""
 
     capability: str | None = None
     id: str = field(default_factory=lambda: secrets.token_hex(8))
@@ -42,34 +42,40 @@ class Trace:
         self._on_verdict = on_verdict
         self._until_trim = 0
 
-    async def record(self, trail: Trail) -> None:
-        """Record what may be lost: a search, a read or a refusal goes on without its record."""
-        self._on_verdict(*trail.events[-1][:2])
-        await _unless_broken(self._store.write(lambda db: self.insert(db, trail), durable=False))
+    async def record(self, draft: TraceDraft) -> None:
+        """Store the events of a search, a read or a refusal. A failure is only logged."""
+        self._on_verdict(*draft.events[-1][:2])
+        await _log_failure(self._store.write(lambda db: self.insert(db, draft), durable=False))
 
-    async def settle(self, number: int, outcome: str, **detail: Any) -> None:
-        """Give the outcome of a write that was recorded as `sent`."""
+    async def settle(
+        self, number: int, outcome: str, also: Callable[[sqlite3.Connection], None] | None = None
+    ) -> None:
+        """Replace a write's `sent` with its outcome. `also` runs in the same transaction."""
+
+        def settle(database: sqlite3.Connection) -> None:
+            database.execute("UPDATE events SET outcome = ? WHERE number = ?", (outcome, number))
+            if also:
+                also(database)
+
         self._on_verdict("invocation", outcome)
-        query = "UPDATE events SET outcome = ?, detail = ? WHERE number = ?"
-        values = (outcome, json.dumps(detail), number)
-        await _unless_broken(
-            self._store.write(lambda db: db.execute(query, values).rowcount, durable=True)
-        )
+        await _log_failure(self._store.write(settle, durable=True))
 
-    def insert(self, database: sqlite3.Connection, trail: Trail, lasting: bool = False) -> int:
-        """Add `trail` within a transaction, and return the number of its last event."""
-        if lasting:  # and so is the search that led to it
+    def insert(
+        self, database: sqlite3.Connection, draft: TraceDraft, persistent: bool = False
+    ) -> int:
+        """Add `draft` within a transaction, and return the number of its last event."""
+        if persistent:  # The search that led to it becomes persistent too.
             database.execute(
                 "UPDATE events SET lasting = 1 WHERE number = "
                 "(SELECT max(number) FROM events WHERE trace = ? AND stage = 'discovery')",
-                [trail.id],
+                [draft.id],
             )
-        for stage, outcome, detail in trail.events:
-            row = (lasting, self._wall_clock(), trail.id, stage, trail.capability, outcome)
+        for stage, outcome, detail in draft.events:
+            row = (persistent, self._wall_clock(), draft.id, stage, draft.capability, outcome)
             number = database.execute(
                 "INSERT INTO events VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)", (*row, json.dumps(detail))
             ).lastrowid
-        self._until_trim -= len(trail.events)
+        self._until_trim -= len(draft.events)
         if self._until_trim < 0:
             self._until_trim = self._size // 20
             database.executemany(
@@ -82,7 +88,7 @@ class Trace:
     async def events(
         self, trace: str | None, capability: str | None, stage: str | None, limit: int
     ) -> list[Json]:
-        """The newest that match, oldest first. A search matches each capability that it offered."""
+        """The newest matching events, oldest first. A search matches each tool that it offered."""
         filters = {
             "trace = ?": trace,
             "stage = ?": stage,
@@ -91,20 +97,24 @@ class Trace:
             ),
         }
         given = {clause: value for clause, value in filters.items() if value}
-        rows = await self._store.read(
+        query = (
             "SELECT time, trace, stage, capability, outcome, detail FROM events "
-            f"WHERE {' AND '.join(given) or 1} ORDER BY number DESC LIMIT ?",
-            *given.values(),
-            limit,
+            f"WHERE {' AND '.join(given) or 1} ORDER BY number DESC LIMIT ?"
         )
-        keys = ("traceId", "stage", "capability", "outcome")
-        return [
-            {**dict(zip(keys, fields, strict=True)), "time": timestamp(time), **json.loads(detail)}
-            for time, *fields, detail in reversed(rows)
-        ]
+
+        def read(database: sqlite3.Connection) -> list[Json]:
+            rows = database.execute(query, (*given.values(), limit)).fetchall()
+            return [_event(*row) for row in reversed(rows)]
+
+        return await self._store.inspect(read, [])
 
 
-async def _unless_broken(writing: Awaitable[object]) -> None:
+def _event(time: float, trace: str, stage: str, capability: str, outcome: str, detail: str) -> Json:
+    fields = {"traceId": trace, "stage": stage, "capability": capability, "outcome": outcome}
+    return {**fields, "time": timestamp(time), **json.loads(detail)}
+
+
+async def _log_failure(writing: Awaitable[object]) -> None:
     try:
         await writing
     except StorageError as error:

@@ -9,6 +9,7 @@ from supervisor.gateway.budget import Budget
 from supervisor.gateway.pins import Pins
 from supervisor.gateway.remote import Network, Remote
 from supervisor.gateway.screening import Capability, clean, screen
+from supervisor.protocol.mcp.channel import OnSend
 from supervisor.protocol.mcp.session import Session
 from supervisor.protocol.mcp.stdio_server import StdioStarter
 from supervisor.protocol.stdio import CallFailed
@@ -25,10 +26,6 @@ T = TypeVar("T")
 _STARTING = Failure("It is still starting, or slow to list its tools.")
 _MOST_NAMED = 10
 _RELIST_PAUSE_SECONDS = 0.05  # against a server that announces a change with every listing
-
-
-class NotSent(CallFailed):
-    """The server never saw the call."""
 
 
 class Upstream:
@@ -53,7 +50,9 @@ class Upstream:
         limit = settings.limits.mcp_result
         launch = plan_launch(f"server {own.name}", own)
         token = own.token_env and environment.variable(own.token_env)
-        self._redactor = Redactor([*launch.credentials, *filter(None, [token])])
+        # Other values from `pass_env`, such as a folder's name, may well belong in a result.
+        key_files = [value for value in launch.secrets if "\n" in value]
+        self._redactor = Redactor([*launch.credentials, *key_files, *filter(None, [token])])
         hooks = self._list, self._on_notification
         self._remote = Remote(own, network, *hooks, self._schema_of, limit, self._redactor)
         stdio = StdioStarter(*hooks, start_timeout=own.start_timeout, result_limit=limit)
@@ -106,17 +105,16 @@ class Upstream:
             if tool.access and not tool.refusal and not self.pins.holds(tool)
         }
 
-    async def invoke(self, tool: Capability, arguments: Json) -> Json:
-        """Raises `CallFailed`, `RpcError` or `TimeoutError`; `NotSent` if nothing was."""
+    async def invoke(self, tool: Capability, arguments: Json, on_send: OnSend) -> Json:
+        """Call a tool. Raises `CallFailed`, `RpcError` or `TimeoutError`."""
         if not self.available:
             await self.refresh(to_call=True)
         session = self._keeper.current
         if session is None or not self.available or self.offered.get(tool.id) != tool:
-            raise NotSent("The server is down or has changed its tools, so nothing was sent.")
+            raise CallFailed("The server is down or has changed its tools.")
         async with asyncio.timeout(self.settings.call_timeout):
-            result = await session.request(
-                "tools/call", {"name": tool.name, "arguments": arguments}
-            )
+            params = {"name": tool.name, "arguments": arguments}
+            result = await session.request("tools/call", params, on_send=on_send)
         return self.redact(result)
 
     def redact(self, value: T) -> T:

@@ -7,7 +7,7 @@ import json
 import socket
 import ssl
 import zlib
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from typing import Any
 
 import httpx
@@ -16,6 +16,7 @@ from supervisor.names import NAME, VERSION
 from supervisor.runtime import jsontext, textfile
 from supervisor.runtime.environment import proxy_for
 from supervisor.runtime.errors import SupervisorError
+from supervisor.runtime.tasks import uninterrupted
 
 _CAUSES: dict[type[BaseException], str] = {
     TimeoutError: "timeout",
@@ -64,10 +65,54 @@ async def fetch(
     """
     request = build_request(url, headers or {}, timeout=timeout, body=body, address=address)
     with classified():
-        async with await transport_for(url, direct=address is not None) as transport:
-            response = await transport.handle_async_request(request)
-            async with contextlib.aclosing(response):
-                yield response
+        transport = await transport_for(url, direct=address is not None)
+        async with transport, send(transport, request) as response:
+            yield response
+
+
+@contextlib.asynccontextmanager
+async def send(
+    transport: httpx.AsyncHTTPTransport,
+    request: httpx.Request,
+    on_send: Callable[[], None] | None = None,
+) -> AsyncIterator[httpx.Response]:
+    """Send `request`. However the block ends, its connection is closed or can be used again.
+
+    `on_send` is called just before the first byte leaves.
+    """
+    opened: list[Any] = []
+
+    async def trace(step: str, details: dict[str, Any]) -> None:
+        if step.endswith((".connect_tcp.complete", ".start_tls.complete")):
+            opened[:] = [details["return_value"]]
+        elif step.endswith(".send_request_headers.started") and on_send:
+            on_send()
+
+    request.extensions["trace"] = trace
+    try:
+        response = await transport.handle_async_request(request)
+    except asyncio.CancelledError:
+        # httpcore forgets to close a connection that it has opened and not yet used.
+        for stream in opened:
+            await uninterrupted(stream.aclose())
+        raise
+    assert isinstance(response.stream, httpx.AsyncByteStream)
+    response.stream = _ShieldedStream(response.stream)
+    async with contextlib.aclosing(response):
+        yield response
+
+
+class _ShieldedStream(httpx.AsyncByteStream):
+    """httpcore shields its clean-up from anyio's cancellations, and this from asyncio's too."""
+
+    def __init__(self, stream: httpx.AsyncByteStream) -> None:
+        self._stream = stream
+
+    def __aiter__(self) -> AsyncIterator[bytes]:
+        return self._stream.__aiter__()
+
+    async def aclose(self) -> None:
+        await uninterrupted(self._stream.aclose())
 
 
 def build_request(

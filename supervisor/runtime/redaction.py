@@ -1,12 +1,15 @@
 """Hiding known secrets in text, in the forms in which programs print them. Pure."""
 
+import contextlib
 import json
+import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 from urllib.parse import quote
 
 MASK = "[redacted]"
 SHORTEST_SECRET = 8  # Hiding a shorter value would garble ordinary words.
+_SECRET_FIELD = re.compile("key|token|secret|passw", re.IGNORECASE)  # In a secret that is JSON.
 
 
 class Redactor:
@@ -75,10 +78,22 @@ class StreamRedactor:
 
 
 def _forms(secret: str) -> Iterator[str]:
-    for part in {secret, secret.strip(), *map(str.strip, secret.splitlines())}:
+    for part in set(_parts(secret)):
         yield from (part, repr(part)[1:-1], quote(part, safe="", errors="replace"))
         for escaped in {json.dumps(part)[1:-1], json.dumps(part, ensure_ascii=False)[1:-1]}:
             yield from (escaped, escaped.replace("/", "\\/"), json.dumps(escaped)[1:-1])
+
+
+def _parts(secret: str) -> Iterator[str]:
+    """The pieces of a secret that a program may print by themselves."""
+    yield from (secret, secret.strip(), *map(str.strip, secret.splitlines()))
+    if "PRIVATE KEY-----" in secret:  # A key is often stored with `\n` for each line break.
+        yield from map(str.strip, re.split(r"(?:\\r)?\\n", secret.replace("\\/", "/")))
+    with contextlib.suppress(ValueError, RecursionError):
+        fields = json.loads(secret)
+        for name, value in fields.items() if isinstance(fields, dict) else ():
+            if isinstance(value, str) and _SECRET_FIELD.search(name):
+                yield from _parts(value)
 
 
 def _overlap(text: str, form: str) -> int:

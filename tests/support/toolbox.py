@@ -29,9 +29,10 @@ class Toolbox:
         self.name = name
         self.path = folder / f"{name}.json"
         self.path.write_text(json.dumps(listing or {"tools": tools}))
+        self.command = [sys.executable, "-S", SERVER, str(self.path)]
 
     def entry(self, **keys):
-        return entry(self.name, command=[sys.executable, "-S", SERVER, str(self.path)], **keys)
+        return entry(self.name, command=self.command, **keys)
 
     def change(self, *tools, announce=True):
         self.path.with_suffix(".new").write_text(json.dumps({"tools": tools}))

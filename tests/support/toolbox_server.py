@@ -1,6 +1,7 @@
 """A tool server whose list is the JSON file named by its argument, and that logs every call.
 
-A tool obeys its arguments: `die`, `hang`, `result`. Touching `<file>.changed` announces a change.
+A tool obeys its arguments: `die`, `hang`, `result`, `error` and `print`, which writes its text to
+stderr and stdout. Touching `<file>.changed` announces a change.
 """
 
 import json
@@ -37,6 +38,11 @@ def call_tool(params):
     with LIST.with_suffix(".calls").open("a") as log:
         print(json.dumps(params), file=log)
     arguments = params["arguments"]
+    if "print" in arguments:
+        for stream in (sys.stderr, sys.stdout):
+            print(arguments["print"], file=stream, flush=True)
+    if "error" in arguments:
+        return {"error": {"code": 1, "message": arguments["error"]}}
     if arguments.get("die"):
         os._exit(1)
     if arguments.get("hang"):
@@ -58,4 +64,4 @@ for line in sys.stdin:
         if "id" in request:
             send(id=request["id"], error={"code": -32601, "message": "no such method"})
     elif (result := handlers[request["method"]](request["params"])) is not None:
-        send(id=request["id"], result=result)
+        send(id=request["id"], **(result if "error" in result else {"result": result}))

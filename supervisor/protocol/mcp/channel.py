@@ -8,6 +8,7 @@ from supervisor.runtime.errors import Failure, RpcError
 from supervisor.runtime.types import Json
 
 Notify = Callable[[str, Json], None]
+OnSend = Callable[[], None]  # It is called just before the first byte of a request leaves.
 
 
 class Peer(Protocol):
@@ -22,7 +23,9 @@ class Peer(Protocol):
 class Channel(Protocol):
     """JSON-RPC to one server. `request` raises `RpcError` or `CallFailed`."""
 
-    async def request(self, method: str, params: Json, peer: Peer | None = None) -> Json: ...
+    async def request(
+        self, method: str, params: Json, peer: Peer | None = None, on_send: OnSend | None = None
+    ) -> Json: ...
 
     def notify(self, method: str, params: Json) -> None: ...
 

@@ -11,7 +11,7 @@ from mcp_types import PROTOCOL_VERSION_META_KEY
 
 from supervisor.protocol import jsonrpc, sse
 from supervisor.protocol.jsonrpc import Message, Notification, Request, Response
-from supervisor.protocol.mcp.channel import Notify, Peer, answer_without_client
+from supervisor.protocol.mcp.channel import Notify, OnSend, Peer, answer_without_client
 from supervisor.protocol.stdio import CallFailed
 from supervisor.runtime.errors import Failure, RpcError
 from supervisor.runtime.fetch import (
@@ -20,6 +20,7 @@ from supervisor.runtime.fetch import (
     classified,
     parse_json,
     read_body,
+    send,
 )
 from supervisor.runtime.types import Json
 
@@ -53,13 +54,15 @@ class HttpChannel:
         if token:
             self._headers["authorization"] = f"Bearer {token}"
 
-    async def request(self, method: str, params: Json, peer: Peer | None = None) -> Json:
+    async def request(
+        self, method: str, params: Json, peer: Peer | None = None, on_send: OnSend | None = None
+    ) -> Json:
         if self._notices:  # `initialized` must arrive before any request
             await asyncio.wait(self._notices)
         ident = next(self._ids)
         message = Request(ident, method, params)
         try:
-            async with self._exchange(message, self._routing(method, params)) as response:
+            async with self._exchange(message, self._routing(method, params), on_send) as response:
                 result = await self._result(response, ident)
         except asyncio.CancelledError:
             if _SESSION in self._headers:  # otherwise closing the stream has said it
@@ -95,7 +98,7 @@ class HttpChannel:
 
     @contextlib.asynccontextmanager
     async def _exchange(
-        self, message: Message | None, extra: Json
+        self, message: Message | None, extra: Json, on_send: OnSend | None = None
     ) -> AsyncIterator[httpx.Response]:
         body = message and jsonrpc.encode(message)
         try:
@@ -104,8 +107,7 @@ class HttpChannel:
                 request = build_request(
                     self._url, headers, timeout=None, body=body, address=self._address
                 )
-                response = await self._transport.handle_async_request(request)
-                async with contextlib.aclosing(response):
+                async with send(self._transport, request, on_send) as response:
                     yield response
         except DownloadFailed as error:
             if error.reason == "too_large":

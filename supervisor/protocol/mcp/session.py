@@ -14,7 +14,7 @@ from mcp_types import (
 from mcp_types.version import LATEST_HANDSHAKE_VERSION, LATEST_MODERN_VERSION
 
 from supervisor.names import NAME, VERSION
-from supervisor.protocol.mcp.channel import Channel, Peer
+from supervisor.protocol.mcp.channel import Channel, OnSend, Peer
 from supervisor.protocol.stdio import CallFailed
 from supervisor.runtime.errors import Failure, RpcError
 from supervisor.runtime.types import Json
@@ -42,7 +42,9 @@ class Session:
     async def ended(self) -> Failure:
         return await self.channel.ended()
 
-    async def request(self, method: str, params: Json, peer: Peer | None = None) -> Json:
+    async def request(
+        self, method: str, params: Json, peer: Peer | None = None, on_send: OnSend | None = None
+    ) -> Json:
         """Send a request from a caller of either era."""
         params = dict(params)
         meta = params.pop("_meta", None) or {}
@@ -52,7 +54,7 @@ class Session:
             meta = {key: value for key, value in meta.items() if key not in _MODERN_ONLY}
         if meta:
             params["_meta"] = meta
-        return await self.channel.request(method, params, peer)
+        return await self.channel.request(method, params, peer, on_send)
 
     async def list_tools(self) -> tuple[dict[str, Json], str | None]:
         """Every tool on every page, by name, and what is wrong with the list, if anything."""

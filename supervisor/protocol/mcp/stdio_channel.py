@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from mcp.shared.subscriptions import SUBSCRIPTION_ID_META_KEY
 
 from supervisor.protocol.jsonrpc import INTERNAL_ERROR, Notification, Outcome, Request, Response
-from supervisor.protocol.mcp.channel import Notify, Peer, answer_without_client
+from supervisor.protocol.mcp.channel import Notify, OnSend, Peer, answer_without_client
 from supervisor.protocol.stdio import StdioConnection, Unreadable
 from supervisor.runtime.errors import Failure, RpcError
 from supervisor.runtime.types import Json
@@ -39,7 +39,9 @@ class StdioChannel:
         self._connection = connection
         connection.on_answer = self._causes.discard
 
-    async def request(self, method: str, params: Json, peer: Peer | None = None) -> Json:
+    async def request(
+        self, method: str, params: Json, peer: Peer | None = None, on_send: OnSend | None = None
+    ) -> Json:
         """Return the result, or raise `RpcError` or `CallFailed`."""
         await self._connection.process.stdin.drain()
         with self._connection.expecting() as (ident, answer):
@@ -50,8 +52,14 @@ class StdioChannel:
             if peer and method != "subscriptions/listen":
                 self._causes.add(ident)
             try:
+                if on_send:
+                    on_send()
                 self._connection.send(Request(ident, method, params))
                 return await answer
+            except RpcError as error:
+                if peer is None:  # We asked for ourselves, so it may reach the log or /status.
+                    error.args = (self._connection.process.launch.redactor.text(str(error)),)
+                raise
             except asyncio.CancelledError:
                 if method not in ("initialize", "server/discover"):
                     self.notify("notifications/cancelled", {"requestId": ident})
