@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from supervisor.gateway.policy import Access, access_of, capability_id, is_exposed
+from supervisor.protocol.mcp.session import unmet_need
 from supervisor.runtime.types import Json
 from supervisor.runtime.urls import redact
 from supervisor.settings.model import ServerSettings
@@ -73,6 +74,7 @@ def screen(server: ServerSettings, tool: Json, address: str | None = None) -> Ca
     refusal = _unusable("input", schema) or (
         None if output is None else _unusable("output", output)
     )
+    refusal = refusal or unmet_need(tool)
     if len(name) > 1000:
         refusal = "its name is over 1000 characters"
     if refusal or not isinstance(schema, dict):

@@ -16,6 +16,8 @@ METHOD_NOT_FOUND = -32601
 INVALID_PARAMS = -32602
 INTERNAL_ERROR = -32603
 
+_EXAMPLE = '{"jsonrpc": "2.0", "id": 1, "method": "tools/list"}'
+
 Id = int | str
 Outcome = Json | RpcError
 
@@ -73,8 +75,25 @@ def from_value(value: Any) -> Message:
     raise RpcError(INVALID_REQUEST, "is not JSON-RPC")
 
 
-def id_of(value: Json) -> Id | None:
-    ident = value.get("id")
+def from_client(value: Any) -> Message:
+    """Read parsed JSON strictly. Raises `RpcError`, in words that help to mend the request."""
+    if not isinstance(value, dict):
+        raise RpcError(INVALID_REQUEST, f"Send one JSON-RPC object per POST, like {_EXAMPLE}.")
+    if value.get("jsonrpc") != "2.0":
+        raise RpcError(INVALID_REQUEST, f'The message lacks "jsonrpc": "2.0". Try {_EXAMPLE}.')
+    if value.get("method") is None and ("result" in value or "error" in value):
+        return Response(id_of(value), _outcome(value))
+    if not isinstance(value.get("method"), str):
+        raise RpcError(INVALID_REQUEST, f'The message names no "method". Try {_EXAMPLE}.')
+    if not isinstance(value.get("params"), dict | None):
+        raise RpcError(INVALID_REQUEST, 'The "params" must be an object.')
+    if "id" in value and id_of(value) is None:
+        raise RpcError(INVALID_REQUEST, 'The "id" must be a string or an integer.')
+    return from_value(value)
+
+
+def id_of(value: Any) -> Id | None:
+    ident = value.get("id") if isinstance(value, dict) else None
     return ident if type(ident) in (int, str) else None
 
 

@@ -1,5 +1,6 @@
 """A 2025-era MCP server on stdio that misbehaves on request."""
 
+import collections
 import json
 import os
 import queue
@@ -17,12 +18,14 @@ STATE = {
     "view_calls": 0,
     "cancelled": [],
     "waiting": [],
+    "answered": [],
     "early": None,
 }
 RELEASED = threading.Event()
-ANSWERS = queue.Queue()
+ANSWERS = collections.defaultdict(queue.Queue)
 LOCK = threading.Lock()
 TOOLS = {}
+LISTINGS = {}
 
 
 def write(data):
@@ -95,8 +98,19 @@ def progress(request, steps):
 @tool
 def speak(request, message):
     """Send any message, and if it is a request, return its answer."""
+    answers = ANSWERS[message.get("id")]
     send(**message)
-    return {"answer": ANSWERS.get()} if "id" in message else {}
+    return {"answer": answers.get()} if "id" in message else {}
+
+
+@tool
+def ask_in_flood(request, message):
+    """Send a request with 20 MB of progress on either side, and do not wait for its answer."""
+    progress(request, ["x" * 65536] * 300)
+    send(**message)
+    progress(request, ["x" * 65536] * 300)
+    Path("flooded").touch()
+    return {}
 
 
 @tool
@@ -153,8 +167,14 @@ def big(request, size):
 
 
 @tool
-def add_tool(request, name):
-    TOOLS[name] = echo
+def rows(request, count):
+    """About 42 bytes a row, so that 500,000 make a result of 21 MB."""
+    return {"rows": [{"id": n, "name": "row", "ok": True} for n in range(count)]}
+
+
+@tool
+def add_tool(request, name, **listing):
+    TOOLS[name], LISTINGS[name] = echo, listing
     send(method="notifications/tools/list_changed")
     return {}
 
@@ -186,6 +206,7 @@ def list_tools(request):
     """Two to a page."""
     at = int(request["params"].get("cursor", 0))
     page = [{"name": name, "inputSchema": {"type": "object"}} for name in list(TOOLS)[at : at + 2]]
+    page = [entry | LISTINGS.get(entry["name"], {}) for entry in page]
     return {"tools": page, **({"nextCursor": str(at + 2)} if at + 2 < len(TOOLS) else {})}
 
 
@@ -215,7 +236,8 @@ def main():
         if message.get("method") == "notifications/cancelled":
             STATE["cancelled"].append(message["params"]["requestId"])
         elif "method" not in message:
-            ANSWERS.put(message)
+            STATE["answered"].append(message)
+            ANSWERS[message["id"]].put(message)
         elif "id" in message:
             threading.Thread(target=answer, args=(message,), daemon=True).start()
     if "--stubborn" in FLAGS:

@@ -31,6 +31,8 @@ def list_tools(params):
     listed = json.loads(LIST.read_text())
     if "pages" not in listed:
         return listed
+    if "first" in listed and "cursor" not in params:
+        return listed["first"]
     return listed["pages"][params.get("cursor", "")]
 
 

@@ -2,17 +2,16 @@
 
 from collections.abc import Iterable, Mapping
 
-from mcp_types import INVALID_PARAMS
-
 from supervisor.api.gateway import use
-from supervisor.api.mcp.kernel import Handler
-from supervisor.api.mcp.message import Call
-from supervisor.api.mcp.tools import Tool, well_formed
+from supervisor.api.mcp.message import Call, Handler
+from supervisor.api.mcp.tools import Tool
 from supervisor.door.access.principal import Scope
 from supervisor.gateway.policy import Access
 from supervisor.gateway.screening import Capability
 from supervisor.gateway.service import Gateway
 from supervisor.names import NAME
+from supervisor.protocol.jsonrpc import INVALID_PARAMS
+from supervisor.protocol.mcp.shapes import usable_tools
 from supervisor.runtime.errors import RpcError
 from supervisor.runtime.types import Json
 
@@ -38,7 +37,7 @@ class AgentSideService:
         exposed = await self._gateway.catalog.exposed()
         own = [tool.listing for tool in self._tools.values()]
         return {
-            "tools": own + well_formed([_as_plain_tool(tool) for tool in exposed], call.version)
+            "tools": own + usable_tools([_as_plain_tool(tool) for tool in exposed], call.version)
         }
 
     async def _call_tool(self, call: Call) -> Json:

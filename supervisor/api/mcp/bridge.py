@@ -5,20 +5,19 @@ import contextlib
 from collections import Counter
 from functools import partial
 
-from mcp.shared.subscriptions import SUBSCRIPTION_ID_META_KEY
-from mcp_types import INVALID_PARAMS, SERVER_INFO_META_KEY
-
 from supervisor.agent.lifecycle import Agent
-from supervisor.api.mcp.eras import NewClientOldAgent, old_client_new_agent
 from supervisor.api.mcp.message import Call
 from supervisor.door.access.principal import Scope
+from supervisor.protocol.jsonrpc import INVALID_PARAMS
+from supervisor.protocol.mcp.constants import SERVER_INFO_META_KEY, SUBSCRIPTION_ID_META_KEY
+from supervisor.protocol.mcp.eras import NewClientOldAgent, old_client_new_agent
 from supervisor.protocol.mcp.session import Session
 from supervisor.protocol.stdio import CallFailed
 from supervisor.runtime.errors import RpcError
 from supervisor.runtime.lifetime import Lifetime
 from supervisor.runtime.types import Json
 
-_RESOURCE_NOT_FOUND = -32002  # the 2026 era says "invalid params" instead
+_RESOURCE_NOT_FOUND = -32002  # The 2026 era says "invalid params" instead.
 _LIST_CHANGES = {
     f"notifications/{kind}/list_changed": f"{kind}ListChanged"
     for kind in ("tools", "prompts", "resources")
@@ -28,20 +27,22 @@ _LIST_CHANGES = {
 class Bridge:
     def __init__(self, agent: Agent, lifetime: Lifetime) -> None:
         self._agent = agent
-        self._parking = NewClientOldAgent()
+        self._parked_calls = NewClientOldAgent()
         self._subscribers: Counter[str] = Counter()
         self._lifetime = lifetime
 
     async def forward(self, call: Call) -> Json:
         """Raises `RpcError`, `CallFailed`, or the `Problem` with an agent that is not ready."""
         call.principal.require(Scope.READ if call.method.endswith("/list") else Scope.RUN)
+        if call.method == "tools/call":
+            call.params.pop("task", None)  # MCP has a server that offers no tasks ignore this.
         session = await self._agent.session()
         send = partial(self._agent.request, session, call.method)
         try:
             if call.modern == session.modern:
                 result = await send(call.params, call.client)
             elif call.modern:
-                result = await self._parking.carry(call, send)
+                result = await self._parked_calls.carry(call, send)
             else:
                 result = _for_old_client(await old_client_new_agent(call, send))
         except RpcError as error:
@@ -49,7 +50,7 @@ class Bridge:
                 error.code = INVALID_PARAMS
             raise
         if isinstance(meta := result.get("_meta"), dict):
-            meta.pop(SERVER_INFO_META_KEY, None)  # the client is talking to us
+            meta.pop(SERVER_INFO_META_KEY, None)  # The client's server is the supervisor.
             if not meta:
                 del result["_meta"]
         return result
@@ -78,12 +79,12 @@ class Bridge:
     async def _follow_old(self, call: Call, session: Session) -> object:
         """A 2025-era agent has one set of subscriptions, which its listeners share."""
         asked, subscriber = call.params["notifications"], _Subscriber(call)
-        honoured: Json = {flag: True for flag in _LIST_CHANGES.values() if asked.get(flag)}
+        granted: Json = {flag: True for flag in _LIST_CHANGES.values() if asked.get(flag)}
         uris: list[str] = []
 
-        def hear(method: str, params: Json) -> None:
+        def pass_on(method: str, params: Json) -> None:
             updated = method == "notifications/resources/updated" and params.get("uri") in uris
-            if updated or _LIST_CHANGES.get(method) in honoured:
+            if updated or _LIST_CHANGES.get(method) in granted:
                 subscriber.notify(method, params)
 
         try:
@@ -93,10 +94,10 @@ class Bridge:
                     uris.append(uri)
                     self._subscribers[uri] += 1
             acknowledged = {
-                "notifications": honoured | ({"resourceSubscriptions": uris} if uris else {})
+                "notifications": granted | ({"resourceSubscriptions": uris} if uris else {})
             }
             subscriber.notify("notifications/subscriptions/acknowledged", acknowledged)
-            with self._agent.notifications_to(hear):
+            with self._agent.notifications_to(pass_on):
                 return await session.closed.wait()
         finally:
             self._subscribers -= Counter(uris)

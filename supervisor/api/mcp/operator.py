@@ -2,19 +2,20 @@
 
 from collections.abc import Callable, Iterable, Mapping
 
-from mcp_types import INVALID_PARAMS, METHOD_NOT_FOUND
 from pydantic import Field
 
 from supervisor.agent.lifecycle import Agent
 from supervisor.api.mcp.bridge import Bridge
-from supervisor.api.mcp.kernel import Handler
-from supervisor.api.mcp.message import Call
+from supervisor.api.mcp.message import Call, Handler
 from supervisor.api.mcp.resources import Resource
-from supervisor.api.mcp.tools import Arguments, Tool, failure, success, well_formed
+from supervisor.api.mcp.tools import Arguments, Tool, failure, success
 from supervisor.door.access.principal import Scope
 from supervisor.door.caller import Caller
 from supervisor.names import CARD_META_KEY, NAME
 from supervisor.protocol.interactions import SELF
+from supervisor.protocol.jsonrpc import INVALID_PARAMS, METHOD_NOT_FOUND
+from supervisor.protocol.mcp.session import unmet_need
+from supervisor.protocol.mcp.shapes import usable_tools
 from supervisor.protocol.stdio import CallFailed
 from supervisor.runtime.errors import Problem, RpcError, SupervisorError
 from supervisor.runtime.lifetime import Lifetime
@@ -61,7 +62,6 @@ class OperatorService:
         """Never waits. Until the agent has said what it offers, it may offer anything."""
         greeting["_meta"] = {**greeting.get("_meta", {}), CARD_META_KEY: self._card(call.caller)}
         ours = greeting["capabilities"]
-        ours["resources"]["subscribe"] = call.modern
         if session := self._agent.current_session:
             for name in set(_IF_THE_AGENT_HAS) - session.capabilities.keys():
                 ours.pop(name, None)
@@ -86,7 +86,7 @@ class OperatorService:
                     raise
                 page = {field: []}  # `load` and `halt` matter most when the agent is down
             if isinstance(listed := page.get(field), list):
-                listed = well_formed(listed, call.version) if field == "tools" else listed
+                listed = usable_tools(listed, call.version) if field == "tools" else listed
                 theirs = [e for e in listed if not (isinstance(e, dict) and str(e.get(key)) in own)]
                 page[field] = theirs + [each.listing for each in own.values() if first]
             return page
@@ -110,6 +110,8 @@ class OperatorService:
     async def _call_tool(self, call: Call) -> Json:
         if tool := self._tools.get(call.params["name"]):
             return await tool.call(call)
+        if why := unmet_need(self._agent.tools.get(call.params["name"], {})):
+            return failure(f"{call.params['name']} cannot be called: {why}.")
         try:
             return await self._bridge.forward(call)
         except (Problem, CallFailed) as error:

@@ -6,19 +6,27 @@ for clients that take one.
 
 import asyncio
 import secrets
-from collections import deque
 
 from starlette.responses import Response
 
+from supervisor.api.mcp.outbox import Outbox
 from supervisor.door.exchange import Exchange
 from supervisor.protocol import jsonrpc, sse
-from supervisor.protocol.jsonrpc import METHOD_NOT_FOUND, Message, Notification, Outcome, Request
+from supervisor.protocol.jsonrpc import (
+    INTERNAL_ERROR,
+    METHOD_NOT_FOUND,
+    Message,
+    Notification,
+    Outcome,
+    Request,
+)
 from supervisor.runtime.errors import ClientGone, RpcError
 from supervisor.runtime.types import Json
 
-Questions = dict[str, asyncio.Future[Outcome]]  # put to clients, by an id that only they were told
+# The requests that were put to clients, each by an id that only its client was told.
+Questions = dict[str, asyncio.Future[Outcome]]
 
-_MOST_WAITING_BYTES = 8 * 1024 * 1024  # for a client that does not read; the oldest give way
+_EXPENDABLE = ("notifications/progress", "notifications/message")
 _JSON = b"application/json"
 _EVENTS = sse.MEDIA_TYPE.encode()
 _UNBUFFERED = [(name.encode(), value.encode()) for name, value in sse.UNBUFFERED.items()]
@@ -32,13 +40,19 @@ class Reply:
         self._questions = questions
         self._takes_events = _EVENTS in accept
         self._takes_json = not self._takes_events or _JSON in accept or b"*/*" in accept
-        self._waiting: deque[bytes] = deque()
-        self._waiting_bytes = 0
+        self._outbox = Outbox()
+        self._overflowed = False
         self._news = asyncio.Event()
 
     def notify(self, method: str, params: Json) -> None:
-        if self._takes_events:
-            self._queue(Notification(method, params))
+        if not self._takes_events or self._overflowed:
+            return
+        event = _event(Notification(method, params))
+        if method in _EXPENDABLE:
+            self._outbox.add_expendable(event)
+        elif not self._outbox.add_essential(event):
+            self._overflowed = True  # The stream is ended, so the client knows that it has a gap.
+        self._news.set()
 
     async def ask(self, method: str, params: Json) -> Json:
         """A 2025-era client answers in a POST of its own."""
@@ -47,9 +61,11 @@ class Reply:
                 METHOD_NOT_FOUND, f"The agent needs {method}, and the client takes no events."
             )
         ident = secrets.token_urlsafe(16)
+        if not self._outbox.add_essential(_event(Request(ident, method, params))):
+            raise RpcError(INTERNAL_ERROR, "The client does not read its response.")
+        self._news.set()
         self._questions[ident] = answer = asyncio.get_running_loop().create_future()
         try:
-            self._queue(Request(ident, method, params))
             outcome: Outcome = await answer
         finally:
             del self._questions[ident]
@@ -63,11 +79,13 @@ class Reply:
         for task in (answer, gone):
             task.add_done_callback(lambda _: self._news.set())
         try:
-            while not answer.done() or self._waiting:
+            while not answer.done() or self._outbox:
                 if gone.done():
                     raise ClientGone
-                if self._waiting:
-                    await self._stream(self._next_event())
+                if self._outbox:
+                    await self._stream(self._outbox.take())
+                elif self._overflowed:
+                    raise ClientGone
                 elif not await self._wait_for_news():
                     # JSON may begin with any amount of white space.
                     await self._stream(sse.HEARTBEAT if self._takes_events else b"\n")
@@ -86,17 +104,6 @@ class Reply:
             await self._stream(
                 _event(message) if self._takes_events else jsonrpc.encode(message), False
             )
-
-    def _queue(self, message: Message) -> None:
-        while self._waiting_bytes > _MOST_WAITING_BYTES:
-            self._next_event()
-        self._waiting.append(event := _event(message))
-        self._waiting_bytes += len(event)
-        self._news.set()
-
-    def _next_event(self) -> bytes:
-        self._waiting_bytes -= len(self._waiting[0])
-        return self._waiting.popleft()
 
     async def _wait_for_news(self) -> bool:
         self._news.clear()

@@ -1,21 +1,18 @@
 """Tools that the supervisor answers itself."""
 
 import json
-import logging
 from collections.abc import Awaitable, Callable
 from functools import cached_property
 from typing import Any
 
-from mcp_types.methods import validate_server_result
 from pydantic import BaseModel, ConfigDict, ValidationError
 from pydantic.alias_generators import to_camel
 
 from supervisor.api.mcp.message import Call
 from supervisor.door.access.principal import Scope
+from supervisor.protocol.mcp.shapes import explain
 from supervisor.runtime.errors import SupervisorError
 from supervisor.runtime.types import Json
-
-log = logging.getLogger(__name__)
 
 
 class Arguments(BaseModel):
@@ -63,22 +60,6 @@ class Tool:
             return failure(str(error))
 
 
-def well_formed(tools: list[Any], version: str) -> list[Any]:
-    """Leave out others' tools that MCP does not allow: one would cost a client the whole list."""
-
-    def is_valid(some: list[Any]) -> bool:
-        page = {"tools": some, "resultType": "complete", "ttlMs": 0, "cacheScope": "private"}
-        try:
-            validate_server_result("tools/list", version, page)
-        except ValidationError as error:
-            if len(some) == 1:
-                log.warning("the tool %.100r is left out of the list: %s", some[0], explain(error))
-            return False
-        return True
-
-    return tools if is_valid(tools) else [tool for tool in tools if is_valid([tool])]
-
-
 def success(content: Json) -> Json:
     text = json.dumps(content, ensure_ascii=False)
     return {"content": [{"type": "text", "text": text}], "structuredContent": content}
@@ -86,12 +67,3 @@ def success(content: Json) -> Json:
 
 def failure(text: str) -> Json:
     return {"content": [{"type": "text", "text": text}], "isError": True}
-
-
-def explain(error: ValidationError) -> str:
-    """The first few faults, without their values."""
-    faults = (
-        f"{'.'.join(map(str, fault['loc']))[:100]}: {fault['msg'].lower()}"
-        for fault in error.errors()[:3]
-    )
-    return "; ".join(faults) + "."

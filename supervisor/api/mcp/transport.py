@@ -1,25 +1,28 @@
 """MCP's streamable HTTP, stateless: one POST, one answer."""
 
 import asyncio
+from typing import Any
 
-from mcp.shared.inbound import ERROR_CODE_HTTP_STATUS
-from mcp_types import INVALID_PARAMS, INVALID_REQUEST, PARSE_ERROR
 from starlette.datastructures import Headers
 from starlette.responses import Response
 
-from supervisor.api.mcp.kernel import Kernel, Malformed, Service
-from supervisor.api.mcp.message import Call, parse, read_call
+from supervisor.api.mcp.message import Call
 from supervisor.api.mcp.reply import Questions, Reply
 from supervisor.door.access.rules import Grant
 from supervisor.door.exchange import Exchange
 from supervisor.protocol import jsonrpc
+from supervisor.protocol.jsonrpc import INVALID_PARAMS, INVALID_REQUEST, PARSE_ERROR
+from supervisor.protocol.mcp import http_rules
+from supervisor.protocol.mcp.kernel import Kernel, Service
+from supervisor.protocol.mcp.requests import ClientRequest, read_message
+from supervisor.protocol.mcp.shapes import Malformed
+from supervisor.runtime import jsontext
 from supervisor.runtime.errors import Problem, RpcError
-from supervisor.runtime.types import Json
 from supervisor.settings.model import Settings
 
 
 class McpEndpoint:
-    def __init__(self, service: Service, settings: Settings) -> None:
+    def __init__(self, service: Service[Call], settings: Settings) -> None:
         self._service = service
         self._kernel = Kernel(service)
         self._settings = settings
@@ -32,24 +35,24 @@ class McpEndpoint:
         limits = self._settings.limits
         body = await exchange.read(limits.mcp_request, "mcp_request", limits.client_timeout)
         reply = Reply(exchange, self._settings.heartbeat, self._questions)
-        message: Json = {}
+        value = None
         try:
-            message = parse(body, limits.json_depth)
+            value = _parse(body, limits.json_depth)
             headers = Headers(raw=exchange.scope["headers"])
-            schema = self._service.input_schema
-            call = read_call(message, headers, exchange.caller, grant.principal, reply, schema)
+            message = read_message(value, headers, reply, self._service.input_schema)
         except RpcError as error:
-            await reply.finish(400, jsonrpc.Response(jsonrpc.id_of(message), error))
+            await reply.finish(400, jsonrpc.Response(jsonrpc.id_of(value), error))
             return
-        if call is None:
-            # A notification is dropped, a cancellation too: nothing tells whose call it means.
-            question = self._questions.get(str(message.get("id")))
-            answer = jsonrpc.from_value(message) if question else None
-            if question and not question.done() and isinstance(answer, jsonrpc.Response):
-                question.set_result(answer.outcome)
-            await exchange.respond(Response(status_code=202))
-        else:
+        if isinstance(message, ClientRequest):
+            call = Call(**vars(message), caller=exchange.caller, principal=grant.principal)
             await reply.follow(asyncio.create_task(self._answer(call)))
+            return
+        # A notification is dropped. So is a cancellation, as nothing tells whose call it means.
+        if isinstance(message, jsonrpc.Response):
+            question = self._questions.get(str(message.id))
+            if question and not question.done():
+                question.set_result(message.outcome)
+        await exchange.respond(Response(status_code=202))
 
     async def _answer(self, call: Call) -> tuple[int, jsonrpc.Response]:
         try:
@@ -58,11 +61,18 @@ class McpEndpoint:
             return _status(call, error), jsonrpc.Response(call.id, error)
 
 
+def _parse(body: bytes, depth: int) -> Any:
+    try:
+        return jsontext.parse(body, depth)
+    except ValueError as error:
+        raise RpcError(PARSE_ERROR, f"Cannot read the body as JSON: {error}.") from None
+
+
 def _status(call: Call, error: RpcError) -> int:
-    """Only the 2026 era mirrors errors in the status, and not a handler's about its arguments."""
+    """The 2026 era shows an error in the HTTP status, unless a handler refused its arguments."""
     from_handler = not isinstance(error, Malformed)
     if not call.modern or (
         from_handler and error.code in (PARSE_ERROR, INVALID_REQUEST, INVALID_PARAMS)
     ):
         return 200
-    return ERROR_CODE_HTTP_STATUS.get(error.code, 200)
+    return http_rules.status_of(error)

@@ -2,10 +2,9 @@
 
 from urllib.parse import urlsplit
 
-from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS, MODERN_PROTOCOL_VERSIONS
-
 from supervisor.discovery.cards.read import CardError, read_card_file
 from supervisor.names import CARD_TYPE, CONTROL_PREFIX, NAME, VERSION
+from supervisor.protocol.mcp.constants import HANDSHAKE_PROTOCOL_VERSIONS, MODERN_PROTOCOL_VERSIONS
 from supervisor.runtime.errors import SettingsError
 from supervisor.runtime.types import Json
 from supervisor.settings.model import Settings

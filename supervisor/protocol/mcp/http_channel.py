@@ -6,12 +6,12 @@ import itertools
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
 
 import httpx
-from mcp.shared import inbound
-from mcp_types import PROTOCOL_VERSION_META_KEY
 
 from supervisor.protocol import jsonrpc, sse
 from supervisor.protocol.jsonrpc import Message, Notification, Request, Response
 from supervisor.protocol.mcp.channel import Notify, OnSend, Peer, answer_without_client
+from supervisor.protocol.mcp.constants import MCP_PROTOCOL_VERSION_HEADER
+from supervisor.protocol.mcp.http_rules import routing_headers
 from supervisor.protocol.stdio import CallFailed
 from supervisor.runtime.errors import Failure, RpcError
 from supervisor.runtime.fetch import (
@@ -61,15 +61,16 @@ class HttpChannel:
             await asyncio.wait(self._notices)
         ident = next(self._ids)
         message = Request(ident, method, params)
+        headers = routing_headers(method, params, self._input_schema)
         try:
-            async with self._exchange(message, self._routing(method, params), on_send) as response:
+            async with self._exchange(message, headers, on_send) as response:
                 result = await self._result(response, ident)
         except asyncio.CancelledError:
             if _SESSION in self._headers:  # otherwise closing the stream has said it
                 self.notify("notifications/cancelled", {"requestId": ident})
             raise
         if method == "initialize":
-            self._headers[inbound.MCP_PROTOCOL_VERSION_HEADER] = str(result.get("protocolVersion"))
+            self._headers[MCP_PROTOCOL_VERSION_HEADER] = str(result.get("protocolVersion"))
             if _SESSION in response.headers:
                 self._headers[_SESSION] = response.headers[_SESSION]
         return result
@@ -170,18 +171,6 @@ class HttpChannel:
         if len(self._notices) < 100:
             self._notices.add(task := asyncio.create_task(post()))
             task.add_done_callback(self._notices.discard)
-
-    def _routing(self, method: str, params: Json) -> Json:
-        """The 2026 era repeats parts of a request in its headers."""
-        version = params.get("_meta", {}).get(PROTOCOL_VERSION_META_KEY)
-        if version is None:
-            return {}
-        headers = {inbound.MCP_PROTOCOL_VERSION_HEADER: version, inbound.MCP_METHOD_HEADER: method}
-        if method == "tools/call":
-            headers[inbound.MCP_NAME_HEADER] = inbound.encode_header_value(params["name"])
-            mirrored = inbound.x_mcp_header_map(self._input_schema(params["name"]))
-            headers |= inbound.mcp_param_headers(mirrored, params["arguments"])
-        return headers
 
     def _lose(self, reason: str) -> CallFailed:
         if not self._lost.done():

@@ -5,16 +5,16 @@ import contextlib
 from dataclasses import dataclass, field
 from functools import partial
 
-from mcp_types import (
+from supervisor.names import NAME, VERSION
+from supervisor.protocol.mcp.channel import Channel, OnSend, Peer
+from supervisor.protocol.mcp.constants import (
     CLIENT_CAPABILITIES_META_KEY,
     CLIENT_INFO_META_KEY,
+    LATEST_HANDSHAKE_VERSION,
+    LATEST_MODERN_VERSION,
     LOG_LEVEL_META_KEY,
     PROTOCOL_VERSION_META_KEY,
 )
-from mcp_types.version import LATEST_HANDSHAKE_VERSION, LATEST_MODERN_VERSION
-
-from supervisor.names import NAME, VERSION
-from supervisor.protocol.mcp.channel import Channel, OnSend, Peer
 from supervisor.protocol.stdio import CallFailed
 from supervisor.runtime.errors import Failure, RpcError
 from supervisor.runtime.types import Json
@@ -34,7 +34,7 @@ _MOST_TOOLS = 20_000
 @dataclass
 class Session:
     channel: Channel
-    modern: bool  # the 2026 era: no handshake, and an envelope on every request
+    modern: bool  # The 2026 era has no handshake, and an envelope on every request.
     capabilities: Json
     instructions: str | None
     closed: asyncio.Event = field(default_factory=asyncio.Event)
@@ -59,25 +59,41 @@ class Session:
     async def list_tools(self) -> tuple[dict[str, Json], str | None]:
         """Every tool on every page, by name, and what is wrong with the list, if anything."""
         tools: dict[str, Json] = {}
-        cursors: list[str] = []
-        trouble = None
-        while True:
-            page = await self.request("tools/list", {"cursor": cursors[-1]} if cursors else {})
-            if not isinstance(listed := page.get("tools"), list):
-                raise CallFailed("Its answer is malformed.")
-            for tool in listed:
+        cursors: set[str] = set()
+        cursor = trouble = None
+        for _ in range(_MOST_PAGES):
+            page, known = await self._page_of_tools(cursor), len(tools)
+            for tool in page["tools"]:
                 if isinstance(tool, dict) and isinstance(tool.get("name"), str):
                     tools.setdefault(tool["name"], tool)
                 else:
                     trouble = "Its list of tools has malformed entries, which are left out."
-            cursor = page.get("nextCursor")
             if len(tools) > _MOST_TOOLS:
                 raise CallFailed(f"It has over {_MOST_TOOLS} tools.")
-            if not cursor:
+            if cursor == "" and len(tools) == known:
                 return tools, trouble
-            if cursor in cursors or len(cursors) == _MOST_PAGES:
-                return tools, "Its list of tools never ends: the cursor repeats, or runs on."
-            cursors.append(cursor)
+            cursor = page.get("nextCursor")
+            if not cursor and cursor != "":
+                return tools, trouble
+            if cursor and str(cursor) in cursors:
+                break
+            cursors.add(str(cursor))
+        return tools, "Its list of tools never ends: the cursor repeats, or runs on."
+
+    async def _page_of_tools(self, cursor: str | None) -> Json:
+        """An empty cursor is as good as any, but some servers mean by it that the list has ended.
+
+        Asked for that page, they give the first one again, or an error.
+        """
+        try:
+            page = await self.request("tools/list", {} if cursor is None else {"cursor": cursor})
+        except RpcError:
+            if cursor != "":
+                raise
+            return {"tools": []}
+        if not isinstance(page.get("tools"), list):
+            raise CallFailed("Its answer is malformed.")
+        return page
 
     async def listen(self) -> None:
         """Ask to hear when the tools change. A 2025-era server tells us unasked."""
@@ -85,6 +101,14 @@ class Session:
             with contextlib.suppress(RpcError, CallFailed):
                 wanted = {"notifications": {"toolsListChanged": True}}
                 await self.request("subscriptions/listen", wanted)
+
+
+def unmet_need(tool: Json) -> str | None:
+    """Why a listed tool cannot be called through us, if it cannot."""
+    match tool:
+        case {"execution": {"taskSupport": "required"}}:
+            return "it requires MCP tasks, which the supervisor does not support"
+    return None
 
 
 async def open_session(channel: Channel, *, probe: bool, offers: Json | None = None) -> Session:

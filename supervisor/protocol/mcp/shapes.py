@@ -1,9 +1,70 @@
-"""Checking that results have the shape that MCP prescribes, by the SDK's models."""
+"""Holding requests and results to the shape that their version of MCP prescribes.
 
-from mcp_types import CallToolResult
+The shapes are the SDK's published models, and no other module imports those.
+"""
+
+import logging
+from typing import Any
+
+from mcp_types import CallToolResult, RequestParams, methods
 from pydantic import ValidationError
 
+from supervisor.protocol.jsonrpc import INTERNAL_ERROR, INVALID_PARAMS, METHOD_NOT_FOUND
+from supervisor.protocol.mcp.constants import MODERN_PROTOCOL_VERSIONS
+from supervisor.protocol.mcp.session import unmet_need
+from supervisor.runtime.errors import RpcError
 from supervisor.runtime.types import Json
+
+log = logging.getLogger(__name__)
+
+_DO_NOT_CACHE = {"ttlMs": 0, "cacheScope": "private"}
+
+
+class Malformed(RpcError):
+    """A request that the protocol does not allow, and that reached no handler."""
+
+
+def is_standard(method: str) -> bool:
+    """Whether some version of MCP defines `method`."""
+    return method in methods.SPEC_CLIENT_METHODS
+
+
+def unknown_method(method: str) -> RpcError:
+    return RpcError(METHOD_NOT_FOUND, f"Method not found: {method[:100]}", method)
+
+
+def check_request(method: str, version: str, params: Json) -> None:
+    """Raises `Malformed`, or `RpcError` for a method that only other versions have."""
+    try:
+        if is_standard(method):
+            methods.validate_client_request(method, version, params)
+        RequestParams.model_validate(params, by_name=False)
+    except KeyError:
+        raise unknown_method(method) from None
+    except ValidationError as error:
+        raise Malformed(INVALID_PARAMS, f"Wrong {method}: {explain(error)}") from None
+
+
+def shape_result(method: str, version: str, result: Json) -> Json:
+    """Return `result` with the fields that `version` requires, and none that it does not know.
+
+    Raises `RpcError` if it is not valid.
+    """
+    modern = version in MODERN_PROTOCOL_VERSIONS
+    if modern and result.get("resultType") is None:
+        result = {**result, "resultType": "complete"}
+    kind = result.get("resultType")
+    if method in methods.CACHEABLE_METHODS and kind != "input_required":
+        result = {**_DO_NOT_CACHE, **result}
+    from_extension = modern and isinstance(kind, str) and kind not in ("complete", "input_required")
+    if from_extension or not is_standard(method):
+        return result
+    try:
+        return methods.serialize_server_result(method, version, result)
+    except ValidationError as error:
+        message = f"The result of {method} is not valid MCP {version}: {explain(error)}"
+        log.warning("%s", message)
+        raise RpcError(INTERNAL_ERROR, message) from None
 
 
 def is_tool_result(result: Json) -> bool:
@@ -12,3 +73,33 @@ def is_tool_result(result: Json) -> bool:
     except ValidationError:
         return False
     return True
+
+
+def usable_tools(tools: list[Any], version: str) -> list[Any]:
+    """Leave out the tools that cannot be called, or that would cost a client the whole list."""
+    usable = []
+    for tool in tools:
+        if why := _fault_of_tool(tool, version):
+            name = tool.get("name") if isinstance(tool, dict) else None
+            log.warning("the tool %.100r is left out of the list: %s", name, why)
+        else:
+            usable.append(tool)
+    return usable
+
+
+def explain(error: ValidationError) -> str:
+    """The first few faults, without their values."""
+    faults = (
+        f"{'.'.join(map(str, fault['loc']))[:100]}: {fault['msg'].lower()}"
+        for fault in error.errors()[:3]
+    )
+    return "; ".join(faults) + "."
+
+
+def _fault_of_tool(tool: Any, version: str) -> str | None:
+    page = {"tools": [tool], "resultType": "complete", **_DO_NOT_CACHE}
+    try:
+        methods.validate_server_result("tools/list", version, page)
+    except ValidationError as error:
+        return explain(error)
+    return unmet_need(tool)

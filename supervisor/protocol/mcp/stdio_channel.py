@@ -3,10 +3,9 @@
 import asyncio
 from typing import Any, NamedTuple
 
-from mcp.shared.subscriptions import SUBSCRIPTION_ID_META_KEY
-
-from supervisor.protocol.jsonrpc import INTERNAL_ERROR, Notification, Outcome, Request, Response
+from supervisor.protocol.jsonrpc import INTERNAL_ERROR, Id, Notification, Outcome, Request, Response
 from supervisor.protocol.mcp.channel import Notify, OnSend, Peer, answer_without_client
+from supervisor.protocol.mcp.constants import SUBSCRIPTION_ID_META_KEY
 from supervisor.protocol.stdio import StdioConnection, Unreadable
 from supervisor.runtime.errors import Failure, RpcError
 from supervisor.runtime.types import Json
@@ -17,14 +16,14 @@ _CANCELLED_SECONDS = 30.0
 class _Call(NamedTuple):
     peer: Peer | None
     progress_token: Any
-    questions: list[asyncio.Task[None]]
+    questions: dict[Id, asyncio.Task[None]]  # The child's open requests, by their id.
 
 
 class StdioChannel:
     """Gives each request an id of our own, since callers reuse theirs.
 
     A child's log lines and requests name no call. They go to a client only if no other client's
-    call can be their cause.
+    call can be their cause. A call that waits for its client's answer is taken to ask no more.
     """
 
     _connection: StdioConnection
@@ -48,7 +47,7 @@ class StdioChannel:
             token = params.get("_meta", {}).get("progressToken")
             if token is not None:
                 params = {**params, "_meta": {**params["_meta"], "progressToken": ident}}
-            self._calls[ident] = _Call(peer, token, [])
+            self._calls[ident] = _Call(peer, token, {})
             if peer and method != "subscriptions/listen":
                 self._causes.add(ident)
             try:
@@ -67,7 +66,7 @@ class StdioChannel:
                 answer.get_loop().call_later(_CANCELLED_SECONDS, self._causes.discard, ident)
                 raise
             finally:
-                for question in self._calls.pop(ident).questions:
+                for question in list(self._calls.pop(ident).questions.values()):
                     question.cancel()
 
     def notify(self, method: str, params: Json) -> None:
@@ -88,6 +87,8 @@ class StdioChannel:
             call = self._call_with(params.get("progressToken"))
             if call and call.peer and call.progress_token is not None:
                 call.peer.notify(method, {**params, "progressToken": call.progress_token})
+        elif method == "notifications/cancelled":
+            self._withdraw_question(params.get("requestId"))
         elif method == "notifications/message":
             if (call := self._sole_cause()) and call.peer:
                 call.peer.notify(method, params)
@@ -101,6 +102,11 @@ class StdioChannel:
             self._on_notification(method, params)
 
     def _pass_question(self, request: Request) -> None:
+        call = self._asker() if request.method != "ping" else None
+        if call is None or call.peer is None:
+            self._connection.send(Response(request.id, answer_without_client(request.method)))
+            return
+
         async def ask(peer: Peer) -> None:
             outcome: Outcome = RpcError(INTERNAL_ERROR, "The call has ended.")
             try:
@@ -108,12 +114,21 @@ class StdioChannel:
             except RpcError as error:
                 outcome = error
             finally:
-                self._connection.send(Response(request.id, outcome))
+                if call.questions.pop(request.id, None):
+                    self._connection.send(Response(request.id, outcome))
 
-        if request.method != "ping" and (call := self._sole_cause()) and call.peer:
-            call.questions.append(asyncio.create_task(ask(call.peer)))
-        else:
-            self._connection.send(Response(request.id, answer_without_client(request.method)))
+        call.questions[request.id] = asyncio.create_task(ask(call.peer))
+
+    def _withdraw_question(self, ident: Any) -> None:
+        for call in self._calls.values() if isinstance(ident, int | str) else ():
+            if question := call.questions.pop(ident, None):
+                question.cancel()
+
+    def _asker(self) -> _Call | None:
+        """The one call that a request of the child's can stem from, if there is just one."""
+        calls = [self._calls.get(ident) for ident in self._causes]
+        working = [call for call in calls if call is None or not call.questions]
+        return working[0] if len(working) == 1 else self._sole_cause()
 
     def _call_with(self, ident: Any) -> _Call | None:
         return self._calls.get(ident) if type(ident) is int else None

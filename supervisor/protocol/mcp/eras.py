@@ -7,41 +7,39 @@ the call with `input_required`, and the client calls again with the answers.
 import asyncio
 import secrets
 from collections.abc import Awaitable, Callable
-from typing import get_args
 
-from mcp_types import (
-    CLIENT_CAPABILITIES_META_KEY,
-    INTERNAL_ERROR,
-    INVALID_PARAMS,
-    LOG_LEVEL_META_KEY,
-    METHOD_NOT_FOUND,
-    MISSING_REQUIRED_CLIENT_CAPABILITY,
-    LoggingLevel,
-)
-
-from supervisor.api.mcp.message import Call
+from supervisor.protocol.jsonrpc import INTERNAL_ERROR, INVALID_PARAMS, METHOD_NOT_FOUND
 from supervisor.protocol.mcp.channel import Peer
+from supervisor.protocol.mcp.constants import (
+    CLIENT_CAPABILITIES_META_KEY,
+    LOG_LEVEL_META_KEY,
+    LOGGING_LEVELS,
+    MISSING_REQUIRED_CLIENT_CAPABILITY,
+)
+from supervisor.protocol.mcp.requests import ClientRequest
 from supervisor.runtime.errors import RpcError
+from supervisor.runtime.tasks import unobserved
 from supervisor.runtime.types import Json
 
 Send = Callable[[Json, Peer], Awaitable[Json]]
 
-_LEVELS = get_args(LoggingLevel)
 _NEEDS = {"sampling/createMessage": "sampling", "elicitation/create": "elicitation"}
 _ASKING_METHODS = ("tools/call", "prompts/get", "resources/read")
 _MOST_ROUNDS = 20
 _PARKED_SECONDS = 600.0
+_MOST_PARKED = 100
+_WIND_DOWN_SECONDS = 30.0
 _PARKED_PREFIX = "supervisor:"
 
 
-async def old_client_new_agent(call: Call, send: Send) -> Json:
+async def old_client_new_agent(call: ClientRequest, send: Send) -> Json:
     """Put the agent's input requests to the client, and call again with its answers."""
     # Being stateless, we know neither the level nor the capabilities that the client once gave.
     meta = {**(call.params.get("_meta") or {}), LOG_LEVEL_META_KEY: "info"}
-    round_: Json = {}
+    answers: Json = {}
     for _ in range(_MOST_ROUNDS):
         try:
-            result = await send({**call.params, **round_, "_meta": meta}, call.client)
+            result = await send({**call.params, **answers, "_meta": meta}, call.client)
         except RpcError as error:
             missing = error.code == MISSING_REQUIRED_CLIENT_CAPABILITY
             if (
@@ -55,8 +53,8 @@ async def old_client_new_agent(call: Call, send: Send) -> Json:
             continue
         if result.get("resultType") != "input_required":
             return result
-        round_ = {"requestState": result["requestState"]} if "requestState" in result else {}
-        round_["inputResponses"] = {
+        answers = {"requestState": result["requestState"]} if "requestState" in result else {}
+        answers["inputResponses"] = {
             key: await call.client.ask(request["method"], request.get("params") or {})
             for key, request in (result.get("inputRequests") or {}).items()
         }
@@ -69,7 +67,7 @@ class NewClientOldAgent:
     def __init__(self) -> None:
         self._parked: dict[str, _OldCall] = {}
 
-    async def carry(self, call: Call, send: Send) -> Json:
+    async def carry(self, call: ClientRequest, send: Send) -> Json:
         state = call.params.get("requestState")
         if state is None:
             old = _OldCall(call, send)
@@ -81,6 +79,8 @@ class NewClientOldAgent:
 
         if (question := await old.next_question()) is None:
             return old.answer.result()
+        if len(self._parked) >= _MOST_PARKED:
+            self._abandon(next(iter(self._parked)))
         self._parked[state := _PARKED_PREFIX + secrets.token_urlsafe(16)] = old
         asyncio.get_running_loop().call_later(_PARKED_SECONDS, self._abandon, state)
         return {
@@ -91,23 +91,27 @@ class NewClientOldAgent:
 
     def _abandon(self, state: str) -> None:
         if old := self._parked.pop(state, None):
-            old.answer.cancel()
+            old.abandon()
 
 
 class _OldCall:
     """The peer that a 2025-era agent sees, across all of a 2026-era client's rounds."""
 
-    def __init__(self, call: Call, send: Send) -> None:
+    def __init__(self, call: ClientRequest, send: Send) -> None:
         self._call = call
         self._questions: asyncio.Queue[tuple[Json, asyncio.Future[Json]] | None] = asyncio.Queue()
         self._waiting: asyncio.Future[Json] | None = None
-        self.answer = asyncio.ensure_future(send(call.params, self))
+        self._abandoned = False
+        self.answer = unobserved(asyncio.ensure_future(send(call.params, self)))
         self.answer.add_done_callback(lambda _: self._questions.put_nowait(None))
 
     def notify(self, method: str, params: Json) -> None:
-        if method == "notifications/message":  # in this era, only on request
+        if method == "notifications/message":  # The 2026 era sends these only on request.
             wanted, level = self._call.params["_meta"].get(LOG_LEVEL_META_KEY), params.get("level")
-            if wanted not in _LEVELS or level not in _LEVELS[_LEVELS.index(wanted) :]:
+            if (
+                wanted not in LOGGING_LEVELS
+                or level not in LOGGING_LEVELS[LOGGING_LEVELS.index(wanted) :]
+            ):
                 return
         self._call.client.notify(method, params)
 
@@ -117,12 +121,14 @@ class _OldCall:
             or self._call.method not in _ASKING_METHODS
         ):
             raise RpcError(METHOD_NOT_FOUND, f"The client does not support {method}.")
+        if self._abandoned:
+            raise RpcError(INTERNAL_ERROR, "The client has left.")
         reply: asyncio.Future[Json] = asyncio.get_running_loop().create_future()
         self._questions.put_nowait(({"method": method, "params": params}, reply))
         return await reply
 
     async def next_question(self) -> Json | None:
-        """None once the call has its answer."""
+        """The agent's next request for input, or None once the call has its answer."""
         try:
             asked = await self._questions.get()
         except asyncio.CancelledError:
@@ -133,7 +139,18 @@ class _OldCall:
         question, self._waiting = asked
         return question
 
-    def resume(self, call: Call) -> None:
+    def abandon(self) -> None:
+        """Refuse the agent's question, and give the call some time to end by itself.
+
+        An agent need not answer a call that is cancelled. For a while it would then be unknown
+        whose call the agent's next question belongs to.
+        """
+        self._abandoned = True
+        if self._waiting and not self._waiting.done():
+            self._waiting.set_exception(RpcError(INTERNAL_ERROR, "The client did not answer."))
+        self.answer.get_loop().call_later(_WIND_DOWN_SECONDS, self.answer.cancel)
+
+    def resume(self, call: ClientRequest) -> None:
         self._call = call
         response = (call.params.get("inputResponses") or {}).get("input")
         if self._waiting is None or self._waiting.done():
