@@ -5,6 +5,7 @@ A link works only while it is listed here. So losing the file ends links, and ne
 
 import asyncio
 import contextlib
+import os
 import secrets
 import sqlite3
 from collections.abc import AsyncIterator
@@ -12,50 +13,47 @@ from pathlib import Path
 
 from supervisor.door.access.links import Link
 from supervisor.runtime.database import Database
-from supervisor.runtime.errors import Problem, SupervisorError
+from supervisor.runtime.errors import Problem, StorageError, SupervisorError
+from supervisor.runtime.tasks import in_thread, uninterrupted
 from supervisor.runtime.types import Clock
 
 _MIGRATIONS = ["CREATE TABLE links (id TEXT PRIMARY KEY, port INTEGER, expires INTEGER)"]
+_TOMBSTONE = ".revoked-link"
 
 
 class LinkStore:
+    """Answers from memory. A change reaches the disk and the memory even if its caller leaves."""
+
     def __init__(self, state_dir: Path, machine: str, wall_clock: Clock) -> None:
         self._database = Database(state_dir / "links.sqlite3", _MIGRATIONS)
         self._machine = machine
         self._wall_clock = wall_clock
+        self._tombstones = _Tombstones(state_dir)
         self._live = {ident for (ident,) in self._database.read_now("SELECT id FROM links")}
-        self._visits: dict[asyncio.Timeout, str] = {}
+        self._live.difference_update(self._tombstones.ids())
+        self._visits: dict[asyncio.Timeout, str] = {}  # Each open visit, with its link's id.
 
     def __contains__(self, ident: object) -> bool:
         return ident in self._live
 
     async def issue(self, port: int, seconds: int) -> Link:
-        now = self._wall_clock()
-        link = Link(secrets.token_hex(8), port, int(now) + 1 + seconds, self._machine)
-
-        def issue(database: sqlite3.Connection) -> list[tuple[str]]:
-            expired = database.execute("SELECT id FROM links WHERE expires < ?", [now]).fetchall()
-            database.executemany("DELETE FROM links WHERE id = ?", expired)
-            database.execute("INSERT INTO links VALUES (?, ?, ?)", link[:3])
-            return expired
-
-        expired = await self._database.write(issue, durable=True)
-        self._live.difference_update(ident for (ident,) in expired)
-        self._live.add(link.id)
+        expires = int(self._wall_clock()) + 1 + seconds
+        link = Link(secrets.token_hex(8), port, expires, self._machine)
+        await uninterrupted(self._add(link))
         return link
 
     async def revoke(self, ident: str) -> None:
-        """End a link and its open streams at once, even if the disk then fails to keep that."""
-        if not await self._database.read("SELECT 1 FROM links WHERE id = ?", ident):
+        """End a link and its open streams at once. If that cannot be stored, the error says so."""
+        if ident in self._live:
+            self._live.remove(ident)
+            for deadline, visited in self._visits.items():
+                if visited == ident and not deadline.expired():
+                    deadline.reschedule(0)
+        elif not await self._database.read("SELECT 1 FROM links WHERE id = ?", ident):
             raise SupervisorError(
                 "No live link has that id. It has ended already, or another Machine made it."
             )
-        self._live.discard(ident)
-        for deadline, visited in self._visits.items():
-            if visited == ident and not deadline.expired():
-                deadline.reschedule(0)
-        query = "DELETE FROM links WHERE id = ?"
-        await self._database.write(lambda db: db.execute(query, [ident]).rowcount, durable=True)
+        await uninterrupted(self._delete(ident))
 
     @contextlib.asynccontextmanager
     async def visiting(self, link: Link) -> AsyncIterator[None]:
@@ -72,3 +70,59 @@ class LinkStore:
 
     def close(self) -> None:
         self._database.close()
+
+    async def _add(self, link: Link) -> None:
+        """Store `link`, and take the chance to delete the rows of links that have ended."""
+        now = self._wall_clock()
+
+        def add(database: sqlite3.Connection) -> list[str]:
+            expired = database.execute("SELECT id FROM links WHERE expires < ?", [now])
+            ended = [*(ident for (ident,) in expired), *self._tombstones.ids()]
+            database.executemany("DELETE FROM links WHERE id = ?", [[ident] for ident in ended])
+            database.execute("INSERT INTO links VALUES (?, ?, ?)", link[:3])
+            return ended
+
+        ended = await self._database.write(add, durable=True)
+        self._live.difference_update(ended)
+        self._live.add(link.id)
+        if ended:
+            await in_thread(lambda: self._tombstones.remove(ended))
+
+    async def _delete(self, ident: str) -> None:
+        query = "DELETE FROM links WHERE id = ?"
+        try:
+            await self._database.write(lambda db: db.execute(query, [ident]).rowcount, durable=True)
+        except StorageError as error:
+            try:
+                await in_thread(lambda: self._tombstones.add(ident))
+            except OSError:
+                raise StorageError(
+                    f"The link has ended for now, but it will work again after a restart. {error} "
+                    "Mend that and revoke it again, or change SUPERVISOR_TOKEN to end all links."
+                ) from None
+
+
+class _Tombstones:
+    """Empty files that name revoked links whose rows could not be deleted. These calls block.
+
+    An empty file takes no block of the disk, so it can usually be made when the disk is full.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def ids(self) -> list[str]:
+        return [file.stem for file in self._folder.glob(f"*{_TOMBSTONE}")]
+
+    def add(self, ident: str) -> None:
+        (self._folder / f"{ident}{_TOMBSTONE}").touch(0o600)
+        folder = os.open(self._folder, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+
+    def remove(self, ids: list[str]) -> None:
+        for ident in ids:
+            with contextlib.suppress(OSError):
+                (self._folder / f"{ident}{_TOMBSTONE}").unlink()
