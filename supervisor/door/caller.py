@@ -8,23 +8,26 @@ from starlette.types import Scope
 from supervisor.runtime.errors import Problem
 
 _HOST = re.compile(rb"([a-z0-9._-]*|\[[0-9a-f:.]+\])(?::([0-9]{0,5}))?")
-_SINGLE = (b"host", b"origin", b"content-length", b"transfer-encoding")
+_NEVER_REPEATED = (b"host", b"origin", b"content-length", b"transfer-encoding")
 _TLS = ("https", "wss")
 _DEFAULT_PORTS = {b"http": b"80", b"https": b"443"}
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, kw_only=True)
 class Caller:
     method: str
     websocket: bool
     path: str
     query: bytes
-    address: str  # of the peer on the socket, never one that a header claims
-    local: bool  # whether that peer is on loopback
-    scheme: bytes  # `http` or `https`, as the client sees it
+    address: str  # This is the peer on the socket, and never one that a header claims.
+    scheme: bytes  # This is `http` or `https`, as the client sees it.
     hostname: bytes
-    authority: bytes  # the Host, in lower case and without a default port
-    fields: dict[bytes, bytes]  # the last value of each header
+    authority: bytes  # This is the Host header, in lower case and without a default port.
+    fields: dict[bytes, bytes]  # Each header has its last value here.
+
+    @property
+    def local(self) -> bool:
+        return is_loopback(self.address)
 
     @property
     def origin(self) -> bytes:
@@ -36,12 +39,12 @@ class Caller:
         """The origin of the page that sent the request, unless that is our own."""
         claimed = self.fields.get(b"origin")
         if claimed == b"null" and self.fields.get(b"sec-fetch-site") == b"same-origin":
-            return None  # a form on a page with `Referrer-Policy: no-referrer`
+            return None  # A form on our own page sends this under `Referrer-Policy: no-referrer`.
         return None if claimed is None or claimed.lower() == self.origin else claimed.lower()
 
 
 def read_caller(scope: Scope, head_limit: int) -> Caller:
-    """Raise a `Problem` for a request that two readers could understand differently."""
+    """Read the request's head. Raise a `Problem` if we and a view could read it differently."""
     headers = scope["headers"]
     fields = dict(headers)
     path, query = scope["path"], scope["query_string"]
@@ -52,7 +55,7 @@ def read_caller(scope: Scope, head_limit: int) -> Caller:
         raise head_too_large(head_limit)
     if len(fields) != len(headers):
         _refuse_repeats([name for name, _ in headers])
-        if b"cookie" in fields:  # an edge that speaks HTTP/2 may send each on a line of its own
+        if b"cookie" in fields:  # An edge that speaks HTTP/2 may send each cookie on its own line.
             fields[b"cookie"] = b"; ".join(value for name, value in headers if name == b"cookie")
     if b"transfer-encoding" in fields:
         _refuse_ambiguous_framing(fields)
@@ -71,11 +74,16 @@ def read_caller(scope: Scope, head_limit: int) -> Caller:
     address = scope["client"][0] if scope.get("client") else ""
     if b"x-forwarded-for" in fields:
         address = _true_address(scope, address)
-    method = scope.get("method", "GET")
-    websocket = scope["type"] == "websocket"
-    local = is_loopback(address)
     return Caller(
-        method, websocket, path, query, address, local, scheme, hostname, authority, fields
+        method=scope.get("method", "GET"),
+        websocket=scope["type"] == "websocket",
+        path=path,
+        query=query,
+        address=address,
+        scheme=scheme,
+        hostname=hostname,
+        authority=authority,
+        fields=fields,
     )
 
 
@@ -107,7 +115,7 @@ def _true_address(scope: Scope, address: str) -> str:
 
 
 def _refuse_repeats(names: list[bytes]) -> None:
-    for name in _SINGLE:
+    for name in _NEVER_REPEATED:
         if names.count(name) > 1:
             raise Problem("bad_request", f"The header {name.decode()} was sent more than once.")
 

@@ -12,9 +12,9 @@ from supervisor.door.classify import Route
 from supervisor.runtime.errors import ClientGone, Problem
 from supervisor.runtime.types import Headers
 
-# Plain uvicorn adds its own Date and Server, and raises on a length that no body follows.
-_UVICORNS = (b"date", b"server")
-_UVICORNS_IF_EMPTY = (*_UVICORNS, b"content-length")
+# Plain uvicorn adds its own Date and Server, and raises an error at a length with no body.
+_LEFT_TO_UVICORN = (b"date", b"server")
+_LEFT_TO_UVICORN_IF_EMPTY = (*_LEFT_TO_UVICORN, b"content-length")
 
 
 class Exchange:
@@ -32,20 +32,22 @@ class Exchange:
     )
 
     scope: Scope
-    target: bytes  # the path and query, as the client sent them
-    refusal: Problem | None  # why the server could not read the request
-    status: int  # 0 until the response starts
+    target: bytes  # This is the path and the query, as the client sent them.
+    refusal: Problem | None  # The server sets this for a request that it cannot take.
+    status: int  # It is 0 until the response starts.
 
-    # Set by the dispatcher.
+    # The dispatcher sets these.
     route: Route
     port: int | None
-    stamp: Headers  # ours, for every response
+    stamp: Headers  # These headers of ours go on the response, whoever makes it.
     caller: Caller
-    proxied: bool  # a view's response is on its way, which no limit of time may cut
-    on_leave: Callable[[], None] | None  # for when nobody can be waiting in `receive`
+
+    # The proxy sets these.
+    proxied: bool  # A view's response is on its way, and no time limit may cut it off.
+    on_leave: Callable[[], None] | None  # It is called if the client leaves in mid-upload.
 
     async def receive(self) -> Message:
-        """The next ASGI message from the client."""
+        """Wait for the next ASGI message from the client."""
         raise NotImplementedError
 
     def start(self, status: int, headers: Headers) -> None:
@@ -57,7 +59,7 @@ class Exchange:
         raise NotImplementedError
 
     async def send_response(self, message: Message) -> None:
-        """ASGI's `send`, for an app that answers through this exchange."""
+        """Act as ASGI's `send`, for an app that answers through this exchange."""
         if message["type"] == "http.response.start":
             self.start(message["status"], list(message["headers"]))
         else:
@@ -68,7 +70,7 @@ class Exchange:
         await self.write(bytes(response.body))
 
     async def read(self, limit: int, limit_name: str, patience: float) -> bytes:
-        """The whole request body, if it is within `limit` and never pauses for `patience`."""
+        """Read the whole body. Refuse one over `limit` bytes, or silent for `patience` seconds."""
         body = bytearray()
         fits = int(self.caller.fields.get(b"content-length", 0)) <= limit
         while fits:
@@ -89,13 +91,13 @@ class Exchange:
         )
 
     async def client_gone(self) -> None:
-        """Wait until the client leaves. Only for a request whose body is read or empty."""
+        """Wait until the client leaves. Call it only once the body has been read, if any."""
         while not (await self.receive())["type"].endswith(".disconnect"):
             pass
 
 
 class RawExchange(Exchange):
-    """On a socket that we own, as under `supervisor serve`."""
+    """An exchange on a socket that we own, as under `supervisor serve`."""
 
     __slots__ = ()
 
@@ -105,7 +107,7 @@ class RawExchange(Exchange):
 
 
 class AsgiExchange(Exchange):
-    """Behind any ASGI server."""
+    """An exchange that any ASGI server carries for us."""
 
     __slots__ = ("_head", "_prefix", "_receive", "send")
 
@@ -149,5 +151,6 @@ class AsgiExchange(Exchange):
             raise ClientGone from None
 
     def _stamped(self, headers: Headers) -> Headers:
-        dropped = _UVICORNS_IF_EMPTY if self.status in (101, 204, 304) else _UVICORNS
+        empty = self.status in (101, 204, 304)
+        dropped = _LEFT_TO_UVICORN_IF_EMPTY if empty else _LEFT_TO_UVICORN
         return [pair for pair in headers if pair[0] not in dropped] + self.stamp

@@ -1,5 +1,8 @@
-"""Prometheus metrics. A request only adds to plain lists, which are read out at a scrape:
-prometheus-client's own counters take a lock for each change."""
+"""Prometheus metrics.
+
+A request only adds to plain lists, which a scrape reads out. prometheus-client's own counters would
+take a lock for each change.
+"""
 
 from bisect import bisect_left
 from collections import Counter
@@ -27,7 +30,7 @@ class FlowTally:
     __slots__ = ("by_seconds", "by_status", "seconds")
 
     def __init__(self) -> None:
-        self.by_status = [0] * 6  # by its first digit
+        self.by_status = [0] * 6  # The index is the status's first digit.
         self.by_seconds = [0] * (len(_BOUNDS) + 1)
         self.seconds = 0.0
 

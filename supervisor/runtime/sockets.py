@@ -15,12 +15,12 @@ class Listener(NamedTuple):
 
 
 def listeners() -> Iterator[Listener]:
-    """None, on other systems."""
+    """Read the table, which blocks. A system other than Linux yields nothing."""
     for table in filter(Path.exists, _TABLES):
         with table.open() as lines:
             next(lines)
             for columns in map(str.split, lines):
                 if columns[3] != _LISTENING:
-                    break  # the kernel lists listeners before all the others
+                    break  # The kernel lists the listening sockets before all others.
                 port = int(columns[1].rpartition(":")[2], 16)
                 yield Listener(port, int(columns[7]), int(columns[9]))

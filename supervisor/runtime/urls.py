@@ -27,7 +27,7 @@ def is_this_machine(host: str) -> bool:
 
 
 def local_ports(urls: Iterable[str]) -> set[int]:
-    """The ports that these URLs name. Any host may be this machine, under another name."""
+    """Return the ports that these URLs name, on any host, since any name may mean this machine."""
     parts = [urlsplit(url) for url in urls]
     return {
         url.port or (443 if url.scheme == "https" else 80)

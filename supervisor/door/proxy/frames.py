@@ -9,12 +9,12 @@ class FrameMeter:
     """Follows one direction of a WebSocket, to limit its messages and to end it between frames."""
 
     def __init__(self, limit: int) -> None:
-        self.stopped = False  # no further frame may begin
+        self.stopped = False  # Once this is set, no further frame is passed on.
         self.too_big = False
         self._limit = limit
-        self._missing = 0  # of the current frame
-        self._message = 0
-        self._held = b""
+        self._missing = 0  # So many bytes of the current frame are still to come.
+        self._message = 0  # The current message has so many bytes so far.
+        self._held = b""  # This is the start of a frame's header.
 
     @property
     def between_frames(self) -> bool:

@@ -4,7 +4,7 @@ import asyncio
 
 from supervisor.door.exchange import Exchange
 from supervisor.door.proxy import headers
-from supervisor.door.proxy.connection import ViewConnection
+from supervisor.door.proxy.connection import ViewConnection, ViewResponse
 from supervisor.door.proxy.pool import Pool
 from supervisor.runtime.errors import ClientGone, Problem
 
@@ -16,14 +16,14 @@ _WATCH_SECONDS = 0.1
 class HttpProxy:
     def __init__(self, pool: Pool) -> None:
         self._pool = pool
-        # Hearing of a client's leaving takes a task. Most requests are over before that would pay,
-        # so they get theirs from a timer, and only if they are still open.
+        # It takes a task to notice that a client has left. Most requests end too soon for that to
+        # pay, so one timer starts the tasks of only those that are still open.
         self._unwatched: dict[ViewConnection, Exchange] = {}
-        self._helpers: dict[ViewConnection, asyncio.Task[None]] = {}
+        self._client_readers: dict[ViewConnection, asyncio.Task[None]] = {}
         self._timer: asyncio.TimerHandle | None = None
 
     async def relay(self, exchange: Exchange, port: int) -> None:
-        """Raises a `Problem`, also after the response has started, if the view fails."""
+        """Proxy one request. If the view fails, raise a `Problem`, even in mid-response."""
         caller = exchange.caller
         method, fields = caller.method, caller.fields
         sent = headers.to_view(exchange.scope["headers"], caller, port)
@@ -34,17 +34,16 @@ class HttpProxy:
         while True:
             view = pooled or await self._pool.dial(port)
             try:
-                view.request(head, bodiless=method == "HEAD")
                 if uploads:
-                    self._helpers[view] = asyncio.create_task(_upload(exchange, view))
+                    self._client_readers[view] = asyncio.create_task(_upload(exchange, view))
                 else:
                     self._watch_later(exchange, view)
-                while not view.status:
-                    await view.arrival()
-                await respond(exchange, view)
+                response = await view.request(head, bodiless=method == "HEAD")
+                await respond(exchange, view, response)
             except BaseException as error:
                 view.close()
-                stale = pooled and not view.heard and isinstance(error, Problem)
+                # The view may have closed an idle connection just as we took it from the pool.
+                stale = pooled and not view.answer_began and isinstance(error, Problem)
                 if not stale or uploads or method not in _REPEATABLE:
                     raise
                 pooled = None
@@ -55,8 +54,8 @@ class HttpProxy:
                 self._pool.release(view)
                 return
             finally:
-                if self._unwatched.pop(view, None) is None and view in self._helpers:
-                    self._helpers.pop(view).cancel()
+                if self._unwatched.pop(view, None) is None and view in self._client_readers:
+                    self._client_readers.pop(view).cancel()
 
     def _watch_later(self, exchange: Exchange, view: ViewConnection) -> None:
         self._unwatched[view] = exchange
@@ -67,14 +66,14 @@ class HttpProxy:
         self._timer = None
         while self._unwatched:
             view, exchange = self._unwatched.popitem()
-            self._helpers[view] = asyncio.create_task(watch(exchange, view))
+            self._client_readers[view] = asyncio.create_task(watch_client(exchange, view))
 
 
-async def respond(exchange: Exchange, view: ViewConnection) -> None:
+async def respond(exchange: Exchange, view: ViewConnection, response: ViewResponse) -> None:
     """Pass on a response whose head has arrived."""
-    if view.status == 101:
+    if response.status == 101:
         raise Problem("not_http", f"Port {view.port} switched protocols without being asked to.")
-    exchange.start(view.status, headers.to_client(view.headers, exchange.caller, view.port))
+    exchange.start(response.status, headers.to_client(response.headers, exchange.caller, view.port))
     exchange.proxied = True
     body = view.take()
     while not view.complete or view.buffered:
@@ -83,7 +82,7 @@ async def respond(exchange: Exchange, view: ViewConnection) -> None:
     await exchange.write(body)
 
 
-async def watch(exchange: Exchange, view: ViewConnection) -> None:
+async def watch_client(exchange: Exchange, view: ViewConnection) -> None:
     """Close the view's connection when the client leaves."""
     await exchange.client_gone()
     view.fail(ClientGone())
@@ -92,7 +91,8 @@ async def watch(exchange: Exchange, view: ViewConnection) -> None:
 async def _upload(exchange: Exchange, view: ViewConnection) -> None:
     """Pass on the request's body, side by side with the response, which may come early."""
     length = exchange.caller.fields.get(b"content-length")
-    exchange.on_leave = lambda: view.fail(ClientGone())  # the view may keep us from reading
+    # While a view that does not read holds us in `write`, only this tells that the client left.
+    exchange.on_leave = lambda: view.fail(ClientGone())
     size = 0
     more = True
     while more:
@@ -112,7 +112,7 @@ async def _upload(exchange: Exchange, view: ViewConnection) -> None:
         if not await view.write(data):
             return
     if length is not None and size != int(length):
-        # Plain uvicorn drops the body of a request that offers an upgrade, as to HTTP/2.
+        # Plain uvicorn drops the body of a request that offers an upgrade, such as to HTTP/2.
         view.fail(Problem("bad_request", "The body was lost. Send it without an Upgrade header."))
     else:
-        await watch(exchange, view)
+        await watch_client(exchange, view)

@@ -11,7 +11,7 @@ from supervisor.door.exchange import AsgiExchange
 from supervisor.door.proxy.connection import ViewConnection
 from supervisor.runtime.errors import Problem
 
-_FAREWELL_SECONDS = 2.0
+_CLOSING_SECONDS = 2.0
 
 
 class MessageRelay:
@@ -28,14 +28,14 @@ class MessageRelay:
         try:
             await asyncio.wait(directions, return_when=asyncio.FIRST_COMPLETED)
             if self._protocol.close_sent:
-                await asyncio.wait(directions, timeout=_FAREWELL_SECONDS)
+                await asyncio.wait(directions, timeout=_CLOSING_SECONDS)
         finally:
             for task in directions:
                 task.cancel()
 
     async def _to_view(self) -> None:
         protocol = self._protocol
-        with contextlib.suppress(InvalidState):  # the view has closed
+        with contextlib.suppress(InvalidState):  # It is raised once the view has closed.
             while (message := await self._exchange.receive())["type"] != "websocket.disconnect":
                 if message.get("text") is not None:
                     protocol.send_text(message["text"].encode())

@@ -10,13 +10,14 @@ from supervisor.door.proxy.connection import ViewConnection
 from supervisor.door.proxy.ports import PortGuard
 from supervisor.runtime.errors import Problem
 
-# Under the shortest keep-alive of common servers (2 s), so that we close first and a request
+# This is under the shortest keep-alive of common servers (2 s), so we close first, and a request
 # seldom meets a connection that the view is just closing.
 _IDLE_SECONDS = 1.0
 _SWEEP_SECONDS = 0.5
-_MOST_IDLE = 256  # for each port
+_MOST_IDLE_PER_PORT = 256
 _LOOPBACKS = ((socket.AF_INET, "127.0.0.1"), (socket.AF_INET6, "::1"))
 _EXHAUSTED = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
+_NO_EPHEMERAL_PORT = (errno.EADDRNOTAVAIL, errno.EADDRINUSE, errno.EAGAIN)
 
 
 class Pool:
@@ -28,10 +29,10 @@ class Pool:
         self._connect_timeout = connect_timeout
         self._idle: dict[int, list[ViewConnection]] = defaultdict(list)
         self._sweep_timer: asyncio.TimerHandle | None = None
-        self._sweeps = 0  # the pool's clock
+        self._sweeps = 0  # Idle time is counted in sweeps, which spares each request a clock.
 
     def take(self, port: int) -> ViewConnection | None:
-        """The idle connection that was used last, if there is one."""
+        """Take the idle connection that was used last, if there is one."""
         idle = self._idle.get(port)
         while idle:
             if (view := idle.pop()).reusable:
@@ -41,7 +42,7 @@ class Pool:
     def release(self, view: ViewConnection) -> None:
         """Keep a connection whose response has been passed on whole, if it is fit for more."""
         idle = self._idle[view.port]
-        if view.reusable and len(idle) < _MOST_IDLE:
+        if view.reusable and len(idle) < _MOST_IDLE_PER_PORT:
             view.idle_since = self._sweeps
             idle.append(view)
         else:
@@ -51,7 +52,8 @@ class Pool:
 
     async def dial(self, port: int) -> ViewConnection:
         loop = asyncio.get_running_loop()
-        for family, address in _LOOPBACKS if self._guard.may_dial(port) else ():
+        cause = "the connection was refused"
+        for family, address in _LOOPBACKS if await self._guard.may_dial(port) else ():
             try:
                 async with asyncio.timeout(self._connect_timeout):
                     _, view = await loop.create_connection(
@@ -64,16 +66,18 @@ class Pool:
                     "([limits] connect_timeout). Its program is stuck or overloaded.",
                 ) from None
             except OSError as error:
-                if error.errno in _EXHAUSTED:
-                    raise Problem(
-                        "overloaded", f"Cannot connect to port {port}: {error.strerror}."
-                    ) from None
+                if shortage := _shortage(error, family, address):
+                    detail = f"Cannot connect to port {port}: {shortage}."
+                    raise Problem("overloaded", detail) from None
+                # Many machines have no IPv6, so only a failure over IPv4 is worth reporting.
+                if family == socket.AF_INET and not isinstance(error, ConnectionRefusedError):
+                    cause = f"connecting failed ({error.strerror})"
             else:
                 return view
         self._on_refused()
         raise Problem(
             "port_closed",
-            f"Nothing listens on port {port}: the connection was refused. "
+            f"Nothing listens on port {port}: {cause}. "
             "Start its server, on 127.0.0.1, ::1 or 0.0.0.0.",
         )
 
@@ -94,3 +98,25 @@ class Pool:
                 idle.pop(0).close()
             if not idle:
                 del self._idle[port]
+
+
+def _shortage(error: OSError, family: int, address: str) -> str | None:
+    """Say what this machine has run out of, if that is why a connection failed."""
+    if error.errno in _EXHAUSTED:
+        return error.strerror
+    # The kernel gives the same error for a loopback address that the machine does not have.
+    if error.errno in _NO_EPHEMERAL_PORT and (family == socket.AF_INET or _has_ipv6(address)):
+        return (
+            "this machine has no ephemeral port free to connect from. "
+            "Wait for old connections to time out, or widen net.ipv4.ip_local_port_range"
+        )
+    return None
+
+
+def _has_ipv6(address: str) -> bool:
+    try:
+        with socket.socket(socket.AF_INET6, socket.SOCK_DGRAM) as probe:
+            probe.bind((address, 0))
+    except OSError:
+        return False
+    return True

@@ -13,7 +13,7 @@ from supervisor.door.proxy.pool import Pool
 from supervisor.door.proxy.tunnel import Tunnel
 from supervisor.runtime.types import Headers
 
-# A plain ASGI server has a handshake of its own with the client.
+# A plain ASGI server has a handshake of its own with the client, so these headers cannot pass.
 _EXTENSIONS = frozenset({b"sec-websocket-extensions"})
 _HANDSHAKE = _EXTENSIONS | {b"sec-websocket-accept", b"sec-websocket-protocol"}
 _BODY = frozenset({b"content-length", b"transfer-encoding"})
@@ -30,16 +30,15 @@ class WebSocketProxy:
         sent = headers.to_view(exchange.scope["headers"], exchange.caller, port)
         sent = headers.without(sent, _BODY if raw else _BODY | _EXTENSIONS)
         view = await self._pool.dial(port)
-        watcher = asyncio.create_task(http.watch(exchange, view))
+        watcher = asyncio.create_task(http.watch_client(exchange, view))
         try:
-            view.request(headers.serialize("GET", exchange.target, sent), bodiless=False)
-            while not view.status:
-                await view.arrival()
-            if view.status != 101:
-                await http.respond(exchange, view)
+            head = headers.serialize("GET", exchange.target, sent)
+            response = await view.request(head, bodiless=False)
+            if response.status != 101:
+                await http.respond(exchange, view, response)
                 return
             watcher.cancel()
-            answer = headers.to_client(view.headers, exchange.caller, port)
+            answer = headers.to_client(response.headers, exchange.caller, port)
             if isinstance(exchange, RawExchange):
                 await self._tunnel(exchange, view, answer)
             elif isinstance(exchange, AsgiExchange):
