@@ -15,7 +15,8 @@ from starlette.types import Receive, Scope, Send
 from supervisor.door.dispatch import Dispatcher
 from supervisor.door.exchange import AsgiExchange
 from supervisor.door.server import listener
-from supervisor.door.server.adopt import adopt, running_server
+from supervisor.door.server.adopt import adopt
+from supervisor.door.server.uvicorn_internals import running_server
 from supervisor.names import CONSOLE_PATH, CONTROL_PREFIX
 from supervisor.runtime.errors import SupervisorError
 from supervisor.runtime.logs import RequestLog, configure_logging, flush_log
@@ -70,7 +71,10 @@ class App:
             if not task.cancelled():  # a restart is better than half a supervisor
                 services.lifetime.drain("a fault in the background work")
 
-        with adopt(server, settings, services.lifetime), contextlib.closing(services):
+        with (
+            adopt(server, settings, services.lifetime, self.dispatch),
+            contextlib.closing(services),
+        ):
             running = asyncio.create_task(run())
             running.add_done_callback(on_end)
             try:

@@ -13,6 +13,10 @@ from tests.support.running import eventually, scripted
 from tests.support.wire import Recorder, Wire, request
 
 POST = b"POST / HTTP/1.1"
+HEALTHZ = request(442, line=b"GET /healthz HTTP/1.1")
+LINUX_ONLY = pytest.mark.skipif(
+    not hasattr(resource, "prlimit"), reason="only Linux can limit another process"
+)
 
 
 @pytest.fixture(scope="module")
@@ -63,7 +67,7 @@ def test_a_client_that_never_reads_our_answers_is_dropped(launch):
         eventually(lambda: [s.status for s in supervisor.inspect.net_connections()] == ["LISTEN"])
 
 
-@pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="only Linux can limit another process")
+@LINUX_ONLY
 def test_running_out_of_descriptors_passes(launch, server, closing):
     supervisor = launch(scripted() + "[limits]\nclient_timeout = 2", server=server).ready()
     port, agent = closing(Recorder()).port, psutil.Process(supervisor.agent()["pid"])
@@ -71,8 +75,14 @@ def test_running_out_of_descriptors_passes(launch, server, closing):
     with Wire.to(supervisor.port) as early, contextlib.ExitStack() as crowd:
         early.ask(request(442, line=b"GET /ping HTTP/1.1"))
         resource.prlimit(supervisor.process.pid, resource.RLIMIT_NOFILE, (most, most))
+        # A thread that reads /proc holds a descriptor for a moment, so one may come free again.
+        # These clients come one at a time, until several have found none.
+        turned_away = 0
         for _ in range(60):
-            crowd.enter_context(Wire.to(supervisor.port))
+            newcomer = crowd.enter_context(Wire.to(supervisor.port))
+            turned_away += newcomer.ask(request(442, line=b"GET /status HTTP/1.1")).status == 503
+        assert turned_away > 20
+        early.ask(HEALTHZ)
         eventually(lambda: supervisor.inspect.num_fds() == most)
         assert early.ask(request(port)).code == "overloaded"
         agent.kill()
@@ -82,3 +92,33 @@ def test_running_out_of_descriptors_passes(launch, server, closing):
         eventually(lambda: supervisor.inspect.num_fds() < most - 10)
         eventually(lambda: supervisor.log.count("agent is ready") == 2)
         assert ask(supervisor, request(port)).status == 200
+
+
+@pytest.fixture
+def crowded(launch, server):
+    """A supervisor that may have 128 descriptors, and 120 clients that have sent nothing yet."""
+    supervisor = launch(scripted(), server=server).ready()
+    resource.prlimit(supervisor.process.pid, resource.RLIMIT_NOFILE, (128, 128))
+    with contextlib.ExitStack() as stack:
+        yield supervisor, [stack.enter_context(Wire.to(supervisor.port)) for _ in range(120)]
+
+
+@LINUX_ONLY
+def test_with_too_few_descriptors_every_client_gets_an_answer(crowded, closing):
+    supervisor, clients = crowded
+    port = closing(Recorder()).port
+    for client in clients:
+        client.send(request(port))
+    answers = [client.read() for client in clients]
+    refusals = {(a.status, a.code, a.get("retry-after")) for a in answers if a.status != 200}
+    assert refusals == {(503, "overloaded", b"1")}
+    eventually(lambda: ask(supervisor, request(port)).status == 200)
+
+
+@LINUX_ONLY
+def test_with_too_few_descriptors_health_checks_pass_and_the_log_warns_once(crowded):
+    supervisor, clients = crowded
+    assert clients[-1].read().code == "overloaded"
+    assert [ask(supervisor, HEALTHZ).status for _ in range(20)] == [200] * 20
+    assert supervisor.log.count("WARNING requests are being refused with 503") == 1
+    assert "ulimit -n" in supervisor.log

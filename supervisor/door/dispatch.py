@@ -15,6 +15,7 @@ from supervisor.names import FLOW_HEADER, MACHINE_HEADER, ROUTE
 from supervisor.runtime.errors import ClientGone, Problem, StorageError
 from supervisor.runtime.lifetime import Lifetime
 from supervisor.runtime.logs import RequestLog
+from supervisor.runtime.rates import TokenBucket
 from supervisor.runtime.types import Clock
 from supervisor.settings.model import Settings
 
@@ -22,7 +23,8 @@ log = logging.getLogger(__name__)
 
 Surface = Callable[[Exchange, Grant], Awaitable[None]]
 
-_CLIENT_GONE = 499  # in the log only, as nginx has it
+_CLIENT_GONE = 499  # The log shows this status for a client that left first, as nginx's does.
+_OVERLOAD_WARNING_SECONDS = 10
 
 
 class Dispatcher:
@@ -44,6 +46,7 @@ class Dispatcher:
         self._requests = requests
         self._tallies = tallies
         self._clock = clock
+        self._overload_warnings = TokenBucket(1 / _OVERLOAD_WARNING_SECONDS, 1, clock)
         machine = [(MACHINE_HEADER, settings.machine.encode())] if settings.machine else []
         self._stamps = {flow: [(FLOW_HEADER, flow.encode()), *machine] for flow in Flow}
 
@@ -54,20 +57,22 @@ class Dispatcher:
         exchange.route = scope[ROUTE] = route
         flow, exchange.port = route
         exchange.stamp = self._stamps[flow]
-        lifetime, counts = self._lifetime, False
+        lifetime, is_use = self._lifetime, False
         try:
             if exchange.refusal is not None:
                 raise exchange.refusal
             exchange.caller = read_caller(scope, self._head_limit)
             grant = admit(route, exchange.caller, self._rules)
-            counts = not grant.passive
-            lifetime.open_requests += counts
+            is_use = not grant.passive
+            lifetime.open_requests += is_use
             try:
                 await self._surfaces[flow](exchange, grant)
             finally:
-                lifetime.open_requests -= counts
+                lifetime.open_requests -= is_use
         except Problem as problem:
-            counts &= exchange.status != 0
+            is_use &= exchange.status != 0  # A waiting page that reloads keeps nothing awake.
+            if problem.code == "overloaded":
+                self._note_overload(problem)
             await _refuse(exchange, problem)
         except StorageError as error:
             await _refuse(exchange, Problem("storage_failed", str(error)))
@@ -84,7 +89,7 @@ class Dispatcher:
             )
         finally:
             ended = self._clock()
-            if counts:
+            if is_use:
                 lifetime.active_at = ended
             status = exchange.status or _CLIENT_GONE
             if self._tallies is not None:
@@ -98,6 +103,11 @@ class Dispatcher:
                     status,
                     ended - began,
                 )
+
+    def _note_overload(self, problem: Problem) -> None:
+        problem.headers["connection"] = "close"  # That frees a descriptor for somebody else.
+        if self._overload_warnings.take():
+            log.warning("requests are being refused with 503: %s", problem)
 
 
 async def _refuse(exchange: Exchange, problem: Problem) -> None:

@@ -1,1 +1,1 @@
-"""The HTTP server: our own lean protocol in uvicorn, and our hold on a plain uvicorn."""
+"""The HTTP server: a lean protocol of our own inside uvicorn, and the care of a plain uvicorn."""

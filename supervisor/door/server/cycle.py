@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from enum import Enum, auto
 from http import HTTPStatus
 from typing import TYPE_CHECKING
 
@@ -21,10 +22,32 @@ _UPGRADE = [(b"connection", b"Upgrade"), (b"upgrade", b"websocket")]
 _join_field = b": ".join
 
 
+class State(Enum):
+    """How far a cycle has come. As in h11, the request and the response each have their own state,
+    because a response may end before its request does.
+
+        request:   HEAD_READ -> READING_BODY -> BODY_READ -> DONE
+        response:  WRITING -> DONE
+
+    A request skips READING_BODY if all of its body arrives before the app asks for any.
+    """
+
+    HEAD_READ = auto()  # The app has not asked for the body, so the client may be holding it back.
+    READING_BODY = auto()
+    BODY_READ = auto()  # The whole request has arrived, and the app has not yet taken its end.
+    WRITING = auto()
+    DONE = auto()
+
+
+# Looking a member up on its class would cost each request several times as much.
+HEAD_READ, READING_BODY, BODY_READ, WRITING, DONE = State
+STILL_ARRIVING = (HEAD_READ, READING_BODY)
+
+
 class Cycle(RawExchange):
     __slots__ = (
-        *("_arrival", "_body", "_chunked", "_connection", "_delivered", "_head"),
-        *("ends_by_close", "finished", "keep_alive", "received"),
+        *("_arrival", "_body", "_chunked", "_connection", "_head"),
+        *("ends_by_close", "keep_alive", "request_state", "response_state"),
     )
 
     def __init__(
@@ -36,12 +59,11 @@ class Cycle(RawExchange):
         self.proxied = False
         self.status = 0
         self.keep_alive = keep_alive
-        self.received = False  # the whole request has arrived
-        self.finished = False  # the whole response has left
-        self.ends_by_close = False
+        self.request_state = HEAD_READ
+        self.response_state = WRITING
+        self.ends_by_close = False  # Only closing the connection can mark the response's end.
         self._connection = connection
         self._body = b""
-        self._delivered: bool | None = None  # the whole body; None until some is asked for
         self._arrival: asyncio.Future[None] | None = None
         self._head = b""
         self._chunked = False
@@ -50,6 +72,10 @@ class Cycle(RawExchange):
         self._body += data
         if len(self._body) > _HIGH_WATER:
             self._connection.pause_reading()
+        self.wake()
+
+    def end_request(self) -> None:
+        self.request_state = BODY_READ
         self.wake()
 
     def wake(self) -> None:
@@ -62,19 +88,21 @@ class Cycle(RawExchange):
             self.on_leave()
 
     async def receive(self) -> Message:
-        """Raises a `Problem` if the body turns out to be malformed."""
+        """Return the next ASGI message, or raise a `Problem` if the body is malformed."""
         connection = self._connection
-        if self._delivered is None:
-            self._delivered = False
-            self._invite_body()
+        if self.request_state is HEAD_READ:
+            self.request_state = READING_BODY
+            self._send_continue()
         while not connection.transport.is_closing():
             if self.refusal is not None:
                 raise self.refusal
-            if self._body or (self.received and not self._delivered):
+            last = self.request_state is BODY_READ
+            if self._body or last:
                 body, self._body = self._body, b""
-                self._delivered = self.received
+                if last:
+                    self.request_state = DONE
                 connection.resume_reading()
-                return {"type": "http.request", "body": body, "more_body": not self.received}
+                return {"type": "http.request", "body": body, "more_body": not last}
             self._arrival = connection.loop.create_future()
             await self._arrival
         return {"type": "http.disconnect"}
@@ -84,16 +112,18 @@ class Cycle(RawExchange):
         fields = dict(headers)
         headers = headers + self.stamp
         if b"date" not in fields:
-            headers += self._connection.state.default_headers
+            headers += self._connection.connections.date_header
         if b"content-length" not in fields and not self._is_bodiless():
             if self.scope["http_version"] == "1.1":
                 self._chunked = True
                 headers.append((b"transfer-encoding", b"chunked"))
             else:
                 self.ends_by_close = True
-        if not (self.keep_alive and self.received):
+        if b"connection" in fields:  # A view's own never gets here, and ours only ever says close.
             self.keep_alive = False
-            headers += [] if b"connection" in fields else [(b"connection", b"close")]
+        elif not self.keep_alive or self.request_state in STILL_ARRIVING:
+            self.keep_alive = False
+            headers.append((b"connection", b"close"))
         self._head = _serialize(status, headers)
 
     async def write(self, body: bytes, more: bool = False) -> None:
@@ -109,7 +139,8 @@ class Cycle(RawExchange):
             body = b""
         connection.transport.write(self._head + body)
         self._head = b""
-        self.finished = not more
+        if not more:
+            self.response_state = DONE
 
     def hand_over(self, headers: Headers, join: Callable[[asyncio.Transport, bytes], None]) -> None:
         connection = self._connection
@@ -117,15 +148,16 @@ class Cycle(RawExchange):
             raise ClientGone
         self.status = 101
         connection.transport.write(_serialize(101, _UPGRADE + headers + self.stamp))
-        connection.let_go()
-        join(connection.transport, connection.early)
+        connection.detach()
+        join(connection.transport, connection.after_handshake)
 
     def _is_bodiless(self) -> bool:
         return self.status in (204, 304) or self.scope["method"] == "HEAD"
 
-    def _invite_body(self) -> None:
+    def _send_continue(self) -> None:
+        """Tell a client that waits for leave to send its body that it may."""
         transport = self._connection.transport
-        if self.received or self.status or transport.is_closing():
+        if self.status or transport.is_closing():
             return
         if dict(self.scope["headers"]).get(b"expect", b"").lower() == b"100-continue":
             transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
@@ -133,6 +165,6 @@ class Cycle(RawExchange):
 
 def _serialize(status: int, headers: Headers) -> bytes:
     lines = b"\r\n".join(map(_join_field, headers))
-    if lines.count(10) >= len(headers):
+    if lines.count(b"\n") >= len(headers):
         raise ValueError("a response header contains a line break")
     return b"%b\r\n%b\r\n\r\n" % (_STATUS_LINES[status], lines)

@@ -5,15 +5,15 @@ import errno
 import socket
 
 import psutil
-import uvicorn
 
 from supervisor.door.caller import is_loopback
+from supervisor.door.server.uvicorn_internals import RunningServer
 from supervisor.runtime.errors import SettingsError
 
 Address = tuple[str, int]
 
 _POLL_SECONDS = 0.01
-_PATIENCE_POLLS = 200
+_MOST_POLLS = 200
 _LOOPBACK_OF = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
@@ -35,29 +35,28 @@ def listen(host: str, port: int) -> socket.socket:
 
 
 def listening() -> set[Address]:
+    """The addresses on which this process listens. It reads /proc, and so it blocks."""
     sockets = psutil.Process().net_connections("tcp")
     return {(s.laddr.ip, s.laddr.port) for s in sockets if s.status == psutil.CONN_LISTEN}
 
 
-async def find_addresses(server: uvicorn.Server | None, before: set[Address]) -> set[Address]:
+async def find_addresses(server: RunningServer | None, before: set[Address]) -> set[Address]:
     """Wait for the server to listen, which it does after the app's start-up.
 
-    `before` is what the process listened on until then, and probably not ours.
+    A server other than uvicorn does not tell where it listens. It is taken to own the addresses
+    that the process did not listen on `before`.
     """
     if server is not None:
-        while not server.started:  # noqa: ASYNC110 (uvicorn has no event for it)
-            await asyncio.sleep(_POLL_SECONDS)
-        names = (sock.getsockname() for inner in server.servers for sock in inner.sockets)
-        return {(name[0], name[1]) for name in names if isinstance(name, tuple)}
-    for _ in range(_PATIENCE_POLLS):
-        if new := listening() - before:
+        return await server.addresses()
+    for _ in range(_MOST_POLLS):
+        if new := await asyncio.to_thread(listening) - before:
             return new
         await asyncio.sleep(_POLL_SECONDS)
     return before
 
 
 def loopback_url(addresses: set[Address]) -> str | None:
-    """How a program on this machine reaches the listener, if it can over loopback."""
+    """The URL at which a program on this machine reaches us, or None if loopback does not."""
     for host, port in sorted(addresses):
         host = _LOOPBACK_OF.get(host, host)
         if is_loopback(host):

@@ -9,15 +9,15 @@ import socket
 import struct
 from collections import deque
 from collections.abc import Awaitable, Callable
-from typing import Any, cast
+from typing import cast
 from urllib.parse import unquote
 
 import httptools
-from uvicorn.server import ServerState
 
 from supervisor.door.caller import head_too_large
 from supervisor.door.exchange import Exchange
-from supervisor.door.server.cycle import Cycle
+from supervisor.door.server.cycle import DONE, STILL_ARRIVING, Cycle
+from supervisor.door.server.uvicorn_internals import Connections
 from supervisor.runtime.errors import Problem
 from supervisor.runtime.types import Headers
 from supervisor.settings.model import Limits
@@ -31,28 +31,30 @@ _POLL_SECONDS = 0.5
 class HttpProtocol(asyncio.Protocol):
     transport: asyncio.Transport
 
-    def __init__(
-        self, dispatch: Dispatch, limits: Limits, server_state: ServerState, **_: Any
-    ) -> None:
-        self.state = server_state
+    def __init__(self, dispatch: Dispatch, limits: Limits, connections: Connections) -> None:
+        self.connections = connections
         self.loop = asyncio.get_running_loop()
-        self.writable: asyncio.Future[None] | None = None  # set while the client is behind
-        self.early = b""  # what followed a WebSocket's handshake
+        self.writable: asyncio.Future[None] | None = None  # It is set while the client lags.
+        self.after_handshake = b""  # A WebSocket's client sent this before it was answered.
         self._dispatch = dispatch
         self._head_limit = limits.request_head
         self._timeout = limits.client_timeout
         self._parser: httptools.HttpRequestParser | None = self._new_parser()
-        self._cycles: deque[Cycle] = deque()  # the first is being answered
-        self._reading: Cycle | None = None  # the one whose body is arriving
-        self._next: asyncio.Future[None] | None = None  # set while there is nothing to answer
+        self._cycles: deque[Cycle] = deque()  # The first one is being answered.
+        self._reading: Cycle | None = None  # This one's body is arriving.
+        self._next_request: asyncio.Future[None] | None = None
         self._target = b""
         self._headers: Headers = []
-        self._unparsed = 0
+        self._unparsed = 0  # So many bytes have come since the parser last produced anything.
         self._paused = False
         self._idle_since = self.loop.time()
-        self._unsent = 0  # at the last check
-        self._last: Cycle | None = None
+        self._unsent = 0  # So many bytes were waiting to be sent at the last check for idleness.
+        self._latest: Cycle | None = None
         self._polling = False
+
+    @property
+    def has_had_a_request(self) -> bool:
+        return bool(self._cycles or self._latest)
 
     async def _answer_requests(self) -> None:
         cycles, transport = self._cycles, self.transport
@@ -60,12 +62,12 @@ class HttpProtocol(asyncio.Protocol):
             while not transport.is_closing():
                 if not cycles:
                     self._idle_since = self.loop.time()
-                    self._next = self.loop.create_future()
-                    await self._next
+                    self._next_request = self.loop.create_future()
+                    await self._next_request
                     continue
-                cycle = self._last = cycles[0]
+                cycle = self._latest = cycles[0]
                 await self._dispatch(cycle)
-                if not (cycle.finished and cycle.keep_alive):
+                if not (cycle.response_state is DONE and cycle.keep_alive):
                     break
                 cycles.popleft()
                 if self._paused:
@@ -73,19 +75,17 @@ class HttpProtocol(asyncio.Protocol):
         finally:
             self._close()
 
-    # asyncio's callbacks
+    # asyncio calls these.
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
         self._client = (transport.get_extra_info("peername") or ("", 0))[:2]
         self._server = (transport.get_extra_info("sockname") or ("", 0))[:2]
         self._timer = self.loop.call_later(self._timeout, self._check_idle)
-        self.state.connections.add(self)  # type: ignore[arg-type]
-        self.state.tasks.add(task := self.loop.create_task(self._answer_requests()))
-        task.add_done_callback(self.state.tasks.discard)
+        self.connections.add(self, self.loop.create_task(self._answer_requests()))
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self.let_go()
+        self.detach()
         self.resume_writing()
         self._wake()
         if self._cycles:
@@ -94,7 +94,7 @@ class HttpProtocol(asyncio.Protocol):
     def data_received(self, data: bytes) -> None:
         if self._parser is None:
             if self._cycles and self._cycles[-1].scope["type"] == "websocket":
-                self.early += data
+                self.after_handshake += data
                 self.pause_reading()
             return
         while data and self._parser is not None:
@@ -102,12 +102,12 @@ class HttpProtocol(asyncio.Protocol):
             try:
                 self._parser.feed_data(data)
                 if self._unparsed > self._head_limit:
-                    self._refuse(head_too_large(self._head_limit))
+                    self.refuse(head_too_large(self._head_limit))
                 return
             except httptools.HttpParserUpgrade as upgrade:
                 data = self._upgrade(data[upgrade.args[0] :])
             except httptools.HttpParserError as error:
-                self._refuse(Problem("bad_request", f"The request is not valid HTTP/1.1: {error}."))
+                self.refuse(Problem("bad_request", f"The request is not valid HTTP/1.1: {error}."))
 
     def pause_writing(self) -> None:
         self.writable = self.loop.create_future()
@@ -117,13 +117,13 @@ class HttpProtocol(asyncio.Protocol):
             self.writable.set_result(None)
             self.writable = None
 
-    # httptools' callbacks
+    # httptools calls these.
 
     def on_url(self, url: bytes) -> None:
         self._target += url
 
     def on_header(self, name: bytes, value: bytes) -> None:
-        if self._reading is None:  # later ones are trailers
+        if self._reading is None:  # Headers that follow the body are trailers, which we drop.
             self._headers.append((name.lower(), value.rstrip(b" \t")))
 
     def on_headers_complete(self) -> None:
@@ -143,10 +143,9 @@ class HttpProtocol(asyncio.Protocol):
     def on_message_complete(self) -> None:
         if (cycle := self._reading) is not None:
             self._reading = None
-            cycle.received = True
-            cycle.wake()
+            cycle.end_request()
 
-    # uvicorn's call
+    # uvicorn calls this.
 
     def shutdown(self) -> None:
         if self._cycles:
@@ -154,7 +153,7 @@ class HttpProtocol(asyncio.Protocol):
         else:
             self.transport.close()
 
-    # a cycle's calls
+    # A cycle calls these.
 
     def pause_reading(self) -> None:
         if not self._paused:
@@ -169,15 +168,16 @@ class HttpProtocol(asyncio.Protocol):
             self._paused = False
             self.transport.resume_reading()
 
-    def let_go(self) -> None:
-        """Stop looking after the socket."""
-        self._parser = self._last = None
+    def detach(self) -> None:
+        """Stop parsing and timing the socket, which has closed or now belongs to a tunnel."""
+        self._parser = self._latest = None
         self._timer.cancel()
-        self.state.connections.discard(self)
+        self.connections.discard(self)
 
     def _new_parser(self) -> httptools.HttpRequestParser:
         parser = httptools.HttpRequestParser(self)
-        parser.set_dangerous_leniencies(lenient_data_after_close=True)  # ignored, not an error
+        # Bytes after a request with `Connection: close` are ignored, and are no error.
+        parser.set_dangerous_leniencies(lenient_data_after_close=True)
         return parser
 
     def _begin(self, kind: str, method: str, version: str, keep_alive: bool) -> Cycle:
@@ -205,28 +205,28 @@ class HttpProtocol(asyncio.Protocol):
         return cycle
 
     def _wake(self) -> None:
-        if self._next is not None and not self._next.done():
-            self._next.set_result(None)
+        if self._next_request is not None and not self._next_request.done():
+            self._next_request.set_result(None)
 
     def _upgrade(self, rest: bytes) -> bytes:
-        """Return what is still to be parsed."""
+        """Handle a request to switch protocols, and return the bytes that are left to parse."""
         assert self._parser is not None
         method, headers = self._parser.get_method(), self._headers
         if method == b"CONNECT":
-            self._refuse(Problem("method_not_allowed", "This is not a forward proxy."))
+            self.refuse(Problem("method_not_allowed", "This is not a forward proxy."))
         elif method == b"GET" and dict(headers).get(b"upgrade", b"").lower() == b"websocket":
-            self._parser, self.early = None, rest
-            self._begin("websocket", "GET", "1.1", keep_alive=False).received = True
+            self._parser, self.after_handshake = None, rest
+            self._begin("websocket", "GET", "1.1", keep_alive=False).end_request()
         else:
-            # An offer that we ignore, as of HTTP/2. The parser has skipped the body, so it reads
-            # the request again without the offer.
+            # We ignore an offer of any other protocol, such as HTTP/2. The parser has skipped the
+            # body, so a new one reads the request again without the offer.
             lines = [b"%b %b HTTP/1.1" % (method, self._target)]
             lines += (b": ".join(pair) for pair in headers if pair[0] != b"upgrade")
             self._parser, self._target, self._headers = self._new_parser(), b"", []
             return b"\r\n".join([*lines, b"", rest])
         return b""
 
-    def _refuse(self, problem: Problem) -> None:
+    def refuse(self, problem: Problem) -> None:
         """Dispatch a request that cannot be read, so that its answer is stamped and logged."""
         self._parser = None
         cycle = self._reading or self._begin("http", "GET", "1.1", keep_alive=False)
@@ -235,12 +235,14 @@ class HttpProtocol(asyncio.Protocol):
 
     def _close(self) -> None:
         transport, last = self.transport, self._cycles[0] if self._cycles else None
-        unread = last is not None and (len(self._cycles) > 1 or not last.received)
+        unread = last is not None and (
+            len(self._cycles) > 1 or last.request_state in STILL_ARRIVING
+        )
         self._parser = self._reading = None
         self._cycles.clear()
         if transport.is_closing():
             return
-        if last and last.ends_by_close and not last.finished:
+        if last and last.ends_by_close and last.response_state is not DONE:
             # Only a reset tells this client that its body is incomplete.
             linger = struct.pack("ii", 1, 0)
             transport.get_extra_info("socket").setsockopt(
@@ -256,7 +258,7 @@ class HttpProtocol(asyncio.Protocol):
             transport.close()
 
     def _poll_for_reset(self) -> None:
-        """While we do not read, nothing else tells us that the client has given up."""
+        """Notice a client that gives up while reading is paused, when no event would tell us."""
         self._polling = self._paused and not self._timer.cancelled()
         if not self._polling:
             return
@@ -270,19 +272,20 @@ class HttpProtocol(asyncio.Protocol):
         stalled, self._unsent = 0 < unsent == self._unsent, unsent
         left = timeout if self._cycles or unsent else self._idle_since + timeout - self.loop.time()
         self._timer = self.loop.call_later(left + 0.001 if left > 0 else timeout, self._check_idle)
-        if stalled and not (self._last and self._last.proxied):
-            self.transport.abort()  # anyone may ask for our own answers, and then never read them
+        if stalled and not (self._latest and self._latest.proxied):
+            # Anyone may ask for our own answers and never read them. A view's may take any time.
+            self.transport.abort()
         elif left > 0:
             return
         elif self._target:
             detail = f"The request's head took over {timeout:g} s ([limits] client_timeout)."
-            self._refuse(Problem("request_timeout", detail))
+            self.refuse(Problem("request_timeout", detail))
         else:
             self.transport.close()
 
 
 def _origin_form(target: bytes) -> bytes:
-    """The path and query of a target like `http://host/path` (RFC 9112 section 3.2.2)."""
+    """Return the path and query of a target like `http://host/path` (RFC 9112 section 3.2.2)."""
     if target == b"*":
         return target
     after_scheme = target.partition(b"://")[2]

@@ -1,4 +1,4 @@
-"""`supervisor serve`: uvicorn, tuned."""
+"""Running uvicorn with our own protocol, as `supervisor serve` does."""
 
 import contextlib
 import gc
@@ -10,6 +10,7 @@ import uvicorn
 from starlette.types import ASGIApp
 
 from supervisor.door.server.protocol import Dispatch, HttpProtocol
+from supervisor.door.server.uvicorn_internals import as_http_option
 from supervisor.settings.model import Settings
 
 _MOST_FILES = 65536
@@ -18,13 +19,14 @@ _MOST_FILES = 65536
 def run(app: ASGIApp, dispatch: Dispatch, listener: socket.socket, settings: Settings) -> None:
     """Serve until the app's lifetime ends. Requests skip ASGI, and go straight to `dispatch`."""
     _allow_many_files()
-    # What start-up made lives for good, and a request leaves next to no cycles behind.
+    # The garbage collector can run seldom and skip what start-up made, since those objects live
+    # for good and a request leaves almost no reference cycles behind.
     gc.freeze()
     gc.set_threshold(10_000)
     config = uvicorn.Config(
         app,
         loop="uvloop",
-        http=partial(HttpProtocol, dispatch, settings.limits),  # type: ignore[arg-type]
+        http=as_http_option(partial(HttpProtocol, dispatch, settings.limits)),
         ws="none",
         lifespan="on",
         backlog=4096,
