@@ -81,10 +81,12 @@ def test_what_arrives_is_what_was_sent(proxy, puppet, asked, answered, dice):
     line = b"%b %b HTTP/1.1" % (method, target)
     routing = [(b"Host", b"localhost"), (b"Fly-Forwarded-Port", b"%d" % port)]
     pieces = encode(b"HTTP/1.1 %d X" % status, response_headers, response_body, framing, dice)
+    # Hypothesis may abandon an example at any throw of the dice, so all come before the first step.
+    sent = encode(line, routing + request_headers, request_body, request_framing, dice)
     script.put((pieces, framing == "close"))
 
     with Wire.to(proxy.port) as client:
-        drip(client, encode(line, routing + request_headers, request_body, request_framing, dice))
+        drip(client, sent)
         answer = client.read()
     seen = got.get_nowait()
 
