@@ -1,0 +1,324 @@
+"""What it takes to run Claude Code, Codex, Gemini CLI and opencode as ACP agents.
+
+A preset works through arguments, variables and protocol messages alone, and never edits the
+agent's own settings. Each quirk here was seen at the version that its row names.
+"""
+
+import json
+import re
+import secrets
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import PurePath
+from typing import Any
+
+GATEWAY = "supervisor"
+"""The name of the MCP server as which an agent sees the gateway."""
+
+# A gateway call may wait for a person's approval, so the agent must not give up on it first.
+_GATEWAY_TIMEOUT_SECONDS = 24 * 60 * 60
+
+_Json = dict[str, Any]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Preset:
+    name: str
+    title: str
+
+    program: str
+    arguments: tuple[str, ...] = ()
+    package: str
+    """The npm package that has the program."""
+    version: str
+    """The package's tested version."""
+    minimum_node: int
+
+    provider_kind: str
+    """The API that the first key variable and the base-URL variable are for."""
+    key_variables: tuple[str, ...]
+    """Any one of these signs the agent in. The first is the usual one."""
+    base_url_variable: str
+    base_url_suffix: str = ""
+    """What the base URL has after the API's origin."""
+    other_variables: tuple[str, ...] = ()
+    """The agent's other variables that say where its model is, or which model to use."""
+    sign_in_method: str | None = None
+    """The method for `authenticate`. Send it only after the agent has asked for a sign-in."""
+    login_files: tuple[str, ...]
+    """Paths under the home folder. Any one of them shows a login, which stands in for a key."""
+    login_cure: str
+
+    asking_mode: str
+    """The mode to set in every session, whether it is new, loaded or resumed."""
+    asking_modes: frozenset[str]
+    """The modes in which the agent neither writes nor runs a writing command without asking."""
+    gateway_in_environment: bool = False
+    """Whether `environment` has the gateway, which must then be left out of `mcpServers`."""
+
+    variables: Callable[[Mapping[str, str], bool], dict[str, str]]
+    meta: Callable[[bool], _Json] | None = None
+
+    @property
+    def command(self) -> tuple[str, ...]:
+        """The command for a machine that has the program on its PATH."""
+        return (self.program, *self.arguments)
+
+    @property
+    def npx_command(self) -> tuple[str, ...]:
+        """The command for a machine that has only Node."""
+        return ("npx", "-y", f"{self.package}@{self.version}", *self.arguments)
+
+    def environment(self, given: Mapping[str, str], *, deny: bool = False) -> dict[str, str]:
+        """The variables to add to `given`, which is the rest of the agent's environment.
+
+        They point the agent at its model, make it ask, and make it see the gateway. A variable
+        that `given` has already is left out, so the user's value wins. `deny` says that every
+        request for permission will be refused.
+        """
+        wanted = self.variables(given, deny)
+        return {name: value for name, value in wanted.items() if name not in given}
+
+    def session_meta(self, *, deny: bool = False) -> _Json:
+        """The `_meta` for `session/new`, `session/load` and `session/resume`."""
+        return self.meta(deny) if self.meta else {}
+
+
+def _claude_variables(given: Mapping[str, str], deny: bool) -> dict[str, str]:
+    return {
+        # Claude otherwise hides MCP tools until the model searches for them.
+        "ENABLE_TOOL_SEARCH": "false",
+        # The first limits a whole call, and the second a call that reports no progress.
+        "MCP_TOOL_TIMEOUT": str(_GATEWAY_TIMEOUT_SECONDS * 1000),
+        "CLAUDE_CODE_MCP_TOOL_IDLE_TIMEOUT": str(_GATEWAY_TIMEOUT_SECONDS * 1000),
+    }
+
+
+def _claude_meta(deny: bool) -> _Json:
+    # These two write under .claude/ in the project, and no mode asks about them.
+    ask = ["EnterWorktree", "CronCreate"]
+    if deny:
+        # An `ask` rule beats an `allow` rule in the user's or the project's settings. It also
+        # beats every mode and an answer of "always", so it is not for a user who answers.
+        ask += ["Bash", "Monitor", "Edit", "Write", "NotebookEdit"]
+    settings = {
+        "permissions": {"ask": ask},
+        # The model can enter plan mode by itself. There, another model would approve commands.
+        "useAutoModeDuringPlan": False,
+    }
+    return {"claudeCode": {"options": {"settings": settings}}}
+
+
+def _codex_variables(given: Mapping[str, str], deny: bool) -> dict[str, str]:
+    # Without this feature, the question tool works only in plan mode.
+    config: _Json = {"features": {"default_mode_request_user_input": True}}
+    variables = {
+        "INITIAL_AGENT_MODE": "read-only",
+        # This hides the ChatGPT sign-in, which would open a browser on the agent's machine.
+        "NO_BROWSER": "1",
+    }
+    if url := given.get("SUPERVISOR_MCP_URL"):
+        # A server in ACP's `mcpServers` cannot have a time-out of its own, and loses to one of
+        # the same name in the project's settings. This one wins.
+        gateway = {
+            "url": url,
+            "env_http_headers": {"dc-agent-mcp": "SUPERVISOR_MCP_SECRET"},
+            "tool_timeout_sec": _GATEWAY_TIMEOUT_SECONDS,
+        }
+        config["mcp_servers"] = {GATEWAY: gateway}
+    if key := next((name for name in _CODEX_KEYS if given.get(name)), None):
+        # Codex's own provider needs `authenticate`, which stores the key in ~/.codex/auth.json.
+        # A provider of ours reads the variable, and can have another address.
+        provider = {
+            "name": "OpenAI",
+            "base_url": given.get("OPENAI_BASE_URL") or "https://api.openai.com/v1",
+            "env_key": key,
+            "wire_api": "responses",
+        }
+        config["model_providers"] = {"supervisor": provider}
+        # A user's own CODEX_CONFIG replaces ours, and then has no provider of this name.
+        if "CODEX_CONFIG" not in given:
+            variables["MODEL_PROVIDER"] = "supervisor"
+    return variables | {"CODEX_CONFIG": json.dumps(config)}
+
+
+def _gemini_variables(given: Mapping[str, str], deny: bool) -> dict[str, str]:
+    # In a folder that it does not trust, Gemini drops every MCP server without a word.
+    return {"GEMINI_CLI_TRUST_WORKSPACE": "true"}
+
+
+def _opencode_variables(given: Mapping[str, str], deny: bool) -> dict[str, str]:
+    acting = {
+        "edit": "ask",
+        # opencode does not ask about a line with no program in it, such as `> file`, which
+        # empties the file. Only taking the shell away stops that.
+        "bash": "deny" if deny else "ask",
+        # A subagent's request for permission never reaches the client, so its turn would hang.
+        "task": "deny",
+    }
+    # opencode's request for an MCP call does not name the server, so the gateway's tools are
+    # allowed here, for the gateway to judge. The last rule that matches wins.
+    harmless = ("glob", "grep", "list", "todowrite", "skill", f"{GATEWAY}_*")
+    permission = {
+        "*": "ask",
+        "read": {"*": "allow", "*.env": "ask", "*.env.*": "ask"},
+        **dict.fromkeys(harmless, "allow"),
+        **acting,
+    }
+    config: _Json = {
+        # A mode's own rules, which a project may set, beat the general ones.
+        "agent": {"build": {"permission": acting}},
+        "experimental": {"mcp_timeout": _GATEWAY_TIMEOUT_SECONDS * 1000},
+        "provider": {
+            provider: {"options": {"baseURL": given[variable].rstrip("/") + suffix}}
+            for provider, variable, suffix in _OPENCODE_BASE_URLS
+            if given.get(variable)
+        },
+    }
+    if any(given.get(name) for name in _OPENCODE_KEYS):
+        # Even with a key, opencode would choose its maker's free model, and send the work there.
+        config["disabled_providers"] = ["opencode"]
+    variables = {
+        "OPENCODE_PERMISSION": json.dumps(permission),
+        "OPENCODE_CONFIG_CONTENT": json.dumps(config),
+        # The ACP process also listens on a port, where anyone could read its key and drive it.
+        "OPENCODE_SERVER_PASSWORD": secrets.token_urlsafe(),
+    }
+    if key := given.get("GEMINI_API_KEY"):
+        # opencode offers Google's models for the usual variable, but calls them with this one.
+        variables["GOOGLE_GENERATIVE_AI_API_KEY"] = key
+    return variables
+
+
+_CODEX_KEYS = ("OPENAI_API_KEY", "CODEX_API_KEY")
+_OPENCODE_KEYS = ("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "GEMINI_API_KEY")
+
+# opencode's base URLs end in the API's version, which two of the usual variables leave out.
+_OPENCODE_BASE_URLS = (
+    ("openai", "OPENAI_BASE_URL", ""),
+    ("anthropic", "ANTHROPIC_BASE_URL", "/v1"),
+    ("google", "GOOGLE_GEMINI_BASE_URL", "/v1beta"),
+)
+
+_ROWS = (
+    Preset(
+        name="claude",
+        title="Claude Code",
+        program="claude-agent-acp",
+        package="@agentclientprotocol/claude-agent-acp",
+        version="0.101.0",
+        minimum_node=22,
+        provider_kind="anthropic",
+        key_variables=("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN"),
+        base_url_variable="ANTHROPIC_BASE_URL",
+        other_variables=("ANTHROPIC_MODEL",),
+        # On macOS the login is in the keychain, and no file shows it.
+        login_files=(".claude/.credentials.json",),
+        login_cure="Set ANTHROPIC_API_KEY, or run `npx @anthropic-ai/claude-code auth login`.",
+        asking_mode="default",
+        asking_modes=frozenset({"default", "plan"}),
+        variables=_claude_variables,
+        meta=_claude_meta,
+    ),
+    Preset(
+        name="codex",
+        title="Codex",
+        program="codex-acp",
+        package="@agentclientprotocol/codex-acp",
+        version="2.13.0",
+        minimum_node=22,
+        provider_kind="openai",
+        key_variables=_CODEX_KEYS,
+        base_url_variable="OPENAI_BASE_URL",
+        base_url_suffix="/v1",
+        sign_in_method="api-key",
+        login_files=(".codex/auth.json",),
+        login_cure="Set OPENAI_API_KEY, or run `npx @openai/codex login`.",
+        # Commands run unasked in a read-only sandbox with no network. Leaving it is a question.
+        asking_mode="read-only",
+        asking_modes=frozenset({"read-only"}),
+        gateway_in_environment=True,
+        variables=_codex_variables,
+    ),
+    Preset(
+        name="gemini",
+        title="Gemini CLI",
+        program="gemini",
+        arguments=("--acp",),
+        package="@google/gemini-cli",
+        version="0.72.0",
+        minimum_node=20,
+        provider_kind="gemini",
+        key_variables=("GEMINI_API_KEY",),
+        base_url_variable="GOOGLE_GEMINI_BASE_URL",
+        other_variables=("GEMINI_MODEL",),
+        # Gemini finds the key by itself. `authenticate` would rewrite the user's settings, and
+        # delete their Google login.
+        sign_in_method=None,
+        login_files=(".gemini/oauth_creds.json",),
+        login_cure="Set GEMINI_API_KEY, or run `npx @google/gemini-cli` and sign in.",
+        asking_mode="default",
+        asking_modes=frozenset({"default", "plan"}),
+        variables=_gemini_variables,
+    ),
+    Preset(
+        name="opencode",
+        title="opencode",
+        program="opencode",
+        arguments=("acp",),
+        package="opencode-ai",
+        version="1.19.5",
+        minimum_node=22,
+        provider_kind="openai",
+        key_variables=_OPENCODE_KEYS,
+        base_url_variable="OPENAI_BASE_URL",
+        base_url_suffix="/v1",
+        other_variables=("ANTHROPIC_BASE_URL", "GOOGLE_GEMINI_BASE_URL"),
+        login_files=(".local/share/opencode/auth.json",),
+        login_cure=(
+            "Set OPENAI_API_KEY, ANTHROPIC_API_KEY or GEMINI_API_KEY, "
+            "or run `npx opencode-ai auth login`."
+        ),
+        # opencode's modes ask only because of the variables.
+        asking_mode="build",
+        asking_modes=frozenset({"build", "plan"}),
+        variables=_opencode_variables,
+    ),
+)
+
+PRESETS: dict[str, Preset] = {preset.name: preset for preset in _ROWS}
+
+# Hand-written commands may still use the names that these had before.
+_FORMER_NAMES = {"claude-code-acp": "claude-agent-acp", "--experimental-acp": "--acp"}
+
+
+def preset_of(command: Sequence[str]) -> Preset | None:
+    """The preset whose agent a hand-written ACP command runs, under any launcher or path."""
+    words = [word for argument in command for word in re.split(r"[\s;&|'\"]+", argument)]
+    names = {re.sub(r"@[^@]*$|\.(cmd|exe|m?js)$", "", PurePath(word).name) for word in words}
+    names |= {_FORMER_NAMES[name] for name in names & _FORMER_NAMES.keys()}
+    for preset in _ROWS:
+        named = names & {preset.program, PurePath(preset.package).name}
+        installed = any(f"node_modules/{preset.package}/" in word for word in words)
+        if (named or installed) and names.issuperset(preset.arguments):
+            return preset
+    return None
+
+
+def mcp_server_of(tool_call: Mapping[str, Any]) -> str | None:
+    """The MCP server that a tool call goes to, from fields that the model cannot write.
+
+    `tool_call` is a permission request's `toolCall`, merged over the earlier updates that have its
+    id. The answer is None for any other tool, and for all of opencode's, which name no server.
+    """
+    match tool_call:
+        # Claude marks the servers that the client gave it as dynamic. A server from a file could
+        # have taken any name.
+        case {"_meta": {"claudeCode": {"mcpServer": {"name": str(name), "source": "dynamic"}}}}:
+            return name
+        case {"_meta": {"gemini-cli": {"mcp": {"server_name": str(name)}}}}:
+            return name
+        # Elsewhere `rawInput` is the model's to write. With this mark, Codex has built it.
+        case {"_meta": {"is_mcp_tool_call": True}, "rawInput": {"server": str(name)}}:
+            return name
+    return None
