@@ -1,0 +1,38 @@
+"""The journal's file. It is in the supervisor's state, where a contained agent cannot reach it."""
+
+from pathlib import Path
+
+from supervisor.runtime.database import Database
+
+FILE_NAME = "journal.sqlite3"
+
+# Long text stands last in a row, so that a query for the other columns need not read it.
+_MIGRATIONS = [
+    """
+    CREATE TABLE events (
+        seq INTEGER PRIMARY KEY AUTOINCREMENT, time REAL, conversation TEXT, interaction INTEGER,
+        kind TEXT, data BLOB
+    );
+    CREATE INDEX events_by_conversation ON events (conversation);
+    CREATE INDEX events_by_interaction ON events (interaction);
+    CREATE TABLE interactions (
+        id INTEGER PRIMARY KEY, conversation TEXT, state TEXT, started REAL, ended REAL,
+        pruned INTEGER DEFAULT 0, summary TEXT
+    );
+    CREATE INDEX interactions_by_state ON interactions (state);
+    CREATE INDEX interactions_by_conversation ON interactions (conversation);
+    CREATE TABLE interaction_texts (id INTEGER PRIMARY KEY, outcome TEXT, input TEXT);
+    CREATE TABLE conversations (
+        id TEXT PRIMARY KEY, title TEXT, created REAL, closed REAL, mode TEXT, model TEXT,
+        session TEXT, lost_session TEXT
+    );
+    CREATE TABLE open_questions (
+        id TEXT PRIMARY KEY, kind TEXT, conversation TEXT, interaction INTEGER
+    );
+    CREATE TABLE notes (name TEXT PRIMARY KEY, value)
+    """
+]
+
+
+def open_journal(state_dir: Path) -> Database:
+    return Database(state_dir / FILE_NAME, _MIGRATIONS)

@@ -1,0 +1,182 @@
+"""The record of interactions. Rows are never deleted, so no id comes twice."""
+
+import asyncio
+import contextlib
+import json
+import sqlite3
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from supervisor.journal.events import Kind, Origin, insert_event
+from supervisor.journal.log import EventLog
+from supervisor.runtime.errors import StorageError
+from supervisor.runtime.times import timestamp
+from supervisor.runtime.types import Json
+
+CUT_OFF = "It was cut off when the agent stopped, and is not run again."
+
+_SUMMARY_CHARACTERS = 200
+_PROMPT_CHARACTERS = 1024 * 1024  # An event holds this much of an input, and the record all of it.
+_ERROR_CHARACTERS = 4000
+_RETRY_SECONDS = 1.0
+
+
+class Ending(NamedTuple):
+    state: str  # `completed`, `cancelled` or `rejected`.
+    outcome: Any = None  # The result of an await, or why there is none.
+
+
+class Imported(NamedTuple):
+    """An interaction from a release that kept them in a file of the agent's."""
+
+    origin: Origin
+    started: float
+    ended: float
+    input: str
+    ending: Ending
+
+
+class History:
+    """Everything here raises `StorageError`, but for `finish`."""
+
+    def __init__(self, log: EventLog) -> None:
+        self._log = log
+        self._database = log.database
+        # These have ended, and the disk would not take that. They are tried again and again.
+        self._unstored: dict[int, tuple[Origin, float, Ending]] = {}
+        query = "SELECT conversation, id FROM interactions WHERE state = 'pending'"
+        for origin in map(Origin._make, self._database.read_now(query)):
+            self._keep_in_memory(origin, Ending("rejected", CUT_OFF))
+
+    async def begin(self, conversation: str, text: str) -> Origin:
+        now, prompt = self._log.wall_clock(), self._prompt(text)
+
+        def begin(database: sqlite3.Connection) -> Origin:
+            query = "SELECT coalesce(max(id) + 1, 0) FROM interactions"
+            origin = Origin(conversation, database.execute(query).fetchone()[0])
+            _insert(database, origin, now, text, prompt)
+            return origin
+
+        return await self._log.commit(begin)
+
+    async def finish(self, origin: Origin, ending: Ending) -> None:
+        """No result is shown that is not on disk. One that does not fit becomes a rejection."""
+        try:
+            await self._store(origin, self._log.wall_clock(), ending)
+        except StorageError as error:
+            if ending.state == "completed":
+                end = str(ending.outcome.get("value"))[-1000:]
+                why = f"It finished, but its result could not be stored. {error} It ended:\n{end}"
+                ending = Ending("rejected", why)
+            self._keep_in_memory(origin, ending)
+
+    async def catch_up(self) -> None:
+        """Store the endings that are only in memory, as far as the disk now allows."""
+        with contextlib.suppress(StorageError):
+            for ident, unstored in list(self._unstored.items()):
+                await self._store(*unstored)
+                self._unstored.pop(ident, None)
+
+    async def keep_catching_up(self) -> None:
+        while True:
+            await self.catch_up()
+            await asyncio.sleep(_RETRY_SECONDS)
+
+    async def state_of(self, ident: int) -> str | None:
+        if ident in self._unstored:
+            return self._unstored[ident][2].state
+        rows = await self._database.read("SELECT state FROM interactions WHERE id = ?", ident)
+        return rows[0][0] if rows else None
+
+    async def ending_of(self, ident: int) -> Ending | None:
+        """Its state is `pending` if it has not ended. None if there is no such interaction."""
+        if ident in self._unstored:
+            return self._unstored[ident][2]
+        query = (
+            "SELECT state, outcome FROM interactions JOIN interaction_texts USING (id) WHERE id = ?"
+        )
+        rows = await self._database.read(query, ident)
+        return Ending(rows[0][0], json.loads(rows[0][1])) if rows else None
+
+    async def input_of(self, ident: int) -> str | None:
+        rows = await self._database.read("SELECT input FROM interaction_texts WHERE id = ?", ident)
+        return rows[0][0] if rows else None
+
+    async def newest(
+        self, limit: int, before: str | None, state: str | None, conversation: str | None
+    ) -> list[Json]:
+        unstored = dict(self._unstored)
+        # What is only in memory is still `pending` on disk.
+        states = "state IN (?, 'pending')" if unstored else "state = ?"
+        filters = {"id < ?": before, states: state, "conversation = ?": conversation}
+        given = {clause: value for clause, value in filters.items() if value is not None}
+        rows = await self._database.read(
+            "SELECT id, conversation, state, summary, started, ended, pruned FROM interactions "
+            f"WHERE {' AND '.join(given) or 1} ORDER BY id DESC LIMIT ?",
+            *given.values(),
+            limit,
+        )
+        listed = []
+        for ident, conversation, stored, summary, started, ended, pruned in rows:
+            if ident in unstored:
+                _, ended, (stored, _) = unstored[ident]
+            row = {"interactionId": str(ident), "state": stored, "input": summary}
+            row |= {"startedAt": timestamp(started), "endedAt": ended and timestamp(ended)}
+            row |= {"conversationId": conversation, **({"pruned": True} if pruned else {})}
+            listed += [row] if state in (None, stored) else []
+        return listed
+
+    async def add_imported(self, interactions: Iterable[Imported]) -> None:
+        """Add them under their own ids. One that is here already is left as it is."""
+
+        def add(database: sqlite3.Connection) -> None:
+            for origin, started, ended, text, ending in interactions:
+                known = "SELECT 1 FROM interactions WHERE id = ?"
+                if not database.execute(known, [origin.interaction]).fetchone():
+                    _insert(database, origin, started, text, self._prompt(text))
+                    _update(database, origin, ended, ending, self._end(ending, imported=True))
+
+        await self._log.commit(add)
+
+    async def _store(self, origin: Origin, time: float, ending: Ending) -> None:
+        end = self._end(ending)
+        await self._log.commit(lambda database: _update(database, origin, time, ending, end))
+
+    def _keep_in_memory(self, origin: Origin, ending: Ending) -> None:
+        assert origin.interaction is not None
+        self._unstored[origin.interaction] = origin, self._log.wall_clock(), ending
+
+    def _prompt(self, text: str) -> bytes:
+        cut = {"truncated": True} if len(text) > _PROMPT_CHARACTERS else {}
+        return self._log.encode({"text": text[:_PROMPT_CHARACTERS], **cut})
+
+    def _end(self, ending: Ending, **more: bool) -> bytes:
+        """The value is not repeated in the event: it is in the updates or the output."""
+        data: Json = {"state": ending.state, **more}
+        if ending.state == "rejected":
+            data["error"] = self._log.redactor.text(ending.outcome)[:_ERROR_CHARACTERS]
+        elif ending.state == "completed":
+            data |= {k: v for k, v in ending.outcome.items() if k in ("truncated", "stopReason")}
+        return self._log.encode(data)
+
+
+def _insert(
+    database: sqlite3.Connection, origin: Origin, time: float, text: str, prompt: bytes
+) -> None:
+    database.execute(
+        "INSERT INTO interactions VALUES (?, ?, 'pending', ?, NULL, 0, ?)",
+        (origin.interaction, origin.conversation, time, text[:_SUMMARY_CHARACTERS]),
+    )
+    row = (origin.interaction, text)
+    database.execute("INSERT INTO interaction_texts VALUES (?, 'null', ?)", row)
+    insert_event(database, time, origin, Kind.PROMPT, prompt)
+
+
+def _update(
+    database: sqlite3.Connection, origin: Origin, time: float, ending: Ending, end: bytes
+) -> None:
+    query = "UPDATE interactions SET state = ?, ended = ? WHERE id = ? AND state = 'pending'"
+    if database.execute(query, (ending.state, time, origin.interaction)).rowcount:
+        row = (json.dumps(ending.outcome), origin.interaction)
+        database.execute("UPDATE interaction_texts SET outcome = ? WHERE id = ?", row)
+        insert_event(database, time, origin, Kind.END, end)

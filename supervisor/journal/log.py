@@ -1,0 +1,162 @@
+"""Appending to the event log.
+
+Events that come while a write is under way go into the next one together. So one event is stored
+at once, and thousands a second cost only a few transactions.
+"""
+
+import asyncio
+import contextlib
+import json
+import logging
+import sqlite3
+from collections import Counter
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+from pydantic_core import PydanticSerializationError, to_json
+
+from supervisor.journal.events import DETAIL, Kind, Origin, insert_event, notice, weight
+from supervisor.journal.pruning import count_detail
+from supervisor.runtime.database import Database
+from supervisor.runtime.errors import StorageError
+from supervisor.runtime.redaction import Redactor
+from supervisor.runtime.tasks import Signal, unobserved
+from supervisor.runtime.textfile import whole_characters
+from supervisor.runtime.types import Clock, Json
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+_MOST_WAITING_BYTES = 256 * 1024
+_MOST_GAPS = 1000
+
+
+class _Event(NamedTuple):
+    time: float
+    origin: Origin
+    kind: Kind
+    data: bytes
+
+
+class _Change(NamedTuple):
+    work: Callable[[sqlite3.Connection], Any]
+    outcome: asyncio.Future[Any]
+
+
+class EventLog:
+    """Whatever is given to `add` and `commit` is stored in the order of those calls."""
+
+    def __init__(self, database: Database, wall_clock: Clock) -> None:
+        self.database = database
+        self.wall_clock = wall_clock
+        self.grew = Signal()  # Fires after events have been stored.
+        self.redactor = Redactor(())
+        self.trouble: str | None = None  # Why the last write failed, if it did.
+        self._waiting: list[_Event | _Change] = []
+        self._waiting_bytes = 0
+        self._gaps: Counter[Origin] = Counter()  # Events that were lost and not yet owned up to.
+        self._writer: asyncio.Task[None] | None = None
+        self._wrote = Signal()
+
+    def add(self, origin: Origin, kind: Kind, data: Json) -> int:
+        """Queue an event, and return its weight. If it cannot be stored, a later notice says so."""
+        encoded = self.encode(data)
+        self._waiting_bytes += weight(len(encoded))
+        self._queue(_Event(self.wall_clock(), origin, kind, encoded))
+        return weight(len(encoded))
+
+    async def room(self) -> None:
+        """Wait until the disk has caught up. Whoever adds many events calls this between them."""
+        while self._waiting_bytes > _MOST_WAITING_BYTES:
+            await self._wrote.next()
+
+    def commit(self, work: Callable[[sqlite3.Connection], T]) -> asyncio.Future[T]:
+        """Do `work`, which may insert events, durably. The future raises `StorageError`.
+
+        The work is done even if the future is cancelled.
+        """
+        outcome = unobserved(asyncio.get_running_loop().create_future())
+        self._queue(_Change(work, outcome))
+        return asyncio.shield(outcome)
+
+    async def flush(self) -> None:
+        """Wait until all that has been queued is dealt with."""
+        while self._writer is not None:
+            await self._wrote.next()
+
+    def encode(self, data: Json) -> bytes:
+        """An event's data as it is stored: JSON that any reader takes, and without secrets."""
+        try:
+            encoded = to_json(data, inf_nan_mode="null")
+        except PydanticSerializationError:
+            return self.encode(json.loads(whole_characters(json.dumps(data, ensure_ascii=False))))
+        if any(form.encode(errors="replace") in encoded for form in self.redactor.forms):
+            return to_json(self.redactor.json(data), inf_nan_mode="null")
+        return encoded
+
+    def _queue(self, entry: _Event | _Change) -> None:
+        self._waiting.append(entry)
+        if self._writer is None:
+            self._writer = asyncio.create_task(self._write_all())
+
+    async def _write_all(self) -> None:
+        try:
+            while self._waiting:
+                batch, self._waiting, self._waiting_bytes = self._waiting, [], 0
+                try:
+                    await self._write(batch, own_up=True)
+                    self.trouble = None
+                except StorageError as error:
+                    await self._salvage(batch, error)
+                self._wrote.fire()
+        finally:
+            self._writer = None
+            self._wrote.fire()
+
+    async def _write(self, batch: list[_Event | _Change], *, own_up: bool = False) -> None:
+        gaps = self._gaps if own_up else Counter()
+        entries = [*map(self._gap_notice, gaps.items()), *batch]
+        changes = [entry for entry in batch if isinstance(entry, _Change)]
+        results = await self.database.write(lambda db: _apply(db, entries), durable=bool(changes))
+        gaps.clear()
+        for change, result in zip(changes, results, strict=True):
+            change.outcome.set_result(result)
+        self.grew.fire()
+
+    async def _salvage(self, batch: list[_Event | _Change], error: StorageError) -> None:
+        """Give up a batch's updates and output, and try the rest one by one."""
+        if self.trouble is None:
+            log.warning("the history has a gap: %s", error)
+        self.trouble = str(error)
+        with contextlib.suppress(StorageError):
+            await self.database.scrub()
+        for entry in batch:
+            try:
+                if isinstance(entry, _Event) and entry.kind in DETAIL:
+                    raise error
+                await self._write([entry])
+            except StorageError as failure:
+                if isinstance(entry, _Change):
+                    entry.outcome.set_exception(failure.with_traceback(None))
+                elif entry.origin in self._gaps or len(self._gaps) < _MOST_GAPS:
+                    self._gaps[entry.origin] += 1
+
+    def _gap_notice(self, gap: tuple[Origin, int]) -> _Event:
+        origin, count = gap
+        data = notice("not_stored", f"{count} events could not be stored. {self.trouble}")
+        return _Event(self.wall_clock(), origin, Kind.NOTICE, self.encode(data))
+
+
+def _apply(database: sqlite3.Connection, entries: list[_Event | _Change]) -> list[Any]:
+    """Return what the changes among `entries` returned."""
+    results, detail = [], 0
+    for entry in entries:
+        if isinstance(entry, _Change):
+            results.append(entry.work(database))
+        else:
+            insert_event(database, *entry)
+            detail += weight(len(entry.data)) if entry.kind in DETAIL else 0
+    if detail:
+        count_detail(database, detail)
+    return results

@@ -1,0 +1,62 @@
+"""The journal's parts, put together."""
+
+import asyncio
+import contextlib
+import time
+from typing import Any
+
+from supervisor.journal.file import open_journal
+from supervisor.journal.history import History
+from supervisor.journal.log import EventLog
+from supervisor.journal.pruning import Pruner
+from supervisor.journal.questions import Questions
+from supervisor.runtime.errors import StorageError
+from supervisor.runtime.types import Clock
+from supervisor.settings.model import Settings
+
+_PRUNE_PAUSE_SECONDS = 1.0
+_MEGABYTE = 1_000_000
+
+
+class Journal:
+    def __init__(self, settings: Settings, wall_clock: Clock = time.time) -> None:
+        self.limit = int(settings.agent.history_mb * _MEGABYTE)
+        self.database = open_journal(settings.state_dir)
+        self.log = EventLog(self.database, wall_clock)
+        self.history = History(self.log)
+        self.questions = Questions(self.log)
+        self.close = self.database.close
+        self._pruner = Pruner(self.limit)
+
+    async def run(self) -> None:
+        """Look after the file until this is cancelled."""
+        self.questions.close_left_open("permission", "input", "host")
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self.history.keep_catching_up())
+            while True:
+                with contextlib.closing(self.log.grew.next()) as news:
+                    with contextlib.suppress(StorageError):
+                        await self._prune()
+                    await news
+                await asyncio.sleep(_PRUNE_PAUSE_SECONDS)
+
+    def warnings(self) -> list[str]:
+        return [f"The history is not being stored. {self.log.trouble}"] if self.log.trouble else []
+
+    async def recall(self, name: str) -> Any:
+        """A value that `remember` was given, or None."""
+        rows = await self.database.read("SELECT value FROM notes WHERE name = ?", name)
+        return rows[0][0] if rows else None
+
+    async def remember(self, name: str, value: str | int) -> None:
+        query = "INSERT OR REPLACE INTO notes VALUES (?, ?)"
+        await self.database.write(
+            lambda db: db.execute(query, (name, value)).rowcount, durable=True
+        )
+
+    async def _prune(self) -> None:
+        pruner, now = self._pruner, self.log.wall_clock()
+        while await self.database.inspect(pruner.is_due, False):
+            if not await self.database.write(lambda db: pruner.prune_some(db, now), durable=False):
+                return
+            self.log.grew.fire()
