@@ -15,6 +15,7 @@ METRICS_PATH = "/metrics"
 OPEN_PATHS = frozenset(
     {"/ping", "/healthz", "/readyz", *CARD_PATHS, CATALOG_PATH, SERVER_CARD_PATH}
 )
+GATEWAY_SERVER = "supervisor"  # The name under which an ACP agent gets its own MCP.
 CARD_TYPE = "application/mcp-server-card+json"
 CARD_META_KEY = "io.modelcontextprotocol/server-card"
 
@@ -23,6 +24,7 @@ AGENT_HEADER = b"dc-agent-mcp"
 FLOW_HEADER = b"supervisor-flow"
 MACHINE_HEADER = b"supervisor-machine"
 TOKEN_HEADER = b"supervisor-token"
+CONVERSATION_HEADER = b"supervisor-conversation"  # Which conversation a gateway call is for.
 LINK_NAME = b"supervisor_link"  # a link's parameter, and how the names of our cookies begin
 
 INPUT_ARGUMENT = "{input}"  # In a command, this argument stands for an interaction's input.

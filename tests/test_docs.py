@@ -9,6 +9,7 @@ from supervisor.cli import main
 from supervisor.runtime.errors import KINDS
 from supervisor.settings.load import VARIABLES
 from supervisor.settings.model import Settings
+from tests.support.running import scripted_acp
 from tests.support.settings import defaults
 
 ROOT = Path(__file__).parent.parent
@@ -26,7 +27,7 @@ def documented(heading):
 
 @pytest.fixture(scope="module")
 def supervisor(launch_shared):
-    return launch_shared().ready()
+    return launch_shared(scripted_acp()).ready()
 
 
 def test_every_setting_with_its_default():

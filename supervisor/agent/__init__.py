@@ -1,1 +1,1 @@
-"""The agent: its life, and the views that it shows."""
+"""The agent: its life, its conversations and interactions, and the views that it shows."""

@@ -14,14 +14,18 @@ from supervisor.runtime.types import Clock, Json
 
 _LONGEST_PAUSE_SECONDS = 15.0
 _ANSWER_SECONDS = 5.0
+_MOST_FOLLOWED = 10_000
 
 
 class OpenInteractions:
-    """Those that one launch has started, and that are not known to be over."""
+    """The interactions that one launch of an MCP agent has started, and that may not be over."""
 
     def __init__(self, session: Session) -> None:
         self._session = session
-        self._open: dict[str, Json] = {}  # the arguments that name each
+        self._open: dict[str, Json] = {}  # The arguments that name each.
+
+    def __bool__(self) -> bool:
+        return bool(self._open)
 
     def observe(self, params: Json, result: Json) -> None:
         """Learn from a finished tool call."""
@@ -32,18 +36,19 @@ class OpenInteractions:
         if params["name"] == START and "interactionId" in (started := structured(result)):
             named = {"interactionId": started["interactionId"], **agent}
             self._open[json.dumps(named)] = named
+            if len(self._open) > _MOST_FOLLOWED:
+                del self._open[next(iter(self._open))]
         elif params["name"] == AWAIT:
             named = {"interactionId": arguments.get("interactionId"), **agent}
             self._open.pop(json.dumps(named), None)
 
-    async def were_open(self, has_status: bool) -> bool:
-        """Whether one was open since the last call. Forgets those that are over."""
-        any_open = bool(self._open)
+    async def any_pending(self, has_status: bool) -> bool:
+        """Ask the agent, and forget those that are over."""
         for key, named in list(self._open.items()):
             if await self._is_pending(STATUS if has_status else AWAIT, named):
-                break
+                return True
             self._open.pop(key, None)
-        return any_open
+        return False
 
     async def _is_pending(self, tool: str, named: Json) -> bool:
         try:

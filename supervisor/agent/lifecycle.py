@@ -1,4 +1,4 @@
-"""The agent as the rest of the supervisor sees it: a state, and requests that wait for it."""
+"""The agent as the rest of the supervisor sees it, whatever its kind: a state, and its views."""
 
 import asyncio
 import contextlib
@@ -6,87 +6,81 @@ import dataclasses
 import itertools
 import logging
 import secrets
-from collections import deque
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterable
 
-from supervisor.agent.idle import OpenInteractions
-from supervisor.agent.kinds import plan_agent
-from supervisor.agent.views import Views, parse_views
-from supervisor.protocol.interactions import INTERACTION_TOOLS, START, STATUS, VIEWS
-from supervisor.protocol.mcp.channel import Notify, Peer
-from supervisor.protocol.mcp.results import structured
-from supervisor.protocol.mcp.session import Session
-from supervisor.protocol.mcp.stdio_server import StdioStarter
-from supervisor.protocol.stdio import CallFailed
-from supervisor.runtime.errors import Problem, RpcError
-from supervisor.runtime.keepalive import KeepAlive, State, backoff
-from supervisor.runtime.launch import Launch
+from supervisor.agent.acp.driver import AcpAgent
+from supervisor.agent.command import CommandAgent
+from supervisor.agent.conversations import Conversations
+from supervisor.agent.driver import Driver
+from supervisor.agent.interactions import Interactions
+from supervisor.agent.launching import complete_launch, plan_agent, unmet_needs
+from supervisor.agent.mcp_agent import McpAgent
+from supervisor.agent.permissions import Permissions
+from supervisor.agent.ports import ViewFinder
+from supervisor.agent.released_history import import_released
+from supervisor.agent.views import Views, arrange
+from supervisor.journal.events import NOWHERE, Kind, Origin, notice
+from supervisor.journal.service import Journal
+from supervisor.runtime.errors import Problem, StorageError, SupervisorError
+from supervisor.runtime.family import Family
+from supervisor.runtime.keepalive import KeepAlive, Life, State, backoff
 from supervisor.runtime.lifetime import Lifetime
+from supervisor.runtime.redaction import Redactor
 from supervisor.runtime.types import Clock, Json
+from supervisor.settings.launches import own_secrets
 from supervisor.settings.model import Settings
 
 log = logging.getLogger(__name__)
 
-_VIEWS_SECONDS = 5.0
+Requirement = Callable[[], Awaitable[str | None]]  # Says what is missing, if anything is.
 
 
 class Agent:
-    def __init__(self, settings: Settings, lifetime: Lifetime, clock: Clock) -> None:
-        self.views = Views(self._fetch_views, clock)
-        self.tools: dict[str, Json] = {}
+    """An MCP agent has `mcp`. The others are run by the supervisor, and have `interactions`."""
+
+    def __init__(
+        self, settings: Settings, journal: Journal, lifetime: Lifetime, clock: Clock
+    ) -> None:
+        self.launch = plan_agent(settings)
         self.secret = secrets.token_urlsafe(32)
-        self._settings = settings.agent
-        self._launch = plan_agent(settings)
-        self._listeners: list[Notify] = []
-        self._tracks_interactions = settings.idle_timeout is not None
-        self._interactions: OpenInteractions | None = None
-        self._starts: set[asyncio.Task[Json]] = set()
-        self._wait_seconds = settings.limits.agent_wait
+        self.views = Views(self._fetch_views, clock)
+        self.needs: list[str] = []  # What it seemed to lack at its last launch.
+        self.conversations = Conversations(journal.log)
+        self.mcp: McpAgent | None = None
+        self.acp: AcpAgent | None = None
+        self.interactions: Interactions | None = None
+        self._settings = settings
+        self._journal = journal
         self._lifetime = lifetime
+        self._permissions = Permissions(settings.agent, journal)
+        self._driver = self._make_driver()
+        self._keeper = KeepAlive("agent", self._start, clock)
+        self.log = self._keeper.history
+        self._sources: list[Callable[[], Iterable[Family]]] = [self._driver.families]
+        uid = self.launch.user.uid if self.launch.user else None
+        self._finder = ViewFinder(self._families, self._driver.private_pids, uid)
+        self._warnings: dict[str, str] = {}
         self._mcp_url: str | None = None
-        self._tools_error: str | None = None
+        self._unmet: str | None = None  # What the first launch is waiting for.
         self._wanted = asyncio.Event()
-        self._tools_changed = asyncio.Event()
-        self._unmet: str | None = None
-        self._stdio = StdioStarter(
-            self._prepare,
-            self._on_notification,
-            start_timeout=settings.agent.start_timeout,
-            result_limit=settings.limits.mcp_result,
-            probe=settings.agent.era == "auto",
-            offers={"sampling": {}, "elicitation": {}},
-        )
-        self._keeper: KeepAlive[Session] = KeepAlive(
-            "agent", lambda stack: self._stdio.start(stack, self._plan(), self.log), clock
-        )
-        self.log: deque[str] = self._keeper.history
+        self.was_working = self._driver.was_working
+        lifetime.wait_for(self._driver.is_working)
         if settings.agent.autoload:
             self.load()
 
-    async def run(
-        self, mcp_url: str | None, unmet_requirement: Callable[[], Awaitable[str | None]]
-    ) -> None:
-        """Keep the agent running from when it is loaded until this is cancelled.
-
-        Its first launch waits until `unmet_requirement` names none.
-        """
+    async def run(self, mcp_url: str | None, unmet_requirement: Requirement) -> None:
+        """Keep the agent running from when it is loaded until this is cancelled."""
         self._mcp_url = mcp_url
-        await self._wanted.wait()
-        attempts = itertools.count(1)
-        while reason := await unmet_requirement():
-            if reason != self._unmet:
-                log.warning("%s The agent waits for it.", reason)
-            self._unmet = reason
-            await asyncio.sleep(backoff(next(attempts)))
-        self._unmet = None
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self._follow_tools())
+            tasks.create_task(self._finder.watch())
+            await self._wait_until_met(self._open_history)
+            await self._wanted.wait()
+            await self._wait_until_met(unmet_requirement)
             await self._keeper.run()
 
     def load(self) -> None:
-        if not self._wanted.is_set():
-            self._keeper.want()
-            self._wanted.set()
+        self._keeper.want()
+        self._wanted.set()
 
     @property
     def state(self) -> State:
@@ -97,22 +91,30 @@ class Agent:
         return self._keeper.current is not None and not self._lifetime.draining
 
     @property
-    def current_session(self) -> Session | None:
-        return self._keeper.current
-
-    @property
     def error(self) -> str | None:
         return self._unmet or (str(self._keeper.failure) if self._keeper.failure else None)
 
     def status(self) -> Json:
         return {
-            "kind": self._settings.kind,
+            "kind": self._settings.agent.kind,
             "state": self.state,
-            "pid": self._stdio.pid if self._keeper.state is not State.RESTARTING else None,
+            "pid": self._driver.pid,
             "restarts": self._keeper.restarts,
             "error": self.error,
-            "warnings": self._warnings() if self.ready else [],
+            "warnings": [
+                *(self._warnings_while_ready() if self.ready else ()),
+                *self._journal.warnings(),
+                *self._warnings.values(),
+            ],
         }
+
+    def warn(self, source: str, text: str | None) -> None:
+        """Show a warning in /status, in place of the last one from `source`. None clears it."""
+        if text is None:
+            self._warnings.pop(source, None)
+        elif self._warnings.get(source) != text:
+            self._warnings[source] = text
+            log.warning("%s", text)
 
     def why_not_ready(self) -> Problem:
         match self.state:
@@ -125,123 +127,108 @@ class Agent:
                     "agent_loading",
                     "The agent is not loaded, because autoload is off. Run: supervisor call load",
                 )
-            case State.LOADING if self.error:
-                return Problem("provider_unreachable", self.error)
+            case State.LOADING if self._unmet:
+                return Problem("provider_unreachable", self._unmet)
             case State.LOADING:
                 return Problem("agent_loading", "The agent is starting. Try again in a moment.")
         return Problem("agent_loading", "The agent is restarting. Try again in a moment.")
 
-    async def session(self) -> Session:
+    async def wait_until_ready(self) -> None:
         """Wait a bounded time for the agent to be ready, or raise the `Problem` with it."""
         if not self.ready and self.state not in (State.UNLOADED, State.DRAINING):
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(self._wait_seconds):
+                async with asyncio.timeout(self._settings.limits.agent_wait):
                     await self._keeper.settled()
-        if self._keeper.current is None or self._lifetime.draining:
+        if not self.ready:
             raise self.why_not_ready()
-        return self._keeper.current
 
-    async def request(self, session: Session, method: str, params: Json, peer: Peer) -> Json:
-        """A client's request."""
-        if method != "tools/call":
-            return await session.request(method, params, peer)
-        calling = self._call_tool(session, params, peer)
-        if not self._tracks_interactions or params["name"] != START:
-            return await calling
-        # Even if the caller leaves, we must learn the id, or we could exit under the interaction.
-        self._starts.add(start := asyncio.create_task(calling))
-        start.add_done_callback(self._starts.discard)
-        start.add_done_callback(lambda _: start.cancelled() or start.exception())
-        return await asyncio.shield(start)
+    def add_families(self, source: Callable[[], Iterable[Family]]) -> None:
+        """Have the ports of more processes count as the agent's views."""
+        self._sources.append(source)
 
-    async def ask(self, tool: str, arguments: Json, seconds: float) -> Json:
-        """A structured result for ourselves. It is empty if the agent is down or lacks the tool."""
-        session = self._keeper.current
-        if session is None or tool not in self.tools:
-            return {}
+    def origin_of_work(self, conversation: str | None = None) -> Origin:
+        """See `Interactions.origin_of_work`."""
+        return self.interactions.origin_of_work(conversation) if self.interactions else NOWHERE
+
+    async def permit(self, title: str, detail: str) -> bool:
+        """Put something that the agent wants to do to `[agent] permissions`."""
+        answer = await self._permissions.decide(title, detail, self.origin_of_work())
+        return answer.state == "allowed"
+
+    async def follow_up(self, origin: Origin, text: str) -> None:
+        """Tell a conversation something as a new prompt, if the agent is one that remembers."""
+        if not (self.acp and self.interactions and origin.conversation):
+            return
         try:
-            async with asyncio.timeout(seconds):
-                result = await session.request("tools/call", {"name": tool, "arguments": arguments})
-        except TimeoutError:
-            cause = f"no answer in {seconds:g} s"
-        except (RpcError, CallFailed) as error:
-            cause = str(error)[:500]
-        else:
-            if not result.get("isError"):
-                return structured(result)
-            cause = "it answered with an error"
-        raise Problem("agent_unresponsive", f"The agent's {tool} failed: {cause}")
+            await self.wait_until_ready()
+            conversation = await self.conversations.find_open(origin.conversation)
+            await self.interactions.start(text, conversation.id)
+        except SupervisorError as error:
+            data = notice("not_told", f"The agent could not be told of an answer. {error}")
+            self._journal.log.add(Origin(origin.conversation), Kind.NOTICE, data)
 
-    @contextlib.contextmanager
-    def notifications_to(self, listener: Notify) -> Iterator[None]:
-        """Pass `listener` the notifications that belong to no call."""
-        self._listeners.append(listener)
+    def _make_driver(self) -> Driver:
+        settings, journal = self._settings, self._journal
+        if settings.agent.kind in ("demo", "mcp"):
+            self.mcp = McpAgent(settings, self._lifetime, self.views.drop)
+            return self.mcp
+        self.interactions = interactions = Interactions(settings.agent, journal)
+        interactions.around(self._refreshing_views)
+        self._lifetime.on_drain(interactions.reject_queued)
+        if settings.agent.kind == "command":
+            return CommandAgent(interactions, journal.log)
+        self.acp = AcpAgent(settings, journal, self.conversations, interactions, self._permissions)
+        return self.acp
+
+    async def _wait_until_met(self, requirement: Requirement) -> None:
+        attempts = itertools.count(1)
+        while reason := await requirement():
+            if reason != self._unmet:
+                log.warning("%s The agent waits for it.", reason)
+            self._unmet = reason
+            await asyncio.sleep(backoff(next(attempts)))
+        self._unmet = None
+
+    async def _open_history(self) -> str | None:
+        if self.interactions is None:
+            return None
+        folder = self._settings.agent_data_dir
         try:
-            yield
+            trouble = await import_released(self._journal, self.conversations, folder, self.launch)
+        except StorageError as error:
+            return f"The earlier interactions cannot be imported. {error}"
         finally:
-            self._listeners.remove(listener)
+            self.interactions.opened.set()
+        self.warn("history", trouble)
+        return None
 
-    async def was_working(self) -> bool:
-        """Whether an interaction has been open since this was last asked."""
-        if self._starts:
-            return True
-        interactions = self._interactions if self._keeper.current else None
-        return interactions is not None and await interactions.were_open(STATUS in self.tools)
-
-    async def _call_tool(self, session: Session, params: Json, peer: Peer) -> Json:
-        self._lifetime.open_calls += 1
-        try:
-            result = await session.request("tools/call", params, peer)
-        finally:
-            self._lifetime.open_calls -= 1
-            self.views.drop()  # any tool may have opened or closed a view
-        if self._interactions is not None:
-            self._interactions.observe(params, result)
-        return result
-
-    def _plan(self) -> Launch:
-        self.secret = secrets.token_urlsafe(32)  # what an earlier launch left behind gets nothing
-        launch = self._launch
-        env = {**launch.env, "SUPERVISOR_MCP_SECRET": self.secret}
+    async def _start(self, stack: contextlib.AsyncExitStack) -> Life:
+        self.secret = secrets.token_urlsafe(32)  # What an earlier launch left behind gets nothing.
+        env = {**self.launch.env, "SUPERVISOR_MCP_SECRET": self.secret}
         if self._mcp_url:
             env["SUPERVISOR_MCP_URL"] = self._mcp_url
-        return dataclasses.replace(launch, env=env, secrets=(*launch.secrets, self.secret))
+        launch = await asyncio.to_thread(
+            complete_launch, self._settings.agent, dataclasses.replace(self.launch, env=env)
+        )
+        self.needs = await unmet_needs(self._settings.agent, launch)
+        self.warn("needs", " ".join(self.needs) or None)
+        self._journal.log.redactor = Redactor([*launch.credentials, *own_secrets(self._settings)])
+        stack.callback(self.views.forget)
+        return await self._driver.start(stack, launch, self.log)
 
-    async def _prepare(self, session: Session) -> None:
-        self.tools, self._tools_error = {}, None
-        self._interactions = OpenInteractions(session) if self._tracks_interactions else None
-        await self._list_tools(session)
+    def _warnings_while_ready(self) -> list[str]:
+        unreachable = ["The agent has no SUPERVISOR_MCP_URL: no port listens on loopback."]
+        return self._driver.warnings() + (unreachable if self._mcp_url is None else [])
 
-    async def _list_tools(self, session: Session) -> None:
-        try:
-            self.tools, self._tools_error = await session.list_tools()
-        except (RpcError, CallFailed) as error:
-            self._tools_error = str(error)[:500]
-        self.views.drop()
-
-    def _on_notification(self, method: str, params: Json) -> None:
-        if method == "notifications/tools/list_changed":
-            self._tools_changed.set()
-        for listener in self._listeners:
-            listener(method, params)
-
-    async def _follow_tools(self) -> None:
-        while await self._tools_changed.wait():
-            await self._keeper.settled()
-            self._tools_changed.clear()
-            if session := self._keeper.current:
-                await self._list_tools(session)
-
-    def _warnings(self) -> list[str]:
-        warnings = []
-        if self._tools_error:
-            warnings.append(f"The agent's tools are not all known: {self._tools_error}")
-        if missing := [name for name in INTERACTION_TOOLS if name not in self.tools]:
-            effect = ", so it has no views" if VIEWS in missing else ""
-            warnings.append(f"The agent does not offer {', '.join(missing)}{effect}.")
-        if self._mcp_url is None:
-            warnings.append("The agent has no SUPERVISOR_MCP_URL: no port listens on loopback.")
-        return warnings
+    def _families(self) -> Iterable[Family]:
+        return [family for source in self._sources for family in source()]
 
     async def _fetch_views(self) -> list[Json]:
-        return parse_views(await self.ask(VIEWS, {}, _VIEWS_SECONDS))
+        listed = await self.mcp.views() if self.mcp else []
+        return arrange(listed, await self._finder.views(), self._settings.web)
+
+    def _refreshing_views(self, interaction: str) -> contextlib.AsyncExitStack:
+        """An interaction may have opened or closed a view by the time it ends."""
+        stack = contextlib.AsyncExitStack()
+        stack.callback(self.views.drop)
+        return stack

@@ -11,6 +11,7 @@ from starlette.responses import Response
 from supervisor.agent.lifecycle import Agent
 from supervisor.api.links import public_origin
 from supervisor.api.mcp.message import Call
+from supervisor.api.mcp.operator import own_tools
 from supervisor.api.mcp.resources import Resource
 from supervisor.api.mcp.tools import Arguments, Tool, success
 from supervisor.api.routes import Route, caller_of, json_route
@@ -91,7 +92,9 @@ class Discovery:
         intelligence, views, servers = await asyncio.gather(
             self._directory.intelligence(), self._views(), self._servers()
         )
-        tools = {**self._agent.tools, **{tool.name: tool.listing for tool in self._own_tools}}
+        theirs = self._agent.mcp.tools if self._agent.mcp else {}
+        ours = own_tools(self._own_tools, theirs)
+        tools = theirs | {name: tool.listing for name, tool in ours.items()}
         return {
             "intelligence": intelligence,
             "tools": [

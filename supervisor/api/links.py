@@ -44,7 +44,7 @@ def link_tools(
             raise SupervisorError("Links are signed with the token. Set SUPERVISOR_TOKEN first.")
         origin, port = public_origin(settings, call.caller), arguments.port
         if port is None:
-            await agent.session()
+            await agent.wait_until_ready()
         default = next((view["port"] for view in await agent.views.current()), None)
         if port is None:
             if (port := default) is None:

@@ -1,1 +1,1 @@
-"""The agents that come with the supervisor. Each is a program of its own."""
+"""Programs that come with the supervisor. Each runs as a child, in a process of its own."""

@@ -12,15 +12,12 @@ import asyncio
 import contextlib
 import json
 import re
-import time
 from functools import partial
 from typing import Any
 
 from supervisor.bundled.gateway_client import call_supervisor
 from supervisor.bundled.host import Host
-from supervisor.bundled.output import Output
 from supervisor.bundled.stdio import StdioServer, ToolError
-from supervisor.bundled.store import InteractionStore
 from supervisor.protocol.interactions import SELF, view_entry
 from supervisor.protocol.mcp.results import structured, text_of
 from supervisor.runtime.types import Json
@@ -33,11 +30,8 @@ _HEAD = (
 
 class Demo(Host):
     def __init__(self) -> None:
-        store = InteractionStore(None, time.time)
-        super().__init__(
-            self._do, store, self._served, concurrency=100_000, queue=0, output_limit=1
-        )
         self._opened: list[Json] = []
+        super().__init__(self._do, self._opened)
         self._trace: str | None = None
 
     async def start(self, text: str) -> Json:
@@ -51,7 +45,7 @@ class Demo(Host):
                 )
         return started
 
-    async def _do(self, text: str, output: Output) -> Any:
+    async def _do(self, text: str) -> Any:
         match text.strip().split(maxsplit=1):
             case ["reject"]:
                 raise ToolError("The demo agent rejects the input 'reject'.")
@@ -62,9 +56,6 @@ class Demo(Host):
             case ["use", line]:
                 return await asyncio.to_thread(self._use_tool, line)
         return text
-
-    async def _served(self) -> list[Json]:
-        return self._opened
 
     def _find_tool(self, query: str) -> Json:
         found = structured(call_supervisor("capability_search", {"query": query}))

@@ -7,7 +7,7 @@ import threading
 from urllib.parse import urlsplit
 
 from supervisor.bundled.stdio import ToolError
-from supervisor.names import AGENT_HEADER
+from supervisor.names import AGENT_HEADER, CONVERSATION_HEADER
 from supervisor.protocol import jsonrpc
 from supervisor.protocol.jsonrpc import INTERNAL_ERROR, Outcome, Request, Response
 from supervisor.protocol.mcp.results import structured, text_of
@@ -16,10 +16,11 @@ from supervisor.runtime.errors import RpcError
 from supervisor.runtime.types import Json
 
 
-def post(request: Request) -> Outcome:
+def post(request: Request, conversation: str = "") -> Outcome:
     """Blocks until the answer comes. Any failure is a JSON-RPC error."""
     url = urlsplit(variable("SUPERVISOR_MCP_URL") or "")
     headers = {AGENT_HEADER.decode(): variable("SUPERVISOR_MCP_SECRET") or ""}
+    headers[CONVERSATION_HEADER.decode()] = conversation
     connection = http.client.HTTPConnection(url.netloc)
     try:
         connection.request("POST", url.path, jsonrpc.encode(request), headers)
@@ -45,12 +46,12 @@ def call_supervisor(tool: str, arguments: Json) -> Json:
     return result
 
 
-def relay() -> None:
+def relay(conversation: str = "") -> None:
     """With no version header this is the 2025 era, which every client falls back to."""
     writing = threading.Lock()
 
     def answer(request: Request) -> None:
-        line = jsonrpc.encode(Response(request.id, post(request)))
+        line = jsonrpc.encode(Response(request.id, post(request, conversation)))
         with writing:
             sys.stdout.buffer.write(line)
             sys.stdout.buffer.flush()
@@ -61,4 +62,4 @@ def relay() -> None:
 
 
 if __name__ == "__main__":
-    relay()
+    relay(*sys.argv[1:])

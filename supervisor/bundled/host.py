@@ -1,21 +1,16 @@
-"""The interaction tools, around whatever does the work."""
+"""The demo agent's interaction tools, around whatever does the work. It keeps nothing on disk."""
 
 import asyncio
-import sys
-import traceback
+import itertools
+import time
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
-from supervisor.bundled.output import Output
-from supervisor.bundled.stdio import Tool, ToolError, report_progress
-from supervisor.bundled.store import InteractionStore, Record
+from supervisor.bundled.stdio import Tool, ToolError
 from supervisor.protocol.interactions import AWAIT, CANCEL, LIST, START, STATUS, VIEWS
-from supervisor.runtime.errors import StorageError
+from supervisor.runtime.times import timestamp
 from supervisor.runtime.types import Json
-
-# Returns the value, or None if the output is the value. Raises `ToolError` to reject.
-Work = Callable[[str, Output], Awaitable[Any]]
 
 _STATES = ("pending", "completed", "cancelled", "rejected")
 _ID = {"interactionId": f"The id that {START} returned."}
@@ -24,42 +19,39 @@ _PAGE: dict[str, Json] = {
     "before": {"type": "string", "description": "Only those older than this id."},
     "state": {"type": "string", "enum": list(_STATES)},
 }
-_STREAM_PAUSE_SECONDS = 0.05
-_STORE_PAUSE_SECONDS = 0.5
+_MOST_KEPT = 100_000
+_SUMMARY_CHARACTERS = 200
 
 
 @dataclass
-class _Run:
-    output: Output
-    work: asyncio.Task[Any]
-    stored: asyncio.Task[None]
+class _Interaction:
+    summary: str
+    work: asyncio.Future[Any]
+    started: float = field(default_factory=time.time)
+    ended: float | None = None
+
+    @property
+    def state(self) -> str:
+        if not self.work.done():
+            return "pending"
+        if self.work.cancelled():
+            return "cancelled"
+        return "rejected" if self.work.exception() else "completed"
 
 
 class Host:
-    def __init__(
-        self,
-        work: Work,
-        store: InteractionStore,
-        views: Callable[[], Awaitable[list[Json]]],
-        *,
-        concurrency: int,
-        queue: int,
-        output_limit: int,
-    ) -> None:
+    """`work` returns an interaction's value, or raises `ToolError` to reject it."""
+
+    def __init__(self, work: Callable[[str], Awaitable[Any]], views: list[Json]) -> None:
         self._work = work
-        self._store = store
         self._views = views
-        self._turns = asyncio.Semaphore(concurrency)
-        self._most_open = concurrency + queue
-        self._output_limit = output_limit
-        self._open: dict[str, _Run] = {}
+        self._ids = itertools.count()
+        self._kept: dict[str, _Interaction] = {}
 
     def tools(self) -> list[Tool]:
         return [
             Tool(START, "Start an interaction.", self.start, {"input": "What to do."}),
-            Tool(
-                AWAIT, "Wait for an interaction's value. Output comes as progress.", self.wait, _ID
-            ),
+            Tool(AWAIT, "Wait for an interaction's value.", self.wait, _ID),
             Tool(CANCEL, "Cancel an interaction.", self.cancel, _ID),
             Tool(STATUS, "Tell an interaction's state.", self.status, _ID),
             Tool(LIST, "List interactions, newest first.", self.newest, options=_PAGE),
@@ -67,30 +59,28 @@ class Host:
         ]
 
     async def start(self, text: str) -> Json:
-        if len(self._open) >= self._most_open:
-            raise ToolError(f"The queue is full: {len(self._open)} are open ([agent] queue).")
-        ident, output = self._store.add(text), Output(self._output_limit)
-        work = asyncio.create_task(self._take_turn(text, output))
-        self._open[ident] = _Run(output, work, asyncio.create_task(self._keep(ident, work)))
+        ident, work = str(next(self._ids)), asyncio.ensure_future(self._work(text))
+        self._kept[ident] = interaction = _Interaction(text[:_SUMMARY_CHARACTERS], work)
+        work.add_done_callback(lambda _: setattr(interaction, "ended", time.time()))
+        work.add_done_callback(lambda _: interaction.state)  # Nobody else may ask for a failure.
+        if len(self._kept) > _MOST_KEPT:
+            self._kept.pop(next(iter(self._kept))).work.cancel()
         return {"interactionId": ident}
 
     async def wait(self, ident: str) -> Json:
-        if run := self._open.get(ident):
-            await _stream(run)
-        record = self._find(ident)
-        if record.state == "cancelled":
+        work = self._find(ident).work
+        await asyncio.wait([work])
+        if work.cancelled():
             raise ToolError(f"Interaction {ident} was cancelled.")
-        if record.state == "rejected":
-            raise ToolError(f"Interaction {ident} was rejected. {record.outcome}")
-        return dict(record.outcome)
+        if error := work.exception():
+            raise ToolError(f"Interaction {ident} was rejected. {error}")
+        return {"value": work.result()}
 
     async def cancel(self, ident: str) -> Json:
-        active = False
-        if run := self._open.get(ident):
-            # Cancelling it twice would interrupt its clean-up.
-            active = not run.work.cancelling() and run.work.cancel()
-            await asyncio.wait([run.stored])
-        return {"cancelled": self._find(ident).state == "cancelled", "wasActive": active}
+        work = self._find(ident).work
+        active = not work.done() and work.cancel()
+        await asyncio.wait([work])
+        return {"cancelled": work.cancelled(), "wasActive": active}
 
     async def status(self, ident: str) -> Json:
         return {"state": self._find(ident).state}
@@ -99,53 +89,24 @@ class Host:
         self, limit: int = 50, before: str | None = None, state: str | None = None
     ) -> Json:
         if not 1 <= limit <= 1000 or state not in (None, *_STATES):
-            raise ToolError(
-                f"The limit is from 1 to 1000, and the states are {', '.join(_STATES)}."
-            )
-        return {"interactions": self._store.newest(limit, before, state)}
+            states = ", ".join(_STATES)
+            raise ToolError(f"The limit is from 1 to 1000, and the states are {states}.")
+        below = int(before) if before and before.isdecimal() else float("inf")
+        rows = (
+            {"interactionId": ident, "state": each.state, "input": each.summary}
+            | {
+                "startedAt": timestamp(each.started),
+                "endedAt": each.ended and timestamp(each.ended),
+            }
+            for ident, each in reversed(self._kept.items())
+            if int(ident) < below and state in (None, each.state)
+        )
+        return {"interactions": list(itertools.islice(rows, limit))}
 
     async def views(self) -> Json:
-        return {"views": await self._views()}
+        return {"views": self._views}
 
-    def _find(self, ident: str) -> Record:
-        if (record := self._store.find(ident)) is None:
+    def _find(self, ident: str) -> _Interaction:
+        if ident not in self._kept:
             raise ToolError(f"Unknown interaction {ident[:100]!r}. Ids come from {START}.")
-        return record
-
-    async def _take_turn(self, text: str, output: Output) -> Json:
-        async with self._turns:
-            value = await self._work(text, output)
-        if value is not None:
-            return {"value": value}
-        return {"value": output.since(0), **({"truncated": True} if output.truncated else {})}
-
-    async def _keep(self, ident: str, work: asyncio.Task[Any]) -> None:
-        """An interaction stays pending until its end is on disk, so no result is seen and lost."""
-        await asyncio.wait([work])
-        if work.cancelled():
-            record = Record("cancelled", None)
-        elif error := work.exception():
-            if not isinstance(error, ToolError):
-                traceback.print_exception(error)
-            record = Record("rejected", str(error) or repr(error))
-        else:
-            record = Record("completed", work.result())
-        while ident in self._open:
-            try:
-                self._store.finish(ident, record)
-                del self._open[ident]
-            except StorageError as failure:
-                print(f"interaction {ident} waits to be stored: {failure}", file=sys.stderr)
-                await asyncio.sleep(_STORE_PAUSE_SECONDS)
-
-
-async def _stream(run: _Run) -> None:
-    """Report a run's output until it is over. Giving up on this leaves the run going."""
-    output, position = run.output, 0
-    while position < output.length or not run.stored.done():
-        if position < output.length:
-            report_progress(output.length, output.since(position))
-            position = output.length
-            await asyncio.wait([run.stored], timeout=_STREAM_PAUSE_SECONDS)
-        else:
-            await asyncio.wait([run.stored, output.news()], return_when=asyncio.FIRST_COMPLETED)
+        return self._kept[ident]

@@ -1,4 +1,4 @@
-"""A small MCP server on stdio, for the bundled agents.
+"""A small MCP server on stdio, for the bundled programs.
 
 The SDK would cost each of them a second at every start and 55 MB, on Machines that may have 256.
 Their only client is the supervisor, which speaks the whole protocol on their behalf.
@@ -10,7 +10,6 @@ import sys
 import threading
 import traceback
 from collections.abc import Awaitable, Callable, Iterable
-from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -30,8 +29,6 @@ from supervisor.runtime.errors import RpcError, SupervisorError
 from supervisor.runtime.types import Json
 
 _TYPES = {"string": str, "integer": int}
-
-_progress_token: ContextVar[Any] = ContextVar("progress_token", default=None)
 
 
 class ToolError(SupervisorError):
@@ -133,20 +130,12 @@ class StdioServer:
             case "tools/list":
                 return {"tools": [tool.describe() for tool in self._tools.values()]}
             case "tools/call" if params["name"] in self._tools:
-                _progress_token.set(params.get("_meta", {}).get("progressToken"))
                 return await self._tools[params["name"]].call(params.get("arguments") or {})
             case "tools/call":
                 known = ", ".join(self._tools)
                 message = f"Unknown tool {params['name'][:100]!r}. The agent offers: {known}."
                 raise RpcError(INVALID_PARAMS, message)
         raise RpcError(METHOD_NOT_FOUND, f"Method not found: {method}")
-
-
-def report_progress(progress: int, message: str) -> None:
-    """Tell the caller of the running tool, if it asked to be told."""
-    if (token := _progress_token.get()) is not None:
-        params = {"progressToken": token, "progress": progress, "message": message}
-        _send(Notification("notifications/progress", params))
 
 
 def _send(message: Message) -> None:

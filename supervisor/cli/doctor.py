@@ -14,6 +14,7 @@ import uvloop
 
 from supervisor.app import App
 from supervisor.door.server.listener import listen
+from supervisor.journal.file import FILE_NAME
 from supervisor.names import INPUT_ARGUMENT
 from supervisor.runtime import environment
 from supervisor.runtime.database import copy_database
@@ -62,7 +63,8 @@ def _for_a_trial(settings: Settings, scratch: Path) -> Settings:
     scratch.chmod(0o711)
     (state := scratch / "state").mkdir(0o700)
     for file in settings.state_dir.glob("*.sqlite3"):
-        copy_database(file, state / file.name)
+        if file.name != FILE_NAME:  # The trial must not take up a real conversation.
+            copy_database(file, state / file.name)
     agent, home = settings.agent, settings.agent_data_dir
     moved: Json = {"data_dir": scratch / "agent"}
     if agent.user:
@@ -129,9 +131,8 @@ async def _check_agent(services: Services) -> Check:
         await asyncio.sleep(0.05)
     status = agent.status()
     if agent.ready:
-        told = " ".join(
-            [f"Of kind {status['kind']}, with {len(agent.tools)} tools.", *status["warnings"]]
-        )
+        tools = f", with {len(agent.mcp.tools)} tools" if agent.mcp else ""
+        told = " ".join([f"Of kind {status['kind']}{tools}.", *status["warnings"]])
         return Check("agent", True, told)
     if agent.state is State.DRAINING:
         return Check("agent", False, "The check was interrupted.", "Run this again.")

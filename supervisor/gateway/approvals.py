@@ -4,6 +4,7 @@ import hashlib
 import json
 import secrets
 import sqlite3
+from collections.abc import Container
 from typing import NamedTuple
 
 from supervisor.gateway.refusal import Refusal
@@ -27,6 +28,13 @@ class Claim(NamedTuple):
     expires: float
     trace: str
     reason: str | None
+
+
+class Review(NamedTuple):
+    id: str
+    title: str
+    detail: str
+    expires: float
 
 
 class Approvals:
@@ -100,6 +108,18 @@ class Approvals:
 
         return await self._store.inspect(read, [])
 
+    async def for_review(self, known: Container[str]) -> tuple[set[str], list[Review]]:
+        """The ids of all calls that wait, and those calls that are not `known`, for a person."""
+
+        def read(database: sqlite3.Connection) -> tuple[set[str], list[Review]]:
+            query = (
+                "SELECT id FROM approvals WHERE state = 'pending' AND expires > ? ORDER BY expires"
+            )
+            waiting = [ident for (ident,) in database.execute(query, [self._wall_clock()])]
+            return set(waiting), [_review(database, each) for each in waiting if each not in known]
+
+        return await self._store.inspect(read, (set(), []))
+
     async def decide(self, ident: str, state: str) -> Json:
         """`state` is `approved` or `denied`. A denial also takes back an unused approval."""
 
@@ -143,3 +163,11 @@ class Approvals:
             message = f"{count} calls wait for the operator already ([gateway] pending_approvals)."
             return Refusal("authorization", "too_many_approvals", message)
         return None
+
+
+def _review(database: sqlite3.Connection, ident: str) -> Review:
+    query = "SELECT capability, reason, arguments, expires FROM approvals WHERE id = ?"
+    capability, reason, arguments, expires = database.execute(query, [ident]).fetchone()
+    detail = json.dumps(json.loads(arguments), indent=2, ensure_ascii=False)
+    stated = f"\n\nThe agent's reason: {reason}" if reason else ""
+    return Review(ident, f"Call {capability}", detail + stated, expires)

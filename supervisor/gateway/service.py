@@ -8,11 +8,13 @@ from collections.abc import Callable
 from supervisor.gateway.approvals import Approvals
 from supervisor.gateway.calls import Calls
 from supervisor.gateway.catalog import Catalog
+from supervisor.gateway.inbox import ApprovalInbox, FollowUp
 from supervisor.gateway.ranking import Embedder
 from supervisor.gateway.remote import Network
 from supervisor.gateway.store import Store
 from supervisor.gateway.trace import Trace
 from supervisor.gateway.validation import Validator
+from supervisor.journal.questions import Questions
 from supervisor.runtime.errors import StorageError
 from supervisor.runtime.types import Clock
 from supervisor.settings.model import Settings
@@ -27,6 +29,8 @@ class Gateway:
         network: Network,
         embedder: Embedder | None,
         on_verdict: Callable[[str, str], None],
+        questions: Questions,
+        follow_up: FollowUp,
         clock: Clock = time.monotonic,
         wall_clock: Clock = time.time,
     ) -> None:
@@ -35,12 +39,14 @@ class Gateway:
         self._forget_seconds = min(settings.gateway.approval_ttl, _FORGET_SECONDS)
         self.trace = trace = Trace(store, settings.gateway.trace_events, wall_clock, on_verdict)
         self.approvals = Approvals(store, trace, settings.gateway, wall_clock)
+        self.inbox = ApprovalInbox(self.approvals, questions, settings.approval_wait, follow_up)
         self.catalog = Catalog(settings, store, trace, network, embedder, clock)
         self.calls = Calls(self.catalog, self._validator, self.approvals, store, trace)
         self.close = store.close
 
     async def run(self) -> None:
         """From the first need until this is cancelled, keep the servers running."""
+        await self.inbox.restore()
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._forget_approvals())
             await self.catalog.wanted.wait()

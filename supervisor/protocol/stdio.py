@@ -52,6 +52,7 @@ class StdioConnection:
         self.process = process
         self.failure: str | None = None  # Why no request can be made any more.
         self.keep_halves = False  # See `jsonrpc.decode`.
+        self.limit_name = "mcp_result"  # The setting behind `line_limit`.
         self.on_answer: Callable[[int], None] = lambda ident: None  # Hears of late ones too.
         self._name = process.launch.name
         self._log = log
@@ -147,7 +148,9 @@ class StdioConnection:
 
     async def _receive(self, line: bytes | Overlong) -> None:
         if isinstance(line, Overlong):
-            await self._discard(*line, f"is over {self._line_limit} bytes ([limits] mcp_result)")
+            await self._discard(
+                *line, f"is over {self._line_limit} bytes ([limits] {self.limit_name})"
+            )
             return
         if not line or line.isspace():
             return

@@ -15,6 +15,7 @@ class Lifetime:
         self.open_requests = 0
         self.open_calls = 0  # The calls to the agent's tools that are under way.
         self.active_at = 0.0  # When a request that counts as use last ended.
+        self.closing = asyncio.Event()  # Set when a drain has seen the last work finish.
         self._listeners: list[Callable[[], None]] = []
         self._drain_began = asyncio.Event()
         self._is_working: list[Callable[[], Awaitable[bool]]] = []
@@ -40,6 +41,7 @@ class Lifetime:
         await self._drain_began.wait()
 
     async def work_finished(self) -> None:
-        """Wait until no call or interaction is under way."""
+        """In a drain, wait until no call or interaction is under way."""
         while self.open_calls or any([await check() for check in self._is_working]):  # noqa: ASYNC110
             await asyncio.sleep(_POLL_SECONDS)
+        self.closing.set()

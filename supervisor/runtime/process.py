@@ -131,6 +131,11 @@ class Process:
         """Wait for the program itself to exit, and return its status."""
         return await asyncio.shield(self.exited)
 
+    def kill(self) -> None:
+        """End the program itself at once. The rest of its family ends with the `spawn` block."""
+        if self._popen:
+            self._popen.kill()
+
     async def _start(self, stdin: bool) -> None:
         loop = asyncio.get_running_loop()
         try:

@@ -15,14 +15,14 @@ _POLLS = 4  # A profiler stops a process for less than this.
 
 async def suspended(pid: int) -> None:
     """Wait until the child `pid`, or the program that it wraps, has been stopped for a while."""
-    processes = await asyncio.to_thread(_with_wrapped, pid)
+    processes = await asyncio.to_thread(with_wrapped, pid)
     polls = 0
     while polls < _POLLS:
         await asyncio.sleep(_POLL_SECONDS)
         polls = polls + 1 if await asyncio.to_thread(_any_stopped, processes) else 0
 
 
-def _with_wrapped(pid: int) -> list[psutil.Process]:
+def with_wrapped(pid: int) -> list[psutil.Process]:
     """The child, and those of its descendants that read its stdin, as one behind `npx` does."""
     found = []
     with contextlib.suppress(psutil.Error, OSError):

@@ -7,7 +7,7 @@ from pathlib import Path
 from supervisor.runtime import environment
 from supervisor.runtime.launch import Launch
 from supervisor.runtime.users import find_user
-from supervisor.settings.model import ChildSettings
+from supervisor.settings.model import ChildSettings, Settings
 
 
 def plan_launch(name: str, settings: ChildSettings, home: Path | None = None) -> Launch:
@@ -25,3 +25,13 @@ def plan_launch(name: str, settings: ChildSettings, home: Path | None = None) ->
     passed = environment.variables(settings.pass_env)
     env |= passed | settings.env
     return Launch(name, settings.command, cwd, user, env, tuple(passed.values()))
+
+
+def own_secrets(settings: Settings) -> list[str]:
+    """The supervisor's token, and the keys that it holds for providers and servers."""
+    names = [
+        *(each.key_env for each in settings.providers),
+        *(s.token_env for s in settings.servers),
+    ]
+    token = [settings.token.get_secret_value()] if settings.token else []
+    return [*token, *environment.variables(filter(None, names)).values()]

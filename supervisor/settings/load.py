@@ -24,6 +24,7 @@ VARIABLES: dict[str, tuple[str, ...]] = {
     "PORT": ("port",),
     "MCP_PORT": ("mcp_port",),
     "SUPERVISOR_AGENT": ("agent", "command"),
+    "SUPERVISOR_PRESET": ("agent", "preset"),
     "SUPERVISOR_AGENT_USER": ("agent", "user"),
     "SUPERVISOR_SERVER_USER": ("gateway", "user"),
     "SUPERVISOR_IDLE_TIMEOUT": ("idle_timeout",),
@@ -50,15 +51,17 @@ def settings_file(path: Path | None = None) -> Path:
     return path or Path(variable("SUPERVISOR_CONFIG") or DEFAULT_FILE)
 
 
-def load_settings(path: Path | None = None) -> Settings:
+def load_settings(path: Path | None = None, *, preset: str | None = None) -> Settings:
     """Read `path`, else `SUPERVISOR_CONFIG`, else `supervisor.toml` if there is one.
 
-    The environment wins over the file. Raises `SettingsError`.
+    The environment wins over the file, and `preset` over both. Raises `SettingsError`.
     """
     file = settings_file(path)
     data = _read(file) if path or file != DEFAULT_FILE or file.exists() else {}
     _refuse_hidden_keys(data, file)
     overridden = _override(data)
+    if preset and isinstance(agent := data.setdefault("agent", {}), dict):
+        agent["preset"], overridden["agent", "preset"] = preset, "--preset"
     data["file"] = file.absolute()
     try:
         return Settings.model_validate(data, context={"folder": file.parent})

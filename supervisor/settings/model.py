@@ -33,19 +33,28 @@ from supervisor.settings.web import WebSettings
 KIB = 1024
 MIB = 1024 * KIB
 
+PresetName = Literal["claude", "codex", "gemini", "opencode", "demo"]
+_PRESET_APPROVAL_WAIT = 300.0
+
 
 class ChildSettings(Table):
     """How to run a program."""
 
     command: Command = ()
     cwd: LocalPath | None = None
-    env: dict[VariableName, Text] = {}
+    env: dict[VariableName, Text] = Field(default={})
     pass_env: Annotated[tuple[VariableName, ...], Listed] = ()
     user: Text | None = None
     start_timeout: Seconds = 120
 
+    @property
+    def own_variables(self) -> set[str]:
+        """The names of the variables that the user gives it."""
+        return {*self.env, *self.pass_env}
+
 
 class AgentSettings(ChildSettings):
+    preset: Annotated[PresetName | None, Lower] = None
     kind: Annotated[Literal["demo", "mcp", "command", "acp"], Lower] = "demo"
     autoload: bool = True
     data_dir: LocalPath | None = None
@@ -53,23 +62,39 @@ class AgentSettings(ChildSettings):
     concurrency: Count = 1
     queue: Annotated[int, Field(ge=0)] = 100
     output_limit: Count = MIB
-    permissions: Annotated[Literal["deny", "allow"], Lower] = "deny"
+    timeout: Annotated[Seconds | None, OffIfZero] = None
+    permissions: Annotated[Literal["ask", "deny", "allow"], Lower] = "deny"
+    question_ttl: Seconds = 3600
+    auth_method: Text | None = None
+    history_mb: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 200
+
+    @property
+    def must_ask(self) -> bool:
+        """Whether an ACP agent is put in the mode in which it asks before it acts."""
+        written_out = "permissions" in self.model_fields_set and self.permissions != "allow"
+        return self.preset is not None or written_out
 
     @model_validator(mode="before")
     @classmethod
-    def _a_bare_command_is_mcp(cls, data: Any) -> Any:
+    def _fill_in_what_is_implied(cls, data: Any) -> Any:
+        if isinstance(data, dict) and data.get("preset"):
+            return {"kind": "acp", "permissions": "ask", **data}
         return {"kind": "mcp", **data} if isinstance(data, dict) and data.get("command") else data
 
     @model_validator(mode="after")
     def _command_fits_kind(self) -> Self:
+        if self.preset and self.kind != "acp":
+            raise ValueError(f'a preset is of kind "acp", not "{self.kind}"; take out one of them')
         if self.kind == "demo" and self.command:
             raise ValueError('the kind "demo" takes no command; set kind = "mcp" to run it')
-        if self.kind != "demo" and not self.command:
+        if self.kind != "demo" and not (self.command or self.preset):
             raise ValueError(f'the kind "{self.kind}" needs a command')
         if self.kind != "command" and INPUT_ARGUMENT in self.command:
             raise ValueError(f'only kind = "command" replaces {INPUT_ARGUMENT}; set that')
         if self.kind == "acp" and self.concurrency != 1:
-            raise ValueError("an ACP agent has one conversation, so its concurrency is 1")
+            raise ValueError(
+                "an ACP conversation takes one prompt at a time; open more conversations"
+            )
         return self
 
 
@@ -108,6 +133,7 @@ class GatewaySettings(Table):
     user: Text | None = None  # of each stdio server that names none
     wait: Seconds = 10
     approval_ttl: Seconds = 900
+    approval_wait: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None
     pending_approvals: Count = 100
     trace_events: Count = 50_000
 
@@ -128,6 +154,7 @@ class Limits(Table):
     request_head: Count = 64 * KIB
     mcp_request: Count = 32 * MIB
     mcp_result: Count = 64 * MIB
+    acp_message: Count = 8 * MIB
     websocket_message: Count = 128 * MIB
     document: Count = 8 * MIB
     json_depth: Annotated[Count, Field(le=MOST_DEPTH)] = MOST_DEPTH
@@ -170,6 +197,13 @@ class Settings(Table):
     def public_origin(self) -> str | None:
         """Where the world reaches the default route, if the settings tell."""
         return self.web.public_url or (self.fly_app and f"https://{self.fly_app}.fly.dev")
+
+    @property
+    def approval_wait(self) -> float:
+        """How long a gateway call waits for its approval. A preset turns that on."""
+        if self.gateway.approval_wait is None:
+            return _PRESET_APPROVAL_WAIT if self.agent.preset else 0
+        return self.gateway.approval_wait
 
     @property
     def agent_data_dir(self) -> Path:

@@ -23,6 +23,7 @@ from supervisor.door.proxy.websocket import WebSocketProxy
 from supervisor.gateway.ranking import Embedder
 from supervisor.gateway.remote import Network
 from supervisor.gateway.service import Gateway
+from supervisor.journal.service import Journal
 from supervisor.runtime.lifetime import Lifetime
 from supervisor.runtime.urls import local_ports
 from supervisor.settings.model import Settings
@@ -37,7 +38,8 @@ class Services:
         user = contain(settings)
         self.settings = settings
         self.lifetime = Lifetime()
-        self.agent = Agent(settings, self.lifetime, clock)
+        self.journal = Journal(settings)
+        self.agent = Agent(settings, self.journal, self.lifetime, clock)
         self.directory = Directory(settings, clock)
         self.publisher = Publisher(settings)
         self.links = LinkStore(settings.state_dir, settings.machine or "", time.time)
@@ -54,7 +56,14 @@ class Services:
             self.own_ports,
             reserved,
         )
-        self.gateway = Gateway(settings, network, self.embedder, self.metrics.count_verdict)
+        self.gateway = Gateway(
+            settings,
+            network,
+            self.embedder,
+            self.metrics.count_verdict,
+            self.journal.questions,
+            self.agent.follow_up,
+        )
 
         guard = PortGuard(reserved, user.uid if user and settings.token else None, clock)
         self._pool = Pool(limits.connect_timeout, guard, on_refused=self.agent.views.drop)
@@ -67,18 +76,25 @@ class Services:
         self.own_ports |= ports
         for warning in self.publisher.warnings:
             log.warning("%s", warning)
-        async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(
-                self.agent.run(url and f"{url}/mcp", self.directory.unmet_requirement)
-            )
-            tasks.create_task(self.gateway.run())
-            if seconds := self.settings.idle_timeout:
-                await exit_when_idle(seconds, self.lifetime, self.agent.was_working, time.monotonic)
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(
+                    self.agent.run(url and f"{url}/mcp", self.directory.unmet_requirement)
+                )
+                tasks.create_task(self.gateway.run())
+                tasks.create_task(self.journal.run())
+                if seconds := self.settings.idle_timeout:
+                    await exit_when_idle(
+                        seconds, self.lifetime, self.agent.was_working, time.monotonic
+                    )
+        finally:
+            await self.journal.log.flush()
 
     def close(self) -> None:
         self._pool.close()
         self.gateway.close()
         self.links.close()
+        self.journal.close()
 
     def _rules(self) -> Rules:
         settings, web = self.settings, self.settings.web

@@ -92,6 +92,7 @@ def test_a_terminal_gets_a_spinner_and_ctrl_c_leaves_the_interaction_running(dem
         assert process.wait() == 130
     os.close(ours)
     assert demo.call("interaction_status", interactionId=ident) == {"state": "pending"}
+    demo.call("interaction_cancel", interactionId=ident)
 
 
 def test_the_package_and_its_commands_import_nothing_slow():

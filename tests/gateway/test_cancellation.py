@@ -11,6 +11,7 @@ from supervisor.gateway.refusal import Refusal
 from supervisor.gateway.remote import Network
 from supervisor.gateway.service import Gateway
 from supervisor.gateway.trace import TraceDraft
+from supervisor.journal.service import Journal
 from supervisor.runtime.tasks import stop
 from supervisor.settings.model import Settings
 from tests.support.cancelling import cancellation_points, nothing_leaks, settles
@@ -76,7 +77,9 @@ async def rig(request, tmp_path_factory):
             address = {"url": f"http://127.0.0.1:{box.port}"}
         servers = [{"name": "box", **address, **LISTS}]
         settings = Settings.model_validate({"state_dir": str(folder / "state"), "servers": servers})
-        gateway = Gateway(settings, Network(None, (), set()), None, lambda stage, outcome: None)
+        journal = stack.enter_context(contextlib.closing(Journal(settings)))
+        network = Network(None, (), set())
+        gateway = Gateway(settings, network, None, lambda *verdict: None, journal.questions, None)
         stack.callback(gateway.close)
         running = asyncio.create_task(gateway.run())
         rig = Rig(gateway, box)

@@ -61,9 +61,11 @@ def routes(settings: Settings, agent: Agent, gateway: Gateway) -> list[Route]:
 async def _interactions(agent: Agent) -> list[Json] | None:
     """None if the agent does not tell."""
     try:
-        listed = (await agent.ask(LIST, {"limit": _INTERACTIONS_SHOWN}, seconds=1)).get(
-            "interactions"
-        )
+        if agent.interactions:
+            return await agent.interactions.newest(_INTERACTIONS_SHOWN)
+        assert agent.mcp is not None
+        page = await agent.mcp.ask(LIST, {"limit": _INTERACTIONS_SHOWN}, seconds=1)
+        listed = page.get("interactions")
     except SupervisorError:
         return None
     return [each for each in listed if isinstance(each, dict)] if isinstance(listed, list) else None

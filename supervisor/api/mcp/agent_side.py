@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 
+from supervisor.agent.lifecycle import Agent
 from supervisor.api.gateway import use
 from supervisor.api.mcp.message import Call, Handler
 from supervisor.api.mcp.tools import Tool
@@ -19,7 +20,8 @@ from supervisor.runtime.types import Json
 class AgentSideService:
     name = f"{NAME}-agent"
 
-    def __init__(self, tools: Iterable[Tool], gateway: Gateway) -> None:
+    def __init__(self, tools: Iterable[Tool], gateway: Gateway, agent: Agent) -> None:
+        self._agent = agent
         self._gateway = gateway
         self._tools = {tool.name: tool for tool in tools}
 
@@ -49,9 +51,8 @@ class AgentSideService:
         tool = upstream.tools.get(name) if upstream else None
         if tool is None or not (tool.exposed and tool.access):
             raise RpcError(INVALID_PARAMS, f"Unknown tool {name[:100]!r}. See tools/list.")
-        return await use(
-            self._gateway, {"id": name, "arguments": call.params.get("arguments") or {}}
-        )
+        asked = {"id": name, "arguments": call.params.get("arguments") or {}}
+        return await use(self._gateway, self._agent, asked, call)
 
 
 def _as_plain_tool(tool: Capability) -> Json:

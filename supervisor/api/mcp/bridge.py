@@ -6,9 +6,10 @@ from collections import Counter
 from functools import partial
 
 from supervisor.agent.lifecycle import Agent
+from supervisor.agent.mcp_agent import McpAgent
 from supervisor.api.mcp.message import Call
 from supervisor.door.access.principal import Scope
-from supervisor.protocol.jsonrpc import INVALID_PARAMS
+from supervisor.protocol.jsonrpc import INVALID_PARAMS, METHOD_NOT_FOUND
 from supervisor.protocol.mcp.constants import SERVER_INFO_META_KEY, SUBSCRIPTION_ID_META_KEY
 from supervisor.protocol.mcp.eras import NewClientOldAgent, old_client_new_agent
 from supervisor.protocol.mcp.session import Session
@@ -18,6 +19,7 @@ from supervisor.runtime.lifetime import Lifetime
 from supervisor.runtime.types import Json
 
 _RESOURCE_NOT_FOUND = -32002  # The 2026 era says "invalid params" instead.
+_ACKNOWLEDGED = "notifications/subscriptions/acknowledged"
 _LIST_CHANGES = {
     f"notifications/{kind}/list_changed": f"{kind}ListChanged"
     for kind in ("tools", "prompts", "resources")
@@ -36,8 +38,8 @@ class Bridge:
         call.principal.require(Scope.READ if call.method.endswith("/list") else Scope.RUN)
         if call.method == "tools/call":
             call.params.pop("task", None)  # MCP has a server that offers no tasks ignore this.
-        session = await self._agent.session()
-        send = partial(self._agent.request, session, call.method)
+        mcp, session = await self._session(call)
+        send = partial(mcp.request, session, call.method)
         try:
             if call.modern == session.modern:
                 result = await send(call.params, call.client)
@@ -58,7 +60,11 @@ class Bridge:
     async def listen(self, call: Call) -> Json:
         """A 2026-era client's stream of changes. It ends with the agent's launch, or our drain."""
         call.principal.require(Scope.READ)
-        session = await self._agent.session()
+        if self._agent.mcp is None:  # Then nothing that a client could listen for ever changes.
+            _Subscriber(call).notify(_ACKNOWLEDGED, {"notifications": {}})
+            await self._lifetime.drain_begins()
+            return {"_meta": {SUBSCRIPTION_ID_META_KEY: call.id}}
+        _, session = await self._session(call)
         follow = self._follow_new if session.modern else self._follow_old
         ends = [
             asyncio.create_task(follow(call, session)),
@@ -72,6 +78,13 @@ class Bridge:
             for task in ends:
                 task.cancel()
         return {"_meta": {SUBSCRIPTION_ID_META_KEY: call.id}}
+
+    async def _session(self, call: Call) -> tuple[McpAgent, Session]:
+        if (mcp := self._agent.mcp) is None:
+            raise RpcError(METHOD_NOT_FOUND, f"Method not found: {call.method[:100]}")
+        await self._agent.wait_until_ready()
+        assert mcp.session is not None
+        return mcp, mcp.session
 
     async def _follow_new(self, call: Call, session: Session) -> object:
         return await session.request(call.method, call.params, _Subscriber(call))
@@ -96,8 +109,9 @@ class Bridge:
             acknowledged = {
                 "notifications": granted | ({"resourceSubscriptions": uris} if uris else {})
             }
-            subscriber.notify("notifications/subscriptions/acknowledged", acknowledged)
-            with self._agent.notifications_to(pass_on):
+            subscriber.notify(_ACKNOWLEDGED, acknowledged)
+            assert self._agent.mcp is not None
+            with self._agent.mcp.notifications_to(pass_on):
                 return await session.closed.wait()
         finally:
             self._subscribers -= Counter(uris)

@@ -1,6 +1,7 @@
 """The supervisor's MCP server: all that the agent offers, and the operator's own beside it."""
 
-from collections.abc import Callable, Iterable, Mapping
+import contextlib
+from collections.abc import Callable, Container, Iterable, Mapping
 
 from pydantic import Field
 
@@ -18,10 +19,22 @@ from supervisor.protocol.mcp.session import unmet_need
 from supervisor.protocol.mcp.shapes import usable_tools
 from supervisor.protocol.stdio import CallFailed
 from supervisor.runtime.errors import Problem, RpcError, SupervisorError
+from supervisor.runtime.keepalive import State
 from supervisor.runtime.lifetime import Lifetime
 from supervisor.runtime.types import Json
 
 _IF_THE_AGENT_HAS = ("prompts", "completions", "logging")
+# These have always taken the place of an agent's tools of the same name. Any that came later gives
+# way to the agent's, since a client may be calling that one.
+_FIRST_RELEASE = frozenset(
+    {"load", "halt", "view_link", "view_link_revoke", "gateway_search", "gateway_diff"}
+    | {"gateway_accept", "approval_list", "approval_grant", "approval_deny"}
+)
+
+
+def own_tools(ours: Iterable[Tool], the_agents: Container[str]) -> dict[str, Tool]:
+    """Those of our tools that a client gets, by name."""
+    return {t.name: t for t in ours if t.name in _FIRST_RELEASE or t.name not in the_agents}
 
 
 class OperatorService:
@@ -43,12 +56,12 @@ class OperatorService:
 
     def handlers(self) -> Mapping[str, Handler]:
         return {
-            "tools/list": self._lister("tools", "name", self._tools),
+            "tools/list": self._lister("tools", "name", self._own_tools),
             "tools/call": self._call_tool,
-            "resources/list": self._lister("resources", "uri", self._resources),
-            "resources/templates/list": self._lister("resourceTemplates", "name", {}),
+            "resources/list": self._lister("resources", "uri", lambda: self._resources),
+            "resources/templates/list": self._lister("resourceTemplates", "name", dict),
             "resources/read": self._read_resource,
-            "prompts/list": self._lister("prompts", "name", {}),
+            "prompts/list": self._lister("prompts", "name", dict),
             "subscriptions/listen": self._bridge.listen,
             **dict.fromkeys(("prompts/get", "completion/complete", "*"), self._bridge.forward),
             # These change a 2025-era session, and there is none. Passed on, they would change
@@ -62,7 +75,10 @@ class OperatorService:
         """Never waits. Until the agent has said what it offers, it may offer anything."""
         greeting["_meta"] = {**greeting.get("_meta", {}), CARD_META_KEY: self._card(call.caller)}
         ours = greeting["capabilities"]
-        if session := self._agent.current_session:
+        if self._agent.mcp is None:
+            for name in _IF_THE_AGENT_HAS:
+                ours.pop(name, None)
+        elif session := self._agent.mcp.session:
             for name in set(_IF_THE_AGENT_HAS) - session.capabilities.keys():
                 ours.pop(name, None)
             for name in session.capabilities.keys() & {"experimental", "extensions"}:
@@ -72,9 +88,22 @@ class OperatorService:
         return greeting
 
     def input_schema(self, tool: str) -> Json | None:
-        return None if tool in self._tools else self._agent.tools.get(tool, {}).get("inputSchema")
+        return (
+            None
+            if tool in self._own_tools()
+            else self._agent_tools.get(tool, {}).get("inputSchema")
+        )
 
-    def _lister(self, field: str, key: str, own: Mapping[str, Tool | Resource]) -> Handler:
+    @property
+    def _agent_tools(self) -> Mapping[str, Json]:
+        return self._agent.mcp.tools if self._agent.mcp else {}
+
+    def _own_tools(self) -> dict[str, Tool]:
+        return own_tools(self._tools.values(), self._agent_tools)
+
+    def _lister(
+        self, field: str, key: str, ours: Callable[[], Mapping[str, Tool | Resource]]
+    ) -> Handler:
         """The agent's pages, with ours added to the first, in place of any of the same name."""
 
         async def list_page(call: Call) -> Json:
@@ -85,6 +114,7 @@ class OperatorService:
                 if not first or (isinstance(error, RpcError) and error.code != METHOD_NOT_FOUND):
                     raise
                 page = {field: []}  # `load` and `halt` matter most when the agent is down
+            own = ours()
             if isinstance(listed := page.get(field), list):
                 listed = usable_tools(listed, call.version) if field == "tools" else listed
                 theirs = [e for e in listed if not (isinstance(e, dict) and str(e.get(key)) in own)]
@@ -108,10 +138,18 @@ class OperatorService:
             ) from None
 
     async def _call_tool(self, call: Call) -> Json:
-        if tool := self._tools.get(call.params["name"]):
+        name, agent = call.params["name"], self._agent
+        may_be_the_agents = agent.mcp and name in self._tools and name not in _FIRST_RELEASE
+        if may_be_the_agents and agent.state is State.LOADING and not agent.error:
+            with contextlib.suppress(Problem):
+                await agent.wait_until_ready()
+        if tool := self._own_tools().get(name):
             return await tool.call(call)
-        if why := unmet_need(self._agent.tools.get(call.params["name"], {})):
-            return failure(f"{call.params['name']} cannot be called: {why}.")
+        if why := unmet_need(self._agent_tools.get(name, {})):
+            return failure(f"{name} cannot be called: {why}.")
+        if agent.mcp is None:
+            message = f"Unknown tool {name[:100]!r}. The tools are: {', '.join(self._tools)}."
+            raise RpcError(INVALID_PARAMS, message)
         try:
             return await self._bridge.forward(call)
         except (Problem, CallFailed) as error:

@@ -1,4 +1,4 @@
-"""What a run has printed so far."""
+"""What a run has printed or said so far."""
 
 import asyncio
 
@@ -7,7 +7,7 @@ class Output:
     """Keeps the last `limit` characters."""
 
     def __init__(self, limit: int) -> None:
-        self.length = 0  # of all that was ever added
+        self.length = 0  # It counts all that was ever added.
         self._limit = limit
         self._parts: list[str] = []
         self._kept = 0

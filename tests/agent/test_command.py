@@ -128,7 +128,7 @@ def test_results_outlive_a_kill_and_a_cut_off_run_is_not_repeated(launch, victim
     assert start(supervisor, "true") == {"interactionId": "3"}
     assert states(supervisor)[:3] == ["completed", "rejected", "rejected"]
     assert (supervisor.folder / "count").read_text() == "ran\n"
-    assert (supervisor.folder / ".supervisor-agent" / "interactions.sqlite3").exists()
+    assert (supervisor.folder / ".supervisor" / "journal.sqlite3").exists()
 
 
 def test_an_idle_exit_waits_for_the_run_and_keeps_its_result(launch):

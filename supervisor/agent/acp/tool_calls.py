@@ -1,0 +1,77 @@
+"""An ACP tool call: gathering what the agent says of it, and showing exactly what it will do."""
+
+import json
+import shlex
+from typing import Any
+
+from supervisor.protocol.acp import text_of_block, unified_diff
+from supervisor.runtime.types import Json
+
+_MOST_KEPT = 64
+
+
+class ToolCalls:
+    """A permission request may name only a call's id, and leave the rest to earlier updates."""
+
+    def __init__(self) -> None:
+        self._open: dict[str, Json] = {}
+
+    def merge(self, fields: Json) -> Json:
+        """Add what an update or a request says of a call, and return all that is known of it."""
+        ident = str(fields.get("toolCallId"))
+        # Some agents use an id again, and a new call must not pass for the one before it.
+        known = self._open.pop(ident, {})
+        known = {} if fields.get("sessionUpdate") == "tool_call" else known
+        merged = known | {key: value for key, value in fields.items() if value is not None}
+        if isinstance(known.get("_meta"), dict) and isinstance(fields.get("_meta"), dict):
+            merged["_meta"] = _merged(known["_meta"], fields["_meta"])
+        if merged.get("status") not in ("completed", "failed"):
+            self._open[ident] = merged
+        if len(self._open) > _MOST_KEPT:
+            del self._open[next(iter(self._open))]
+        return merged
+
+
+def describe(call: Json) -> str:
+    """The command, the diff or the arguments. Nothing that the call holds of them is left out."""
+    raw, content = call.get("rawInput"), call.get("content")
+    blocks = [b for b in (content if isinstance(content, list) else ()) if isinstance(b, dict)]
+    diffs = [unified_diff(block) for block in blocks if block.get("type") == "diff"]
+    texts = [text_of_block(block.get("content")) for block in blocks]
+    if isinstance(raw, dict) and (command := _command_line(raw.get("command"))):
+        others = (f"{key}: {_shown(value)}" for key, value in raw.items() if key != "command")
+        parts = [command, *diffs, "\n".join(others)]
+    elif diffs:
+        parts = [*diffs, *(f"{key}: true" for key, value in _items(raw) if value is True)]
+    else:
+        paths = [str(place.get("path")) for place in _places(call)]
+        parts = [json.dumps(raw, indent=2, ensure_ascii=False) if raw else "\n".join(paths), *texts]
+    return "\n\n".join(part.rstrip("\n") for part in parts if part) or str(call.get("title", ""))
+
+
+def _merged(old: Json, new: Json) -> Json:
+    both = {
+        k: old[k] | v for k, v in new.items() if isinstance(old.get(k), dict) and type(v) is dict
+    }
+    return old | new | both
+
+
+def _command_line(command: Any) -> str | None:
+    if isinstance(command, list):
+        return shlex.join(map(str, command))
+    return command if isinstance(command, str) else None
+
+
+def _shown(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def _items(raw: Any) -> list[tuple[str, Any]]:
+    return list(raw.items()) if isinstance(raw, dict) else []
+
+
+def _places(call: Json) -> list[Json]:
+    places = call.get("locations")
+    return (
+        [place for place in places if isinstance(place, dict)] if isinstance(places, list) else []
+    )

@@ -1,0 +1,177 @@
+"""The agent of kind `command`: one run of a program for each interaction, with no shell."""
+
+import asyncio
+import codecs
+import dataclasses
+import errno
+import logging
+import shutil
+from collections import deque
+from collections.abc import Iterable
+from contextlib import AsyncExitStack
+from pathlib import Path
+
+from supervisor.agent.interactions import Interactions
+from supervisor.agent.output import Output
+from supervisor.agent.run import Rejected, Run
+from supervisor.journal.events import Kind
+from supervisor.journal.log import EventLog
+from supervisor.names import INPUT_ARGUMENT
+from supervisor.runtime.errors import Failure
+from supervisor.runtime.family import Family, describe_exit
+from supervisor.runtime.launch import Launch
+from supervisor.runtime.process import OutputPipe, Process, SpawnFailed, spawn
+from supervisor.runtime.redaction import StreamRedactor
+from supervisor.runtime.suspension import suspended
+from supervisor.runtime.tasks import first_of, stop, uninterrupted
+
+log = logging.getLogger(__name__)
+
+_STDOUT_CHARACTERS = 1000
+_STDERR_CHARACTERS = 2000
+_LAST_WORDS_SECONDS = 0.2
+_LEFTOVER_POLL_SECONDS = 5.0
+_DISCARD_PAUSE_SECONDS = 0.002
+# Between runs there is no program, so a shell that waits stands for the agent. It is the `pid` in
+# /status, and ending it restarts the agent, which ends every run and all that they left behind.
+_PLACEHOLDER = ("/bin/sh", "-c", "read _", "supervisor-agent")
+
+
+class CommandAgent:
+    _launch: Launch
+    _placeholder: Process
+
+    def __init__(self, interactions: Interactions, events: EventLog) -> None:
+        self.pid: int | None = None
+        self._interactions = interactions
+        self._events = events
+        self._families: set[Family] = set()
+        self._leftovers: set[asyncio.Task[None]] = set()
+
+    async def start(self, stack: AsyncExitStack, launch: Launch, _: deque[str]) -> "CommandAgent":
+        if not await asyncio.to_thread(_can_run, launch):
+            program = launch.command[0]
+            raise SpawnFailed(f"cannot run {program!r}: no such program. Check `command` and PATH.")
+        self._launch = launch
+        waiting = dataclasses.replace(launch, command=_PLACEHOLDER, env={})
+        self._placeholder = await stack.enter_async_context(spawn(waiting))
+        self.pid = self._placeholder.pid
+        stack.callback(setattr, self, "pid", None)
+        stack.push_async_callback(self._end_leftovers)
+        await stack.enter_async_context(self._interactions.served_by(self))
+        log.info("agent is ready, with pid %d", self.pid)
+        return self
+
+    async def ended(self) -> Failure:
+        status = await first_of(self._placeholder.wait(), suspended(self._placeholder.pid))
+        return Failure(f"The agent {'was stopped' if status is None else describe_exit(status)}.")
+
+    async def work(self, run: Run) -> None:
+        async with AsyncExitStack() as stack:
+            process = await self._spawn(stack, run.text)
+            stderr = Output(_STDERR_CHARACTERS)
+            readers = [
+                asyncio.create_task(self._record(run, process, "stdout", run.output)),
+                asyncio.create_task(self._record(run, process, "stderr", stderr)),
+            ]
+            try:
+                status = await process.wait()
+                await self._events.room()
+                # What it left running may hold the pipes open for good.
+                await asyncio.wait(readers, timeout=_LAST_WORDS_SECONDS)
+            finally:
+                await asyncio.gather(*map(stop, readers))
+            leftover = asyncio.create_task(_keep_while_alive(process, stack.pop_all()))
+            self._leftovers.add(leftover)
+            leftover.add_done_callback(self._leftovers.discard)
+            await asyncio.sleep(0)  # A task that is cancelled before it begins cleans nothing up.
+        if status:
+            raise Rejected(self._explain(status, run.output, stderr))
+
+    def warnings(self) -> list[str]:
+        return []
+
+    def families(self) -> Iterable[Family]:
+        return self._families
+
+    def private_pids(self) -> Iterable[int]:
+        return ()
+
+    async def was_working(self) -> bool:
+        return self._interactions.had_work()
+
+    async def is_working(self) -> bool:
+        return self._interactions.any_open
+
+    async def _spawn(self, stack: AsyncExitStack, text: str) -> Process:
+        program, *arguments = self._launch.command
+        as_argument = INPUT_ARGUMENT in arguments
+        command = (program, *(text if word == INPUT_ARGUMENT else word for word in arguments))
+        launch = dataclasses.replace(self._launch, command=command)
+        try:
+            process = await stack.enter_async_context(spawn(launch, stdin=not as_argument))
+        except SpawnFailed as error:
+            if error.errno == errno.E2BIG and as_argument:
+                raise Rejected(
+                    f"The input is too long for an argument: it has {len(text.encode()):,} bytes, "
+                    f"and Linux allows 131,071. Take {INPUT_ARGUMENT} out of `command`, and the "
+                    "input goes to stdin, which has no such limit."
+                ) from None
+            raise Rejected(f"The agent {error}") from None
+        self._families.add(process.family)
+        stack.callback(self._families.discard, process.family)
+        if not as_argument:
+            process.stdin.write(text.encode())
+            process.stdin.close()
+        return process
+
+    async def _record(self, run: Run, process: Process, stream: str, output: Output) -> None:
+        pipe = process.stdout if stream == "stdout" else process.stderr
+        decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        redactor = StreamRedactor(self._events.redactor)
+
+        def keep(text: str) -> None:
+            if text:
+                output.add(text)
+                run.record(Kind.OUTPUT, {"stream": stream, "text": redactor.feed(text)})
+
+        try:
+            while data := await pipe.read():
+                keep(decoder.decode(data))
+                # Once it has exited, its last words must be read before the time for them is up.
+                await (asyncio.sleep(0) if process.exited.done() else self._events.room())
+        finally:
+            keep(decoder.decode(b"", final=True))
+
+    def _explain(self, status: int, stdout: Output, stderr: Output) -> str:
+        redactor = self._events.redactor
+        tails = {"stdout": stdout.since(0)[-_STDOUT_CHARACTERS:], "stderr": stderr.since(0)}
+        told = "".join(
+            f"\nThe end of its {name}:\n{redactor.tail(tail).strip()}"
+            for name, tail in tails.items()
+            if tail.strip()
+        )
+        return f"{self._launch.command[0]} {describe_exit(status)}.{told}"
+
+    async def _end_leftovers(self) -> None:
+        await uninterrupted(asyncio.gather(*map(stop, self._leftovers)))
+
+
+def _can_run(launch: Launch) -> bool:
+    program = launch.command[0]
+    where = str((launch.cwd or Path()).absolute() / program) if "/" in program else program
+    return shutil.which(where, path=launch.env["PATH"]) is not None
+
+
+async def _keep_while_alive(process: Process, stack: AsyncExitStack) -> None:
+    """What a finished run has left in the background stays up, and never meets a full pipe."""
+    async with stack:
+        for pipe in (process.stdout, process.stderr):
+            stack.push_async_callback(stop, asyncio.create_task(_discard(pipe)))
+        while await asyncio.to_thread(process.family.members):  # noqa: ASYNC110
+            await asyncio.sleep(_LEFTOVER_POLL_SECONDS)
+
+
+async def _discard(pipe: OutputPipe) -> None:
+    while await pipe.read():  # noqa: ASYNC110
+        await asyncio.sleep(_DISCARD_PAUSE_SECONDS)

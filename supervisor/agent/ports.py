@@ -1,0 +1,121 @@
+"""Finding views: the ports on which the agent's processes listen and speak HTTP."""
+
+import asyncio
+from collections.abc import Callable, Collection, Iterable
+from typing import NamedTuple
+
+import psutil
+
+from supervisor.agent.probing import Probe
+from supervisor.protocol.interactions import view_entry
+from supervisor.runtime.family import Family
+from supervisor.runtime.sockets import Listener, listeners
+from supervisor.runtime.types import Json
+
+_POLL_SECONDS = 0.4
+_FIRST_ANSWER_SECONDS = 0.2
+
+
+class _Port(NamedTuple):
+    name: str
+    probe: Probe
+
+
+class ViewFinder:
+    """Looks through `families`, but for `private_pids`. `uid` is the agent's own user, if any."""
+
+    def __init__(
+        self,
+        families: Callable[[], Iterable[Family]],
+        private_pids: Callable[[], Iterable[int]],
+        uid: int | None,
+    ) -> None:
+        self._families = families
+        self._private_pids = private_pids
+        self._uid = uid
+        self._ports: dict[int, _Port] = {}  # The oldest comes first.
+        self._seen: tuple[set[Listener], set[Family], set[int]] = set(), set(), set()
+        self._scanning = asyncio.Lock()
+
+    async def watch(self) -> None:
+        """Look often, as only that tells which port came first."""
+        try:
+            while True:
+                await self._scan()
+                await asyncio.sleep(_POLL_SECONDS)
+        finally:
+            self._keep_only(())
+
+    async def views(self) -> list[Json]:
+        """Those that serve pages come first, and among equals the oldest."""
+        if new := await self._scan():
+            await asyncio.wait([probe.first_look for probe in new], timeout=_FIRST_ANSWER_SECONDS)
+        found = {port: entry for port, entry in self._ports.items() if entry.probe.is_view}
+        if len(found) > 1 and (asked := [t for _, p in found.values() if (t := p.ask_for_page())]):
+            await asyncio.wait(asked, timeout=_FIRST_ANSWER_SECONDS)
+        ordered = sorted(found, key=lambda port: not found[port].probe.serves_pages)
+        return [view_entry(found[port].name, port) for port in ordered]
+
+    async def _scan(self) -> list[Probe]:
+        """Return the probes of the ports that are new."""
+        async with self._scanning:
+            families, private = set(self._families()), set(self._private_pids())
+            if not families:
+                self._keep_only(())
+                self._seen = set(), set(), set()
+                return []
+            try:
+                now = await asyncio.to_thread(lambda: set(listeners()))
+                if now and (now, private) == self._seen[::2] and not self._moved(families):
+                    return []
+                found = await asyncio.to_thread(_ports_of, families, private, now, self._uid)
+            except OSError:  # We are out of descriptors, and keep what we know.
+                return []
+            reopened = {listener.port for listener in now - self._seen[0]}
+            self._seen = now, families, private
+            # A view keeps its place if its server was restarted between two looks.
+            self._keep_only(
+                [
+                    p
+                    for p, (_, probe) in self._ports.items()
+                    if p in found and (probe.is_view or p not in reopened)
+                ]
+            )
+            new = {
+                port: _Port(name, Probe(port))
+                for port, name in found.items()
+                if port not in self._ports
+            }
+            self._ports |= new
+            return [entry.probe for entry in new.values()]
+
+    def _moved(self, families: set[Family]) -> bool:
+        """A new family may have opened its port before we heard of it."""
+        return not families <= self._seen[1]
+
+    def _keep_only(self, ports: Collection[int]) -> None:
+        for port in self._ports.keys() - set(ports):
+            self._ports.pop(port).probe.cancel()
+
+
+def _ports_of(
+    families: set[Family], private: set[int], listening: set[Listener], uid: int | None
+) -> dict[int, str]:
+    """Each port with its program's name, those of older programs first."""
+    found: list[tuple[float, int, int, int, str]] = []
+    hidden = set()
+    for process in {process for family in families for process in family.members()}:
+        try:
+            age, name = (process.create_time(), process.pid), process.name()
+            sockets = [s for s in process.net_connections("tcp") if s.status == psutil.CONN_LISTEN]
+        except psutil.AccessDenied:
+            # In a container, even root may not look into another user's process.
+            found += (
+                (float("inf"), 0, at.inode, at.port, "agent") for at in listening if at.uid == uid
+            )
+        except psutil.Error:
+            continue
+        else:
+            found += ((*age, sock.fd, sock.laddr.port, name) for sock in sockets)
+            hidden |= {sock.laddr.port for sock in sockets if process.pid in private}
+    return {port: name for *_, port, name in sorted(found) if port not in hidden}

@@ -1,0 +1,103 @@
+"""The interaction tools of the agents that the supervisor runs itself: `command` and `acp`."""
+
+from typing import Literal
+
+from pydantic import Field, StrictInt, field_validator
+
+from supervisor.agent.conversations import MAIN
+from supervisor.agent.interactions import Interactions
+from supervisor.agent.lifecycle import Agent
+from supervisor.api.elicitation import await_with_questions
+from supervisor.api.mcp.message import Call
+from supervisor.api.mcp.tools import Arguments, Tool, success
+from supervisor.door.access.principal import Scope
+from supervisor.journal.questions import Questions
+from supervisor.protocol.interactions import SELF, START
+from supervisor.runtime.types import Json
+
+
+class _ForAgent(Arguments):
+    agent_id: str | None = Field(None, description=f"The agent to address; by default {SELF}.")
+
+    @field_validator("agent_id")
+    @classmethod
+    def _is_self(cls, ident: str | None) -> str | None:
+        if ident not in (None, SELF):
+            raise ValueError(f"the only agent here is {SELF}")
+        return ident
+
+
+class _Start(_ForAgent):
+    input: str = Field(description="What to do.")
+    conversation_id: str | None = Field(None, description=f"By default {MAIN}.")
+
+
+class _One(_ForAgent):
+    interaction_id: str = Field(description=f"The id that {START} returned.")
+
+
+class _Page(_ForAgent):
+    limit: StrictInt | None = Field(None, ge=1, le=1000, description="How many. By default 50.")
+    before: str | None = Field(None, pattern=r"^\d{1,18}$", description="Only older than this id.")
+    state: Literal["pending", "completed", "cancelled", "rejected"] | None = None
+    conversation_id: str | None = Field(None, description="Only those of this conversation.")
+
+
+def interaction_tools(agent: Agent, interactions: Interactions, questions: Questions) -> list[Tool]:
+    async def interaction_start(arguments: _Start, call: Call) -> Json:
+        """Start an interaction. In an ACP agent's conversation it waits for those before it."""
+        await agent.wait_until_ready()
+        named = MAIN if arguments.conversation_id is None else arguments.conversation_id
+        conversation = await agent.conversations.find_open(named)
+        if not agent.ready:
+            raise agent.why_not_ready()
+        return success(
+            {"interactionId": await interactions.start(arguments.input, conversation.id)}
+        )
+
+    async def interaction_await(arguments: _One, call: Call) -> Json:
+        """Wait for an interaction's value. Output comes as progress. If it waits for an answer,
+        question_list has the question."""
+        token = (call.params.get("_meta") or {}).get("progressToken")
+
+        def report(length: int, text: str) -> None:
+            if token is not None:
+                params = {"progressToken": token, "progress": length, "message": text}
+                call.client.notify("notifications/progress", params)
+
+        async def result() -> Json:
+            return success(await interactions.wait(arguments.interaction_id, report))
+
+        return await await_with_questions(result, arguments.interaction_id, questions, call)
+
+    async def interaction_cancel(arguments: _One, call: Call) -> Json:
+        """Cancel an interaction."""
+        return success(await interactions.cancel(arguments.interaction_id))
+
+    async def interaction_status(arguments: _One, call: Call) -> Json:
+        """Tell an interaction's state."""
+        return success({"state": await interactions.state_of(arguments.interaction_id)})
+
+    async def interaction_list(arguments: _Page, call: Call) -> Json:
+        """List interactions, newest first. A pending one is queued, running or waiting."""
+        if arguments.conversation_id is not None:
+            await agent.conversations.find(arguments.conversation_id)
+        rows = await interactions.newest(
+            arguments.limit or 50, arguments.before, arguments.state, arguments.conversation_id
+        )
+        return success({"interactions": rows})
+
+    async def interaction_views(arguments: _ForAgent, call: Call) -> Json:
+        """List the web views. The first is the default."""
+        await agent.wait_until_ready()
+        agent.views.drop()
+        return success({"views": await agent.views.fresh()})
+
+    return [
+        Tool(interaction_start, _Start, needs=Scope.RUN),
+        Tool(interaction_await, _One, needs=Scope.READ),
+        Tool(interaction_cancel, _One, needs=Scope.RUN),
+        Tool(interaction_status, _One, needs=Scope.READ),
+        Tool(interaction_list, _Page, needs=Scope.READ),
+        Tool(interaction_views, _ForAgent, needs=Scope.READ),
+    ]

@@ -1,0 +1,34 @@
+"""The tools of the inbox."""
+
+from typing import Any
+
+from pydantic import Field
+
+from supervisor.api.mcp.message import Call
+from supervisor.api.mcp.tools import Arguments, Tool, success
+from supervisor.door.access.principal import Scope
+from supervisor.journal.questions import Questions
+from supervisor.runtime.types import Json
+
+
+class _Answer(Arguments):
+    id: str = Field(description="The question's id.")
+    option: str | None = Field(None, description="The id of one of its options.")
+    content: dict[str, Any] | None = Field(None, description="For an input, as its schema says.")
+
+
+def question_tools(questions: Questions) -> list[Tool]:
+    async def question_list(arguments: Arguments, call: Call) -> Json:
+        """List what waits for the user's answer, oldest first."""
+        return success({"questions": [question.as_json() for question in questions.pending()]})
+
+    async def question_answer(arguments: _Answer, call: Call) -> Json:
+        """Give the user's answer to a question. The first answer wins, and the work goes on."""
+        ident, by = arguments.id, call.principal.name
+        answer = await questions.answer(ident, arguments.option, arguments.content, by)
+        return success({"id": ident, "state": answer.state})
+
+    return [
+        Tool(question_list, needs=Scope.READ),
+        Tool(question_answer, _Answer, needs=Scope.ANSWER),
+    ]
