@@ -8,6 +8,7 @@ from supervisor.names import VERSION as __version__  # noqa: N811
 
 if TYPE_CHECKING:
     from supervisor.app import create_app
+    from supervisor.client import Client, ClientError
     from supervisor.discovery.cards.cache import CardCache, fetch_card, invalidate_card
     from supervisor.discovery.cards.read import CardError
     from supervisor.discovery.providers.models import discover_models
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
 __all__ = [
     "CardCache",
     "CardError",
+    "Client",
+    "ClientError",
     "Provider",
     "ProviderUnreachable",
     "Settings",
@@ -34,6 +37,8 @@ __all__ = [
 _HOMES = {
     "CardCache": "supervisor.discovery.cards.cache",
     "CardError": "supervisor.discovery.cards.read",
+    "Client": "supervisor.client",
+    "ClientError": "supervisor.client",
     "Provider": "supervisor.discovery.providers.provider",
     "ProviderUnreachable": "supervisor.discovery.providers.probing",
     "Settings": "supervisor.settings.model",
