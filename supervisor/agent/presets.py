@@ -12,8 +12,7 @@ from dataclasses import dataclass
 from pathlib import PurePath
 from typing import Any
 
-GATEWAY = "supervisor"
-"""The name of the MCP server as which an agent sees the gateway."""
+from supervisor.names import GATEWAY_SERVER
 
 # A gateway call may wait for a person's approval, so the agent must not give up on it first.
 _GATEWAY_TIMEOUT_SECONDS = 24 * 60 * 60
@@ -125,7 +124,7 @@ def _codex_variables(given: Mapping[str, str], deny: bool) -> dict[str, str]:
             "env_http_headers": {"dc-agent-mcp": "SUPERVISOR_MCP_SECRET"},
             "tool_timeout_sec": _GATEWAY_TIMEOUT_SECONDS,
         }
-        config["mcp_servers"] = {GATEWAY: gateway}
+        config["mcp_servers"] = {GATEWAY_SERVER: gateway}
     if key := next((name for name in _CODEX_KEYS if given.get(name)), None):
         # Codex's own provider needs `authenticate`, which stores the key in ~/.codex/auth.json.
         # A provider of ours reads the variable, and can have another address.
@@ -158,7 +157,7 @@ def _opencode_variables(given: Mapping[str, str], deny: bool) -> dict[str, str]:
     }
     # opencode's request for an MCP call does not name the server, so the gateway's tools are
     # allowed here, for the gateway to judge. The last rule that matches wins.
-    harmless = ("glob", "grep", "list", "todowrite", "skill", f"{GATEWAY}_*")
+    harmless = ("glob", "grep", "list", "todowrite", "skill", f"{GATEWAY_SERVER}_*")
     permission = {
         "*": "ask",
         "read": {"*": "allow", "*.env": "ask", "*.env.*": "ask"},

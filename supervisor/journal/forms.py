@@ -50,6 +50,16 @@ def options(schema: Json) -> dict[str, str]:
     return {**(choices(fields(schema)[name]) if name else {}), DECLINE: "Do not answer"}
 
 
+def describe(schema: Json) -> list[str]:
+    """A line for each field. Some agents put their question in a field's title."""
+    lines = []
+    for name, field in fields(schema).items():
+        words = " ".join(str(field[key]) for key in ("title", "description") if field.get(key))
+        offered = f" ({', '.join(choices(field))})" if choices(field) else ""
+        lines.append(f"- {name}{': ' if words else ''}{words}{offered}")
+    return lines
+
+
 def choose(schema: Json, option: str) -> Json:
     """The content that one of `options` stands for."""
     name = _only_choice(schema) or ""

@@ -101,7 +101,7 @@ class Inbound:
             named = params.get("toolCall")
             call = session.tool_calls.merge(named if isinstance(named, dict) else {})
             work = requests.answer_permission(
-                call, params.get("options"), origin, self._permissions
+                call, params.get("options"), session, origin, self._permissions
             )
         else:
             expires = self._permissions.deadline()

@@ -3,6 +3,7 @@
 import asyncio
 from typing import Any
 
+from supervisor.agent.acp.session import Session
 from supervisor.agent.acp.tool_calls import describe
 from supervisor.agent.permissions import Permissions
 from supervisor.agent.presets import mcp_server_of
@@ -28,7 +29,7 @@ _MOST_OPTIONS = 10
 
 
 async def answer_permission(
-    tool_call: Json, offered: Any, origin: Origin, permissions: Permissions
+    tool_call: Json, offered: Any, session: Session, origin: Origin, permissions: Permissions
 ) -> Json:
     """`tool_call` is all that the agent has said of the call, in updates and in the request."""
     options = our_options(offered)
@@ -41,6 +42,7 @@ async def answer_permission(
         labels = {ALLOW: "Allow", DENY: "Deny"} | labels
         answer = await permissions.decide(title, detail, origin, labels)
         chosen = answer.option or DENY
+        session.was_denied |= answer.state != "allowed"
     if chosen not in options:
         return CANCELLED[PERMISSION]
     return {"outcome": {"outcome": "selected", "optionId": options[chosen]["optionId"]}}
@@ -54,8 +56,9 @@ async def answer_elicitation(
         raise RpcError(INVALID_PARAMS, "Only an elicitation with a form can be put to the user.")
     message = whole_characters(str(params.get("message") or "The agent has a question."))
     title = message.partition("\n")[0][:_TITLE_CHARACTERS]
+    detail = whole_characters("\n".join([message, *forms.describe(schema)]))
     answer = await questions.ask(
-        Question("input", title, message, expires, forms.options(schema), origin, schema)
+        Question("input", title, detail, expires, forms.options(schema), origin, schema)
     )
     if answer.content is None:
         return {"action": "cancel" if answer.state == "closed" else "decline"}

@@ -8,7 +8,7 @@ from supervisor.agent.acp.choices import Choice
 from supervisor.agent.acp.messages import Turn
 from supervisor.agent.acp.tool_calls import ToolCalls
 from supervisor.agent.run import Rejected, Run
-from supervisor.journal.events import Kind, Origin
+from supervisor.journal.events import Kind, Origin, notice
 from supervisor.journal.log import EventLog
 from supervisor.protocol.jsonrpc import Notification, Request
 from supervisor.protocol.stdio import CallFailed, StdioConnection
@@ -36,6 +36,7 @@ class Session:
         self.tool_calls = ToolCalls()
         self.requests: dict[int | str, asyncio.Task[Json]] = {}  # Those that we have to answer.
         self.replaying = False  # While it is loaded, the agent repeats what we have logged.
+        self.was_denied = False  # Whether a request for permission was, in this turn.
         self._connection = connection
         self._events = events
         self._on_stuck = on_stuck
@@ -82,7 +83,7 @@ class Session:
         """Raises `Rejected`, `RpcError` or `CallFailed`."""
         params = {"sessionId": self.id, "prompt": [{"type": "text", "text": run.text}]}
         with self._connection.expecting() as (ident, answer):
-            self._run, self._turn = run, Turn(self._events.redactor)
+            self._run, self._turn, self.was_denied = run, Turn(self._events.redactor), False
             # What follows the answer, however closely, is no part of this turn.
             answer.add_done_callback(lambda _: self._end_turn(run))
             self._connection.send(Request(ident, "session/prompt", params))
@@ -91,9 +92,16 @@ class Session:
             except asyncio.CancelledError:
                 await uninterrupted(self._cancel(answer))
                 raise
+            except RpcError as error:
+                if not _is_out_of_tokens(error):
+                    raise
+                reason = "max_tokens"
             finally:
                 self._end_turn(run)
-        if reason in _REFUSALS:
+        if reason == "cancelled" and self.was_denied:  # That is how Codex takes a denial.
+            text = "The agent ended its turn, as a request of its was denied."
+            self._events.add(run.origin, Kind.NOTICE, notice("gave_up", text))
+        elif reason in _REFUSALS:
             said = self._events.redactor.tail(run.output.since(0)[-2000:])
             raise Rejected(f"The agent stopped with {reason!r}. {said}".strip())
         run.stop_reason = reason if reason in _LIMITS else None
@@ -116,3 +124,8 @@ class Session:
                 await asyncio.wait_for(asyncio.shield(answer), _CANCEL_SECONDS)
         except TimeoutError:  # Its words would run into the next interaction's.
             self._on_stuck()
+
+
+def _is_out_of_tokens(error: RpcError) -> bool:
+    """Claude reports that as an error, and not as a stop reason."""
+    return isinstance(error.data, dict) and error.data.get("errorKind") == "max_output_tokens"

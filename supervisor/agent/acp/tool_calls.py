@@ -45,8 +45,10 @@ def describe(call: Json) -> str:
         parts = [*diffs, *(f"{key}: true" for key, value in _items(raw) if value is True)]
     else:
         paths = [str(place.get("path")) for place in _places(call)]
-        parts = [json.dumps(raw, indent=2, ensure_ascii=False) if raw else "\n".join(paths), *texts]
-    return "\n\n".join(part.rstrip("\n") for part in parts if part) or str(call.get("title", ""))
+        # Gemini sends no input, and has the whole command or call in the title.
+        said = json.dumps(raw, indent=2, ensure_ascii=False) if raw else str(call.get("title", ""))
+        parts = [said, "" if raw else "\n".join(paths), *texts]
+    return "\n\n".join(part.rstrip("\n") for part in parts if part)
 
 
 def _merged(old: Json, new: Json) -> Json:
