@@ -23,8 +23,8 @@ from supervisor.runtime.logs import RequestLog, configure_logging, flush_log
 from supervisor.runtime.urls import with_port
 from supervisor.settings.load import load_settings
 from supervisor.settings.model import Settings
-from supervisor.startup.services import Services
-from supervisor.startup.surfaces import surfaces
+from supervisor.startup.early import Services
+from supervisor.startup.loading import Loader, import_late
 
 log = logging.getLogger(__name__)
 
@@ -33,13 +33,17 @@ class App:
     """Making one starts nothing. The agent runs during the ASGI lifespan."""
 
     def __init__(self, settings: Settings) -> None:
+        if settings.agent.user:
+            # Containment checks that the agent can write no module, and so must see them all.
+            import_late()
         self.services = services = Services(settings)
+        self.loader = Loader(services)
         self._requests = RequestLog(settings.log_format == "json")
         self._lifespan = Router(lifespan=self._running)
         self.dispatch = Dispatcher(
             settings,
             services.rules,
-            surfaces(services),
+            self.loader.surfaces(),
             services.lifetime,
             None if settings.log == "warning" else self._requests,
             services.metrics.flows if settings.metrics else None,
@@ -65,10 +69,12 @@ class App:
             url = listener.loopback_url(addresses)
             _announce(url, settings)
             with _scrape_port(services, min(addresses, default=("127.0.0.1",))[0]):
-                await services.run(url, {port for _, port in addresses})
+                async with asyncio.TaskGroup() as tasks:
+                    tasks.create_task(services.run(url, {port for _, port in addresses}))
+                    tasks.create_task(self.loader.run(owns_process=server is not None))
 
         def on_end(task: asyncio.Task[None]) -> None:
-            if not task.cancelled():  # a restart is better than half a supervisor
+            if not task.cancelled():  # A restart is better than half a supervisor.
                 services.lifetime.drain("a fault in the background work")
 
         with (
@@ -88,7 +94,7 @@ class App:
             log.error("the background work failed", exc_info=running.exception())
             if server:
                 flush_log()
-                os._exit(1)  # uvicorn would exit 0, and Fly would not restart us
+                os._exit(1)  # Left to uvicorn, the status would be 0, and Fly would not restart us.
 
 
 def create_app(settings: Settings | None = None) -> App:

@@ -46,3 +46,10 @@ def test_under_a_server_that_we_cannot_see_the_agent_is_still_told_our_port(tmp_
 def test_a_fault_in_background_work_ends_the_process_as_a_failure(tmp_path):
     done = python(FAULTY, tmp_path)
     assert (done.returncode, "planted" in done.stderr) == (1, True)
+
+
+def test_start_up_leaves_the_api_and_the_mcp_sdk_to_load_behind_the_listener(tmp_path):
+    code = "import sys, supervisor; supervisor.create_app(); print(*sys.modules)"
+    loaded = set(python(code, tmp_path).stdout.split())
+    assert "supervisor.door.proxy.http" in loaded
+    assert not loaded & {"mcp", "mcp_types", "supervisor.api", "supervisor.gateway.service"}

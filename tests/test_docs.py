@@ -13,7 +13,8 @@ from tests.support.running import scripted_acp
 from tests.support.settings import defaults
 
 ROOT = Path(__file__).parent.parent
-REFERENCE = (ROOT / "docs" / "reference.md").read_text()
+PAGES = sorted(ROOT.glob("docs/reference*.md"), key=lambda page: page.stem)
+REFERENCE = "\n".join(page.read_text() for page in PAGES)
 
 
 def documented(heading):

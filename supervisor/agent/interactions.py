@@ -128,12 +128,16 @@ class Interactions:
             if not run.begun:
                 run.stop(verdict)
 
+    def running(self) -> list[Origin]:
+        """Those whose work has begun and has not ended."""
+        return [run.origin for run in self._open.values() if run.begun and not run.work.done()]
+
     def origin_of_work(self, conversation: str | None = None) -> Origin:
         """The interaction behind something that the agent does, as far as that can be told.
 
         `conversation` is the agent's own claim, which counts only among several that are running.
         """
-        running = [run.origin for run in self._open.values() if run.begun]
+        running = self.running()
         claimed = [origin for origin in running if origin.conversation == conversation]
         for candidates in (running, claimed):
             if len(candidates) == 1:

@@ -33,6 +33,7 @@ from supervisor.settings.model import Settings
 log = logging.getLogger(__name__)
 
 Requirement = Callable[[], Awaitable[str | None]]  # Says what is missing, if anything is.
+Environment = Callable[[str], dict[str, str]]  # Makes variables, given our origin on loopback.
 
 
 class Agent:
@@ -60,7 +61,9 @@ class Agent:
         uid = self.launch.user.uid if self.launch.user else None
         self._finder = ViewFinder(self._families, self._driver.private_pids, uid)
         self._warnings: dict[str, str] = {}
-        self._mcp_url: str | None = None
+        self._origin: str | None = None
+        self._environments: list[Environment] = [lambda ours: {"SUPERVISOR_MCP_URL": f"{ours}/mcp"}]
+        self._watched: list[Callable[[], Iterable[str]]] = [journal.warnings, self._warnings.values]
         self._unmet: str | None = None  # What the first launch is waiting for.
         self._wanted = asyncio.Event()
         self.was_working = self._driver.was_working
@@ -68,9 +71,12 @@ class Agent:
         if settings.agent.autoload:
             self.load()
 
-    async def run(self, mcp_url: str | None, unmet_requirement: Requirement) -> None:
-        """Keep the agent running from when it is loaded until this is cancelled."""
-        self._mcp_url = mcp_url
+    async def run(self, origin: str | None, unmet_requirement: Requirement) -> None:
+        """Keep the agent running from when it is loaded until this is cancelled.
+
+        `origin` is where a program on this machine reaches the supervisor, if it can.
+        """
+        self._origin = origin
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._finder.watch())
             await self._wait_until_met(self._open_history)
@@ -103,8 +109,7 @@ class Agent:
             "error": self.error,
             "warnings": [
                 *(self._warnings_while_ready() if self.ready else ()),
-                *self._journal.warnings(),
-                *self._warnings.values(),
+                *(warning for source in self._watched for warning in source()),
             ],
         }
 
@@ -141,6 +146,14 @@ class Agent:
                     await self._keeper.settled()
         if not self.ready:
             raise self.why_not_ready()
+
+    def add_environment(self, make: Environment) -> None:
+        """Have `make` called for each launch. Its variables win over the agent's others."""
+        self._environments.append(make)
+
+    def add_warnings(self, source: Callable[[], Iterable[str]]) -> None:
+        """Show in /status whatever `source` returns at the time."""
+        self._watched.append(source)
 
     def add_families(self, source: Callable[[], Iterable[Family]]) -> None:
         """Have the ports of more processes count as the agent's views."""
@@ -205,8 +218,8 @@ class Agent:
     async def _start(self, stack: contextlib.AsyncExitStack) -> Life:
         self.secret = secrets.token_urlsafe(32)  # What an earlier launch left behind gets nothing.
         env = {**self.launch.env, "SUPERVISOR_MCP_SECRET": self.secret}
-        if self._mcp_url:
-            env["SUPERVISOR_MCP_URL"] = self._mcp_url
+        for make in self._environments:
+            env |= make(self._origin) if self._origin else {}
         launch = await asyncio.to_thread(
             complete_launch, self._settings.agent, dataclasses.replace(self.launch, env=env)
         )
@@ -218,7 +231,7 @@ class Agent:
 
     def _warnings_while_ready(self) -> list[str]:
         unreachable = ["The agent has no SUPERVISOR_MCP_URL: no port listens on loopback."]
-        return self._driver.warnings() + (unreachable if self._mcp_url is None else [])
+        return self._driver.warnings() + (unreachable if self._origin is None else [])
 
     def _families(self) -> Iterable[Family]:
         return [family for source in self._sources for family in source()]

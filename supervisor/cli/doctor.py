@@ -14,6 +14,7 @@ import uvloop
 
 from supervisor.app import App
 from supervisor.door.server.listener import listen
+from supervisor.gateway.ranking import Embedder
 from supervisor.journal.file import FILE_NAME
 from supervisor.names import INPUT_ARGUMENT
 from supervisor.runtime import environment
@@ -24,7 +25,7 @@ from supervisor.runtime.types import Json
 from supervisor.settings.load import load_settings
 from supervisor.settings.model import Settings
 from supervisor.startup.containment import contain
-from supervisor.startup.services import Services
+from supervisor.startup.early import Services
 
 _PROVIDER_CURES = {
     "connection_refused": "Start it, or correct its `url`.",
@@ -74,6 +75,7 @@ def _for_a_trial(settings: Settings, scratch: Path) -> Settings:
         "agent": agent.model_copy(update=moved),
         "gateway": settings.gateway.model_copy(update={"wait": 3 * settings.gateway.wait}),
         "log": "warning",
+        "webhooks": (),
     }
     return settings.model_copy(update=changes | dict.fromkeys(("idle_timeout", "metrics_port")))
 
@@ -104,14 +106,15 @@ def _check_settings(settings: Settings) -> Iterator[Check]:
 async def _check_running(app: App) -> list[Check]:
     services = app.services
     async with _serving(app):
+        late = await app.loader.loaded()
         providers, servers = await asyncio.gather(
-            services.directory.report(), services.gateway.catalog.servers()
+            services.directory.report(), late.gateway.catalog.servers()
         )
         return [
             await _check_agent(services),
             *map(_check_provider, providers),
             *map(_check_server, servers),
-            *await _check_embeddings(services),
+            *await _check_embeddings(late.embedder),
         ]
 
 
@@ -165,12 +168,12 @@ def _check_server(report: Json) -> Check:
     return Check(name, False, " ".join(report["problems"]), cure)
 
 
-async def _check_embeddings(services: Services) -> list[Check]:
-    if services.embedder is None:
+async def _check_embeddings(embedder: Embedder | None) -> list[Check]:
+    if embedder is None:
         return []
     try:
-        (vector,) = await services.embedder.embed(["a test"])
+        (vector,) = await embedder.embed(["a test"])
     except SupervisorError as error:
         cure = "Check that the provider has this model. Until then, keywords rank the tools."
-        return [Check("embeddings", False, f"{services.embedder.model}: {error}.", cure)]
-    return [Check("embeddings", True, f"{services.embedder.model} has {len(vector)} dimensions.")]
+        return [Check("embeddings", False, f"{embedder.model}: {error}.", cure)]
+    return [Check("embeddings", True, f"{embedder.model} has {len(vector)} dimensions.")]

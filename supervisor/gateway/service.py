@@ -46,7 +46,6 @@ class Gateway:
 
     async def run(self) -> None:
         """From the first need until this is cancelled, keep the servers running."""
-        await self.inbox.restore()
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._forget_approvals())
             await self.catalog.wanted.wait()

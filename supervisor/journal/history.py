@@ -98,8 +98,9 @@ class History:
         rows = await self._database.read(query, ident)
         return Ending(rows[0][0], json.loads(rows[0][1])) if rows else None
 
-    async def input_of(self, ident: int) -> str | None:
-        rows = await self._database.read("SELECT input FROM interaction_texts WHERE id = ?", ident)
+    async def summary_of(self, ident: int) -> str | None:
+        """The start of its input."""
+        rows = await self._database.read("SELECT summary FROM interactions WHERE id = ?", ident)
         return rows[0][0] if rows else None
 
     async def newest(

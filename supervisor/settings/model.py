@@ -7,6 +7,7 @@ from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from supervisor.names import DEFAULT_MCP_PORT, DEFAULT_PORT, INPUT_ARGUMENT
 from supervisor.runtime.jsontext import MOST_DEPTH
+from supervisor.settings.providers import ProviderSettings
 from supervisor.settings.values import (
     AsText,
     Command,
@@ -29,6 +30,7 @@ from supervisor.settings.values import (
     VariableName,
 )
 from supervisor.settings.web import WebSettings
+from supervisor.settings.webhooks import WebhookSettings
 
 KIB = 1024
 MIB = 1024 * KIB
@@ -96,14 +98,6 @@ class AgentSettings(ChildSettings):
                 "an ACP conversation takes one prompt at a time; open more conversations"
             )
         return self
-
-
-class ProviderSettings(Table):
-    name: Name
-    kind: Annotated[Literal["ollama", "openai", "anthropic"], Lower]
-    url: Text = ""
-    key_env: VariableName | None = None
-    required: bool = False
 
 
 class ServerSettings(ChildSettings):
@@ -185,6 +179,7 @@ class Settings(Table):
     providers: Annotated[tuple[ProviderSettings, ...], Distinct] = Field((), validate_default=True)
     gateway: GatewaySettings = GatewaySettings()
     servers: Annotated[tuple[ServerSettings, ...], Distinct] = ()
+    webhooks: tuple[WebhookSettings, ...] = ()
     limits: Limits = DEFAULT_LIMITS
 
     # Never in the file.

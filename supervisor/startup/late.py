@@ -1,6 +1,10 @@
-"""Putting together what each flow answers."""
+"""What loads behind the listener: the gateway, and all that the control and agent flows answer."""
 
-from supervisor.api import console, gateway
+import asyncio
+from functools import partial
+
+from supervisor.api import console
+from supervisor.api import gateway as gateway_api
 from supervisor.api.control import Control
 from supervisor.api.conversations import conversation_tools
 from supervisor.api.discovery import Discovery
@@ -13,13 +17,57 @@ from supervisor.api.mcp.operator import OperatorService, lifecycle_tools
 from supervisor.api.mcp.transport import McpEndpoint
 from supervisor.api.questions import question_tools
 from supervisor.api.status import health_routes, metrics_route
+from supervisor.discovery.cards.read import read_card
+from supervisor.discovery.providers.embeddings import embed
+from supervisor.discovery.providers.probing import probe
 from supervisor.door.classify import Flow
 from supervisor.door.dispatch import Surface
-from supervisor.door.web import Web
-from supervisor.startup.services import Services
+from supervisor.gateway.ranking import Embedder
+from supervisor.gateway.remote import Network
+from supervisor.gateway.service import Gateway
+from supervisor.startup.early import Services
 
 
-def surfaces(services: Services) -> dict[Flow, Surface]:
+class LateServices:
+    def __init__(self, services: Services) -> None:
+        settings = services.settings
+        self.embedder = _embedder(services)
+        network = Network(
+            lambda source, vet: read_card(source, limits=settings.limits, vet=vet),
+            services.own_ports,
+            services.reserved_ports,
+        )
+        self.gateway = Gateway(
+            settings,
+            network,
+            self.embedder,
+            services.metrics.count_verdict,
+            services.journal.questions,
+            services.agent.follow_up,
+        )
+        self.surfaces = _surfaces(services, self.gateway)
+
+    async def open(self) -> None:
+        """Do what must be done before the first request."""
+        await self.gateway.inbox.restore()
+
+    async def run(self) -> None:
+        """Do the background work until this is cancelled."""
+        await self.gateway.run()
+
+    async def finish(self) -> None:
+        await asyncio.to_thread(self.gateway.close)
+
+
+def _embedder(services: Services) -> Embedder | None:
+    if (wanted := services.settings.discovery.embeddings) is None:
+        return None
+    provider = services.directory.providers[wanted.provider]
+    name = f"{provider.name}/{wanted.model}"
+    return Embedder(name, partial(probe, provider), partial(embed, provider, wanted.model))
+
+
+def _surfaces(services: Services, gateway: Gateway) -> dict[Flow, Surface]:
     settings, agent = services.settings, services.agent
     rules, links = services.rules, services.links
     questions = services.journal.questions
@@ -31,11 +79,11 @@ def surfaces(services: Services) -> dict[Flow, Surface]:
     tools += [
         *lifecycle_tools(agent, services.lifetime),
         *link_tools(settings, rules, links, agent, services.own_ports),
-        *gateway.operator_tools(services.gateway),
+        *gateway_api.operator_tools(gateway),
         events.tool(),
         *question_tools(questions),
     ]
-    servers = services.gateway.catalog.servers
+    servers = gateway.catalog.servers
     discovery = Discovery(settings, agent, services.directory, services.publisher, tools, servers)
     operator = OperatorService(
         agent, Bridge(agent, services.lifetime), tools, discovery.resources(), discovery.card
@@ -44,15 +92,12 @@ def surfaces(services: Services) -> dict[Flow, Surface]:
         *health_routes(agent),
         events.route(),
         *discovery.routes(),
-        *gateway.routes(services.gateway),
-        *console.routes(settings, agent, services.gateway),
+        *gateway_api.routes(gateway),
+        *console.routes(settings, agent, gateway),
         *([metrics_route(services.metrics)] if settings.metrics else []),
     ]
-    agent_tools = [*gateway.agent_tools(services.gateway, agent), *discovery.agent_tools()]
+    agent_tools = [*gateway_api.agent_tools(gateway, agent), *discovery.agent_tools()]
     return {
         Flow.SUPERVISOR_MCP: Control(McpEndpoint(operator, settings), routes).serve,
-        Flow.AGENT_MCP: McpEndpoint(
-            AgentSideService(agent_tools, services.gateway, agent), settings
-        ).serve,
-        Flow.WEB: Web(agent, rules, links, services.http, services.websockets).serve,
+        Flow.AGENT_MCP: McpEndpoint(AgentSideService(agent_tools, gateway, agent), settings).serve,
     }

@@ -28,6 +28,7 @@ _FORKS = multiprocessing.get_context("forkserver")
 _FORKS.set_forkserver_preload(
     [
         "supervisor.cli.doctor",
+        "supervisor.startup.late",
         "supervisor.door.server.run",
         "uvicorn.protocols.http.auto",
         "uvicorn.protocols.websockets.auto",

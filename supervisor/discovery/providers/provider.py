@@ -7,7 +7,7 @@ import httpx
 
 from supervisor.runtime import environment
 from supervisor.runtime.fetch import DownloadFailed, http_url, raw_path
-from supervisor.settings.model import ProviderSettings
+from supervisor.settings.providers import ProviderSettings
 
 _DEFAULT_URLS = {
     "ollama": "http://localhost:11434",
