@@ -74,7 +74,7 @@ def agent_tools(gateway: Gateway, agent: Agent) -> list[Tool]:
 
     return [
         Tool(capability_search, _Search, needs=Scope.AGENT),
-        Tool(capability_call, _Use, needs=Scope.AGENT),
+        Tool(capability_call, _Use, needs=Scope.AGENT, passes_on=True),
     ]
 
 

@@ -29,7 +29,9 @@ class Vetter:
     async def __call__(self, url: httpx.URL) -> str:
         port = port_of(url)
         addresses = await resolve(url.host, port)
-        self._outside = judge(addresses, port in self._own_ports, self._outside)
+        on_own_port = port in self._own_ports
+        # Listing this machine's interfaces is a system call that may block.
+        self._outside = await asyncio.to_thread(judge, addresses, on_own_port, self._outside)
         for address in addresses[:-1]:
             with contextlib.suppress(OSError):
                 connecting = asyncio.open_connection(str(address), port)

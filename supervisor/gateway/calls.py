@@ -218,7 +218,7 @@ class Calls:
         return {key: value for key, value in result.items() if key != "resultType"}
 
     async def _result_fault(self, tool: Capability, result: Json) -> str | None:
-        if not is_tool_result(result):
+        if not await is_tool_result(result):
             return "it is not a complete tool result"
         if tool.output_schema is None or result.get("isError"):
             return None

@@ -115,7 +115,7 @@ class Upstream:
         async with asyncio.timeout(self.settings.call_timeout):
             params = {"name": tool.name, "arguments": arguments}
             result = await session.request("tools/call", params, on_send=on_send)
-        return self.redact(result)
+        return await asyncio.to_thread(self.redact, result) if self._redactor else result
 
     def redact(self, value: T) -> T:
         """`value`, a piece of JSON, without this server's credentials."""

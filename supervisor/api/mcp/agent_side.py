@@ -1,5 +1,6 @@
 """The agent's own MCP server. It never waits for the agent, and has no operator's tool."""
 
+import asyncio
 from collections.abc import Iterable, Mapping
 
 from supervisor.agent.lifecycle import Agent
@@ -38,9 +39,8 @@ class AgentSideService:
         call.principal.require(Scope.AGENT)
         exposed = await self._gateway.catalog.exposed()
         own = [tool.listing for tool in self._tools.values()]
-        return {
-            "tools": own + usable_tools([_as_plain_tool(tool) for tool in exposed], call.version)
-        }
+        plain = await asyncio.to_thread(lambda: list(map(_as_plain_tool, exposed)))
+        return {"tools": own + await usable_tools(plain, call.version)}
 
     async def _call_tool(self, call: Call) -> Json:
         name = call.params["name"]

@@ -14,6 +14,7 @@ from supervisor.protocol.mcp.constants import SERVER_INFO_META_KEY, SUBSCRIPTION
 from supervisor.protocol.mcp.eras import NewClientOldAgent, old_client_new_agent
 from supervisor.protocol.mcp.session import Session
 from supervisor.protocol.stdio import CallFailed
+from supervisor.runtime.bulk import Bulk
 from supervisor.runtime.errors import RpcError
 from supervisor.runtime.lifetime import Lifetime
 from supervisor.runtime.types import Json
@@ -137,7 +138,8 @@ class _Subscriber:
 
 def _for_old_client(result: Json) -> Json:
     """The 2025 era knows only objects as structured content. The text blocks remain."""
-    if not isinstance(result.get("structuredContent", {}), dict):
+    content = result.get("structuredContent", {})
+    if not isinstance(content.empty() if isinstance(content, Bulk) else content, dict):
         del result["structuredContent"]
     for tool in result["tools"] if isinstance(result.get("tools"), list) else ():
         match tool:

@@ -116,7 +116,7 @@ class OperatorService:
                 page = {field: []}  # `load` and `halt` matter most when the agent is down
             own = ours()
             if isinstance(listed := page.get(field), list):
-                listed = usable_tools(listed, call.version) if field == "tools" else listed
+                listed = await usable_tools(listed, call.version) if field == "tools" else listed
                 theirs = [e for e in listed if not (isinstance(e, dict) and str(e.get(key)) in own)]
                 page[field] = theirs + [each.listing for each in own.values() if first]
             return page

@@ -17,6 +17,7 @@ from supervisor.runtime.fetch import (
     parse_json,
     raw_path,
     read_body,
+    read_json,
 )
 from supervisor.runtime.types import Json
 from supervisor.runtime.urls import redact
@@ -51,7 +52,8 @@ async def read_card(
     vet: Vet | None = None,
 ) -> Json:
     if not is_url(source):
-        return await asyncio.to_thread(read_card_file, source, limits)
+        data = await asyncio.to_thread(_read_file, source, limits)
+        return await _parse_card(data, source, limits)
     try:
         async with asyncio.timeout(timeout):
             return await _Search(source, timeout, limits, vet).find()
@@ -62,6 +64,14 @@ async def read_card(
 
 
 def read_card_file(source: str, limits: Limits = DEFAULT_LIMITS) -> Json:
+    """Like `read_card` for a file, but it blocks. It is for start-up."""
+    try:
+        return _as_card(parse_json(_read_file(source, limits), limits.json_depth), source)
+    except DownloadFailed as error:
+        raise CardError("parse", source, str(error)) from None
+
+
+def _read_file(source: str, limits: Limits) -> bytes:
     try:
         with Path(source).expanduser().open("rb") as file:
             data = file.read(limits.document + 1)
@@ -71,11 +81,11 @@ def read_card_file(source: str, limits: Limits = DEFAULT_LIMITS) -> Json:
         raise CardError("io", source, why + hint) from None
     if len(data) > limits.document:
         raise CardError("parse", source, f"it is over {limits.document} bytes ([limits] document)")
-    return _as_object(data, source, limits)
+    return data
 
 
 def places(url: httpx.URL) -> list[httpx.URL]:
-    """Where to look, in order."""
+    """The URLs at which a card for `url` may be, in the order in which they are tried."""
     if "/.well-known/" in url.path:
         return [url]
     below = [raw_path(url).rstrip("/") + end for end in (CARD_PATHS[0], "/server-card")]
@@ -134,7 +144,7 @@ class _Search:
                     data = await read_body(response, self._limits.document)
                 except DownloadFailed as error:
                     raise CardError("parse", self._source, str(error)) from None
-            return _as_object(data, self._source, self._limits)
+            return await _parse_card(data, self._source, self._limits)
         raise CardError("http", self._source, f"it redirects more than {_MOST_REDIRECTS} times")
 
     def _join(self, base: httpx.URL | None, location: str) -> httpx.URL:
@@ -146,11 +156,14 @@ class _Search:
         return url
 
 
-def _as_object(data: bytes, source: str, limits: Limits) -> Json:
+async def _parse_card(data: bytes, source: str, limits: Limits) -> Json:
     try:
-        card = parse_json(data, limits.json_depth)
+        return _as_card(await read_json(data, limits.json_depth), source)
     except DownloadFailed as error:
         raise CardError("parse", source, str(error)) from None
-    if not isinstance(card, dict):
+
+
+def _as_card(document: Any, source: str) -> Json:
+    if not isinstance(document, dict):
         raise CardError("parse", source, "it is not a JSON object")
-    return card
+    return document

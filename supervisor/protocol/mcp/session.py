@@ -16,6 +16,7 @@ from supervisor.protocol.mcp.constants import (
     PROTOCOL_VERSION_META_KEY,
 )
 from supervisor.protocol.stdio import CallFailed
+from supervisor.runtime import bulk
 from supervisor.runtime.errors import Failure, RpcError
 from supervisor.runtime.types import Json
 
@@ -45,7 +46,10 @@ class Session:
     async def request(
         self, method: str, params: Json, peer: Peer | None = None, on_send: OnSend | None = None
     ) -> Json:
-        """Send a request from a caller of either era."""
+        """Send a request from a caller of either era.
+
+        With `peer` or `on_send`, the result is for somebody else, and may have `Bulk` in it.
+        """
         params = dict(params)
         meta = params.pop("_meta", None) or {}
         if self.modern:
@@ -54,7 +58,8 @@ class Session:
             meta = {key: value for key, value in meta.items() if key not in _MODERN_ONLY}
         if meta:
             params["_meta"] = meta
-        return await self.channel.request(method, params, peer, on_send)
+        result = await self.channel.request(method, params, peer, on_send)
+        return result if peer or on_send else await bulk.expanded(result)
 
     async def list_tools(self) -> tuple[dict[str, Json], str | None]:
         """Every tool on every page, by name, and what is wrong with the list, if anything."""

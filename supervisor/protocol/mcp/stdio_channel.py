@@ -4,6 +4,7 @@ import asyncio
 from typing import Any, NamedTuple
 
 from supervisor.protocol.jsonrpc import INTERNAL_ERROR, Id, Notification, Outcome, Request, Response
+from supervisor.protocol.mcp import payloads
 from supervisor.protocol.mcp.channel import Notify, OnSend, Peer, answer_without_client
 from supervisor.protocol.mcp.constants import SUBSCRIPTION_ID_META_KEY
 from supervisor.protocol.stdio import StdioConnection, Unreadable
@@ -36,6 +37,7 @@ class StdioChannel:
     def attach(self, connection: StdioConnection) -> None:
         """Use `connection`, whose handler is `receive`."""
         self._connection = connection
+        connection.unpack = payloads.unpack
         connection.on_answer = self._causes.discard
 
     async def request(
