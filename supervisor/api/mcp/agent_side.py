@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Iterable, Mapping
 
 from supervisor.agent.lifecycle import Agent
-from supervisor.api.gateway import use
+from supervisor.api.gateway import call_capability
 from supervisor.api.mcp.message import Call, Handler
 from supervisor.api.mcp.tools import Tool
 from supervisor.door.access.principal import Scope
@@ -52,7 +52,7 @@ class AgentSideService:
         if tool is None or not (tool.exposed and tool.access):
             raise RpcError(INVALID_PARAMS, f"Unknown tool {name[:100]!r}. See tools/list.")
         asked = {"id": name, "arguments": call.params.get("arguments") or {}}
-        return await use(self._gateway, self._agent, asked, call)
+        return await call_capability(self._gateway, self._agent, asked, call)
 
 
 def _as_plain_tool(tool: Capability) -> Json:

@@ -38,7 +38,7 @@ class Bridge:
         """Raises `RpcError`, `CallFailed`, or the `Problem` with an agent that is not ready."""
         call.principal.require(Scope.READ if call.method.endswith("/list") else Scope.RUN)
         if call.method == "tools/call":
-            call.params.pop("task", None)  # MCP has a server that offers no tasks ignore this.
+            call.params.pop("task", None)  # A server that offers no tasks must ignore this.
         mcp, session = await self._session(call)
         send = partial(mcp.request, session, call.method)
         try:

@@ -23,8 +23,8 @@ from supervisor.runtime.types import Json
 from supervisor.runtime.urls import redact
 from supervisor.settings.model import DEFAULT_LIMITS, Limits
 
-# Returns the address to connect to for a URL, or raises `DownloadFailed` to refuse it.
-Vet = Callable[[httpx.URL], Awaitable[str]]
+# It returns the address to connect to for a URL, or raises `DownloadFailed` to refuse it.
+CheckHop = Callable[[httpx.URL], Awaitable[str]]
 
 DEADLINE_SECONDS = 10.0
 _MOST_REDIRECTS = 10
@@ -49,14 +49,14 @@ async def read_card(
     source: str,
     timeout: float = DEADLINE_SECONDS,
     limits: Limits = DEFAULT_LIMITS,
-    vet: Vet | None = None,
+    check_hop: CheckHop | None = None,
 ) -> Json:
     if not is_url(source):
         data = await asyncio.to_thread(_read_file, source, limits)
         return await _parse_card(data, source, limits)
     try:
         async with asyncio.timeout(timeout):
-            return await _Search(source, timeout, limits, vet).find()
+            return await _Search(source, timeout, limits, check_hop).find()
     except TimeoutError:
         raise CardError("http", source, f"no answer in {timeout:g} s") from None
     except DownloadFailed as error:
@@ -94,11 +94,13 @@ def places(url: httpx.URL) -> list[httpx.URL]:
 
 
 class _Search:
-    def __init__(self, source: str, timeout: float, limits: Limits, vet: Vet | None) -> None:
+    def __init__(
+        self, source: str, timeout: float, limits: Limits, check_hop: CheckHop | None
+    ) -> None:
         self._source = source
         self._timeout = timeout
         self._limits = limits
-        self._vet = vet
+        self._check_hop = check_hop
 
     async def find(self) -> Json:
         """A host that cannot be reached ends the search; a wrong answer moves it on."""
@@ -133,7 +135,7 @@ class _Search:
 
     async def _get(self, url: httpx.URL) -> Json:
         for _ in range(_MOST_REDIRECTS + 1):
-            address = await self._vet(url) if self._vet else None
+            address = await self._check_hop(url) if self._check_hop else None
             async with fetch(url, _ACCEPT, timeout=self._timeout, address=address) as response:
                 if response.has_redirect_location:
                     url = self._join(url, response.headers["location"])

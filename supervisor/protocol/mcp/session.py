@@ -65,21 +65,21 @@ class Session:
         """Every tool on every page, by name, and what is wrong with the list, if anything."""
         tools: dict[str, Json] = {}
         cursors: set[str] = set()
-        cursor = trouble = None
+        cursor = fault = None
         for _ in range(_MOST_PAGES):
             page, known = await self._page_of_tools(cursor), len(tools)
             for tool in page["tools"]:
                 if isinstance(tool, dict) and isinstance(tool.get("name"), str):
                     tools.setdefault(tool["name"], tool)
                 else:
-                    trouble = "Its list of tools has malformed entries, which are left out."
+                    fault = "Its list of tools has malformed entries, which are left out."
             if len(tools) > _MOST_TOOLS:
                 raise CallFailed(f"It has over {_MOST_TOOLS} tools.")
             if cursor == "" and len(tools) == known:
-                return tools, trouble
+                return tools, fault
             cursor = page.get("nextCursor")
             if not cursor and cursor != "":
-                return tools, trouble
+                return tools, fault
             if cursor and str(cursor) in cursors:
                 break
             cursors.add(str(cursor))
@@ -101,7 +101,7 @@ class Session:
         return page
 
     async def listen(self) -> None:
-        """Ask to hear when the tools change. A 2025-era server tells us unasked."""
+        """Ask to be told when the tools change. A 2025-era server tells us unasked."""
         if self.modern:
             with contextlib.suppress(RpcError, CallFailed):
                 wanted = {"notifications": {"toolsListChanged": True}}
