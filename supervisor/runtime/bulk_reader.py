@@ -15,7 +15,7 @@ from supervisor.runtime.bulk import Bulk
 from supervisor.runtime.tasks import Turns
 
 LARGE_BYTES = 256 * 1024  # A shorter text is parsed in one go.
-WINDOW_BYTES = 64 * 1024
+WINDOW_BYTES = 16 * 1024
 
 Parse = Callable[[bytes], Any]
 
