@@ -28,7 +28,7 @@ def documented(heading):
 
 @pytest.fixture(scope="module")
 def supervisor(launch_shared):
-    return launch_shared(scripted_acp()).ready()
+    return launch_shared(scripted_acp() + "[workspace]").ready()
 
 
 def test_every_setting_with_its_default():

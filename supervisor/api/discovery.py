@@ -108,12 +108,10 @@ class Discovery:
         try:
             return await self._agent.views.promptly()
         except Problem:
-            return []  # /status tells the reason.
+            return []  # /status tells why
 
     async def _card_page(self, request: Request) -> Response:
-        caller = caller_of(request)
-        # The operator's own card may be large, and anyone may ask for it.
-        return await asyncio.to_thread(_published, caller, self.card(caller), CARD_TYPE)
+        return _published(caller_of(request), self.card(caller_of(request)), CARD_TYPE)
 
     async def _catalog_page(self, request: Request) -> Response:
         catalog = self._publisher.catalog(public_origin(self._settings, caller_of(request)))

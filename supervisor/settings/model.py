@@ -31,6 +31,7 @@ from supervisor.settings.values import (
 )
 from supervisor.settings.web import WebSettings
 from supervisor.settings.webhooks import WebhookSettings
+from supervisor.settings.workspace import ServiceSettings, WorkspaceSettings
 
 KIB = 1024
 MIB = 1024 * KIB
@@ -68,6 +69,7 @@ class AgentSettings(ChildSettings):
     permissions: Annotated[Literal["ask", "deny", "allow"], Lower] = "deny"
     question_ttl: Seconds = 3600
     auth_method: Text | None = None
+    services: bool = False
     history_mb: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 200
 
     @property
@@ -80,7 +82,7 @@ class AgentSettings(ChildSettings):
     @classmethod
     def _fill_in_what_is_implied(cls, data: Any) -> Any:
         if isinstance(data, dict) and data.get("preset"):
-            return {"kind": "acp", "permissions": "ask", **data}
+            return {"kind": "acp", "permissions": "ask", "services": True, **data}
         return {"kind": "mcp", **data} if isinstance(data, dict) and data.get("command") else data
 
     @model_validator(mode="after")
@@ -180,6 +182,8 @@ class Settings(Table):
     gateway: GatewaySettings = GatewaySettings()
     servers: Annotated[tuple[ServerSettings, ...], Distinct] = ()
     webhooks: tuple[WebhookSettings, ...] = ()
+    workspace: WorkspaceSettings | None = Field(None, validate_default=True)
+    services: Annotated[tuple[ServiceSettings, ...], Distinct] = ()
     limits: Limits = DEFAULT_LIMITS
 
     # Never in the file.
@@ -204,6 +208,24 @@ class Settings(Table):
     def agent_data_dir(self) -> Path:
         beside = self.state_dir.absolute()
         return self.agent.data_dir or beside.with_name(f"{beside.name}-agent")
+
+    @field_validator("agent")
+    @classmethod
+    def _keep_work_apart_from_home(
+        cls, agent: AgentSettings, info: ValidationInfo
+    ) -> AgentSettings:
+        if agent.cwd or not (agent.preset and agent.user and "state_dir" in info.data):
+            return agent
+        beside = info.data["state_dir"].absolute()
+        return agent.model_copy(update={"cwd": beside.with_name(f"{beside.name}-workspace")})
+
+    @field_validator("workspace")
+    @classmethod
+    def _on_under_a_preset(
+        cls, table: WorkspaceSettings | None, info: ValidationInfo
+    ) -> WorkspaceSettings | None:
+        has_preset = "agent" in info.data and info.data["agent"].preset
+        return table or (WorkspaceSettings() if has_preset else None)
 
     @field_validator("servers")
     @classmethod

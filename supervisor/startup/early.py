@@ -24,6 +24,7 @@ from supervisor.runtime.lifetime import Lifetime
 from supervisor.runtime.urls import local_ports
 from supervisor.settings.model import Settings
 from supervisor.startup.containment import contain
+from supervisor.startup.workspace import Workspace
 
 log = logging.getLogger(__name__)
 
@@ -37,6 +38,7 @@ class Services:
         self.journal = Journal(settings)
         self.agent = Agent(settings, self.journal, self.lifetime, clock)
         self.webhooks = [Webhook(each, self.journal) for each in settings.webhooks]
+        self.workspace = Workspace(settings, self.agent)
         self.directory = Directory(settings, clock)
         self.publisher = Publisher(settings)
         self.links = LinkStore(settings.state_dir, settings.machine or "", time.time)
@@ -65,9 +67,10 @@ class Services:
         for webhook in self.webhooks:
             await webhook.open()
         try:
-            async with asyncio.TaskGroup() as tasks:
+            async with self.workspace.closing(), asyncio.TaskGroup() as tasks:
                 tasks.create_task(self.agent.run(url, self.directory.unmet_requirement))
                 tasks.create_task(self.journal.run())
+                tasks.create_task(self.workspace.run())
                 for webhook in self.webhooks:
                     self.agent.add_warnings(webhook.warnings)
                     tasks.create_task(webhook.run())

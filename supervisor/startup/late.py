@@ -26,6 +26,7 @@ from supervisor.gateway.ranking import Embedder
 from supervisor.gateway.remote import Network
 from supervisor.gateway.service import Gateway
 from supervisor.startup.early import Services
+from supervisor.startup.workspace_surfaces import WorkspaceSurfaces
 
 
 class LateServices:
@@ -33,7 +34,7 @@ class LateServices:
         settings = services.settings
         self.embedder = _embedder(services)
         network = Network(
-            lambda source, check: read_card(source, limits=settings.limits, check_hop=check),
+            lambda source, vet: read_card(source, limits=settings.limits, vet=vet),
             services.own_ports,
             services.reserved_ports,
         )
@@ -72,6 +73,7 @@ def _surfaces(services: Services, gateway: Gateway) -> dict[Flow, Surface]:
     rules, links = services.rules, services.links
     questions = services.journal.questions
     events = Events(agent, services.journal.log, services.lifetime, settings.heartbeat)
+    workspace = WorkspaceSurfaces(settings, services.workspace)
     tools = []
     if agent.interactions:
         tools += interaction_tools(agent, agent.interactions, questions)
@@ -82,6 +84,7 @@ def _surfaces(services: Services, gateway: Gateway) -> dict[Flow, Surface]:
         *gateway_api.operator_tools(gateway),
         events.tool(),
         *question_tools(questions),
+        *workspace.operator_tools,
     ]
     servers = gateway.catalog.servers
     discovery = Discovery(settings, agent, services.directory, services.publisher, tools, servers)
@@ -93,10 +96,12 @@ def _surfaces(services: Services, gateway: Gateway) -> dict[Flow, Surface]:
         events.route(),
         *discovery.routes(),
         *gateway_api.routes(gateway),
+        *workspace.routes,
         *console.routes(settings, agent, gateway),
         *([metrics_route(services.metrics)] if settings.metrics else []),
     ]
     agent_tools = [*gateway_api.agent_tools(gateway, agent), *discovery.agent_tools()]
+    agent_tools += workspace.agent_tools
     return {
         Flow.SUPERVISOR_MCP: Control(McpEndpoint(operator, settings), routes).serve,
         Flow.AGENT_MCP: McpEndpoint(AgentSideService(agent_tools, gateway, agent), settings).serve,

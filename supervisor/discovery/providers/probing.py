@@ -10,8 +10,7 @@ from supervisor.runtime.errors import SupervisorError
 from supervisor.runtime.fetch import DownloadFailed, fetch, read_body
 from supervisor.runtime.urls import redact
 
-# A provider has this long to accept the connection, and as long again to answer.
-_SECONDS = {"ollama": 0.5, "openai": 2.0, "anthropic": 2.0}
+_SECONDS = {"ollama": 0.5, "openai": 2.0, "anthropic": 2.0}  # to connect, and again to read
 
 
 class ProviderUnreachable(SupervisorError):
@@ -30,7 +29,7 @@ async def probe(provider: Provider) -> Provider:
     url = provider.tags if ollama else provider.endpoint("models")
     try:
         async with (
-            asyncio.timeout(2 * seconds),  # No other limit ends an answer that trickles in.
+            asyncio.timeout(2 * seconds),  # a server that drips bytes meets no other limit
             fetch(url, provider.headers, timeout=seconds) as response,
         ):
             reason = await refusal(response)

@@ -16,7 +16,6 @@ from supervisor.protocol.mcp.constants import (
     PROTOCOL_VERSION_META_KEY,
 )
 from supervisor.protocol.stdio import CallFailed
-from supervisor.runtime import bulk
 from supervisor.runtime.errors import Failure, RpcError
 from supervisor.runtime.types import Json
 
@@ -46,10 +45,7 @@ class Session:
     async def request(
         self, method: str, params: Json, peer: Peer | None = None, on_send: OnSend | None = None
     ) -> Json:
-        """Send a request from a caller of either era.
-
-        With `peer` or `on_send`, the result is for somebody else, and may have `Bulk` in it.
-        """
+        """Send a request from a caller of either era."""
         params = dict(params)
         meta = params.pop("_meta", None) or {}
         if self.modern:
@@ -58,28 +54,27 @@ class Session:
             meta = {key: value for key, value in meta.items() if key not in _MODERN_ONLY}
         if meta:
             params["_meta"] = meta
-        result = await self.channel.request(method, params, peer, on_send)
-        return result if peer or on_send else await bulk.expanded(result)
+        return await self.channel.request(method, params, peer, on_send)
 
     async def list_tools(self) -> tuple[dict[str, Json], str | None]:
         """Every tool on every page, by name, and what is wrong with the list, if anything."""
         tools: dict[str, Json] = {}
         cursors: set[str] = set()
-        cursor = fault = None
+        cursor = trouble = None
         for _ in range(_MOST_PAGES):
             page, known = await self._page_of_tools(cursor), len(tools)
             for tool in page["tools"]:
                 if isinstance(tool, dict) and isinstance(tool.get("name"), str):
                     tools.setdefault(tool["name"], tool)
                 else:
-                    fault = "Its list of tools has malformed entries, which are left out."
+                    trouble = "Its list of tools has malformed entries, which are left out."
             if len(tools) > _MOST_TOOLS:
                 raise CallFailed(f"It has over {_MOST_TOOLS} tools.")
             if cursor == "" and len(tools) == known:
-                return tools, fault
+                return tools, trouble
             cursor = page.get("nextCursor")
             if not cursor and cursor != "":
-                return tools, fault
+                return tools, trouble
             if cursor and str(cursor) in cursors:
                 break
             cursors.add(str(cursor))
@@ -101,7 +96,7 @@ class Session:
         return page
 
     async def listen(self) -> None:
-        """Ask to be told when the tools change. A 2025-era server tells us unasked."""
+        """Ask to hear when the tools change. A 2025-era server tells us unasked."""
         if self.modern:
             with contextlib.suppress(RpcError, CallFailed):
                 wanted = {"notifications": {"toolsListChanged": True}}

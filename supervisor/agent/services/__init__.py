@@ -1,0 +1,1 @@
+"""Long-running programs beside the agent, such as dev servers, which outlast a restart."""
