@@ -1,0 +1,80 @@
+"""The [network] table: which hosts the agent may reach."""
+
+import contextlib
+import ipaddress
+import re
+from typing import Annotated, Any, Literal, NamedTuple
+
+from pydantic import PlainValidator
+
+from supervisor.settings.values import Listed, Lower, Table
+
+Address = ipaddress.IPv4Address | ipaddress.IPv6Address
+
+_MOST_NAME_LENGTH = 253
+_NAME = re.compile(r"(?:[a-z0-9_][a-z0-9_-]{0,62}\.)*([a-z0-9_][a-z0-9_-]{0,62})")
+# A resolver takes a name that ends in a number, such as 127.1 or 0x7f000001, for an address.
+_NUMBER = re.compile(r"[0-9]+|0x[0-9a-f]*")
+_HOST_AND_PORT = re.compile(r"(?:\[([^\]]*:[^\]]*)\]|([^:\[\]]*))(?::([0-9]{1,5}))?")
+
+
+class Host(NamedTuple):
+    """A name or an address in its one spelling, with a port if one was given."""
+
+    name: str  # In a pattern, it may begin with `*.`.
+    port: int | None = None
+
+    def __str__(self) -> str:
+        if self.port is None:
+            return self.name
+        return f"[{self.name}]:{self.port}" if ":" in self.name else f"{self.name}:{self.port}"
+
+    @property
+    def address(self) -> Address | None:
+        """The address that it is, unless it is a name."""
+        return parse_address(self.name)
+
+
+def parse_address(text: str) -> Address | None:
+    with contextlib.suppress(ValueError):
+        if "%" not in text:
+            address = ipaddress.ip_address(text)
+            return getattr(address, "ipv4_mapped", None) or address
+    return None
+
+
+def parse_host(text: str) -> Host:
+    """Read a name or an address, with or without a port. Raises `ValueError`."""
+    if address := parse_address(text):
+        return Host(str(address))
+    if not text.isascii() or not (found := _HOST_AND_PORT.fullmatch(text.lower())):
+        raise ValueError("it is not a host name or an address")
+    name, port = found[1] or found[2].removesuffix("."), int(found[3]) if found[3] else None
+    if port is not None and not 1 <= port <= 65535:
+        raise ValueError("its port is not from 1 to 65535")
+    if address := parse_address(name):
+        return Host(str(address), port)
+    labels = _NAME.fullmatch(name) if len(name) <= _MOST_NAME_LENGTH else None
+    if labels is None or _NUMBER.fullmatch(labels[1]):
+        raise ValueError("it is not a host name or an address")
+    return Host(name, port)
+
+
+def _pattern(value: Any) -> Host:
+    text = str(value).strip()
+    if not text.isascii():
+        raise ValueError("must be in ASCII; write an international name in its xn-- form")
+    wildcard = "*." if text.startswith("*.") else ""
+    with contextlib.suppress(ValueError):
+        host = parse_host(text.removeprefix(wildcard))
+        if isinstance(value, str | Host) and not (wildcard and host.address):
+            return Host(wildcard + host.name, host.port)
+    raise ValueError(
+        "must be a host like example.com, *.example.com, example.com:8443 or 10.0.0.5, "
+        "with no scheme, path or range"
+    )
+
+
+class NetworkSettings(Table):
+    allow: Annotated[tuple[Annotated[Host, PlainValidator(_pattern)], ...], Listed] = ()
+    otherwise: Annotated[Literal["ask", "deny"], Lower] = "ask"
