@@ -23,7 +23,7 @@ def browser():
     """Chromium, in which names under .test and .edge mean loopback, and no others resolve."""
     flags = [
         "--host-resolver-rules=MAP *.test 127.0.0.1, MAP *.edge 127.0.0.2, "
-        "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+        "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE *.agent.localhost",
         "--no-proxy-server",
         "--disable-background-networking",
         "--disable-quic",

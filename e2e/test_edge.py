@@ -1,21 +1,17 @@
 """Behind an edge: Caddy with TLS, and a stand-in for Fly Proxy in front of two Machines."""
 
 import json
-from pathlib import Path
 
-import httpx
 import pytest
 from playwright.sync_api import expect
 
+from e2e import edges
 from e2e.vite import check_hot_reload, start_vite
 from tests.support.commands import output
-from tests.support.running import closed_port, eventually, scripted
+from tests.support.running import closed_port, scripted
 from tests.support.wire import View, Wire, response
 
 TOKEN = {"SUPERVISOR_TOKEN": "t" * 32}
-EDGE = "127.0.0.2"
-EXAMPLE = Path(__file__).parent.parent / "examples" / "Caddyfile"
-OFFLINE = "{\nadmin off\nlocal_certs\nskip_install_trust\nauto_https disable_redirects\n}\n"
 
 
 @pytest.mark.parametrize("route", ["default", "own port"])
@@ -24,19 +20,8 @@ def test_a_share_link_opens_vite_through_tls(page, launch, program, tmp_path, se
     supervisor = launch(scripted(), server=server, env=TOKEN).ready()
     supervisor.call("set_views", ports=[port] if route == "default" else [])
     start_vite(program, tmp_path, port)
-    (tmp_path / "Caddyfile").write_text(OFFLINE + EXAMPLE.read_text())
-    env = {"HOST": "app.edge", "PUBLIC_IP": EDGE, "PORT": supervisor.port, "VIEW_PORT": port}
-    program("caddy", "run", port=442, host=EDGE, env=env)
-    eventually(lambda: "certificate obtained" in (tmp_path / "442.log").read_text())
-
-    params = {"name": "view_link", "arguments": {"port": port}}
-    with httpx.Client(verify=False, trust_env=False) as operator:
-        link = operator.post(
-            f"https://{EDGE}:442/mcp",
-            json={"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params},
-            headers={**supervisor.operator, "host": "app.edge:442"},
-            extensions={"sni_hostname": "app.edge"},
-        ).json()["result"]["structuredContent"]
+    edges.start_caddy(program, tmp_path, supervisor, edges.one_site_for_each(443, 442, port))
+    link = edges.view_link(supervisor, "app.edge:442", port=port)
     clean = "https://app.edge/" if route == "default" else f"https://app.edge:{port}/"
 
     page.goto(clean)
@@ -68,8 +53,13 @@ def fly_proxy(machines, hops):
             name = (asked.get("fly-force-instance-id") or b"first").decode()
             answer = forward(asked, name)
             if replay := answer.get("fly-replay"):
-                source = (b"fly-replay-src", b"instance=" + name.encode())
-                answer = forward(asked, replay.removeprefix(b"instance=").decode(), source)
+                options = dict(part.split("=") for part in replay.decode().split(";"))
+                if options["instance"] in machines:
+                    source = (b"fly-replay-src", b"instance=" + name.encode())
+                    answer = forward(asked, options["instance"], source)
+                else:
+                    assert (options["fallback"], "timeout" in options) == ("force_self", True)
+                    answer = forward(asked, name, (b"fly-replay-failed", b"reason=no_candidate"))
             headers = [b": ".join(pair) for pair in answer.headers if pair[0] != b"content-length"]
             wire.send(response(answer.body, *headers, line=answer.line))
 
@@ -91,4 +81,8 @@ def test_a_link_finds_its_machine(page, launch, closing):
     shown = page.goto(link["url"])
     assert shown.headers["supervisor-machine"] == "second"
     assert json.loads(shown.text())["input"] == "serve second"
-    assert hops[:4] == ["first", "second"] * 2  # the trade, and then the cookie
+    assert hops[:4] == ["first", "second"] * 2  # The link is replayed, and then its cookie.
+
+    del machines["second"]
+    page.reload()
+    expect(page.locator("footer")).to_contain_text("machine_gone")

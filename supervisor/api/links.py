@@ -1,4 +1,4 @@
-"""The tools that make and end share links."""
+"""The tools that make, list and end share links."""
 
 from collections.abc import Container
 
@@ -10,20 +10,30 @@ from supervisor.api.mcp.tools import Arguments, Tool, success
 from supervisor.door.access.principal import Scope
 from supervisor.door.access.rules import Rules
 from supervisor.door.access.store import LinkStore
+from supervisor.door.addresses import port_origin
+from supervisor.door.addresses import public_origin as public_origin
 from supervisor.door.caller import Caller
+from supervisor.door.classify import named_port
 from supervisor.names import FLY_PORTS, LINK_NAME
 from supervisor.runtime.errors import SupervisorError
 from supervisor.runtime.times import timestamp
 from supervisor.runtime.types import Json
-from supervisor.runtime.urls import with_port
 from supervisor.settings.model import Settings
 from supervisor.settings.values import Port
 
 _DAY = 24 * 3600
+_MOST_PORTS = 16
 
 
 class _NewLink(Arguments):
-    port: Port | None = Field(None, description="The view's port. By default, the first view's.")
+    port: Port | None = Field(
+        None, description="Where it opens. By default, the first of ports, or the default view."
+    )
+    ports: list[Port] = Field(
+        [],
+        max_length=_MOST_PORTS,
+        description="The ports of an app that has several. Their pages may call each other.",
+    )
     ttl_seconds: int = Field(_DAY, gt=0, le=366 * _DAY, description="How long the link works.")
 
 
@@ -31,32 +41,53 @@ class _OldLink(Arguments):
     id: str = Field(description="The id that view_link returned.")
 
 
-def public_origin(settings: Settings, caller: Caller) -> str:
-    return settings.public_origin or caller.origin.decode().removesuffix(f":{settings.mcp_port}")
-
-
 def link_tools(
     settings: Settings, rules: Rules, store: LinkStore, agent: Agent, own_ports: Container[int]
 ) -> list[Tool]:
+    async def default_port() -> int | None:
+        return next((view["port"] for view in await agent.views.current()), None)
+
+    async def origin_of(ports: list[int], caller: Caller, *, chosen: bool) -> str:
+        """Prefer an origin of the port's own, on which the app is apart from any other."""
+        port, own = ports[0], port_origin(settings, caller, ports[0])
+        if len(ports) > 1:
+            if own is None:
+                raise SupervisorError(
+                    "A link to several ports needs an origin for each. Set [web] domain, or call "
+                    "through an edge that sends Fly-Forwarded-Port."
+                )
+            return own
+        by_host = settings.web.domain or named_port(caller.hostname, rules.domains)
+        on_fly = settings.fly_app and port in FLY_PORTS
+        if own and (by_host or (chosen and (on_fly or port != await default_port()))):
+            return own
+        return public_origin(settings, caller)
+
     async def view_link(arguments: _NewLink, call: Call) -> Json:
-        """Make a link that lets a browser into one view, until it expires or is revoked."""
+        """Make a link that lets a browser into one app, until it expires or is revoked."""
         if rules.signer is None:
             raise SupervisorError("Links are signed with the token. Set SUPERVISOR_TOKEN first.")
-        origin, port = public_origin(settings, call.caller), arguments.port
-        if port is None:
+        ports = list(dict.fromkeys(filter(None, [arguments.port, *arguments.ports])))
+        if not (chosen := bool(ports)):
             await agent.wait_until_ready()
-        default = next((view["port"] for view in await agent.views.current()), None)
-        if port is None:
-            if (port := default) is None:
+            if (default := await default_port()) is None:
                 raise SupervisorError("The agent has no views yet. Name a port, or start a view.")
-        elif port != default or (settings.fly_app and port in FLY_PORTS):
-            # Unlike the default route, a port of its own stays right when the views change.
+            ports = [default]
+        for port in ports:
             if port in (443, settings.mcp_port) or port in own_ports:
                 raise SupervisorError(f"Port {port} is the supervisor's own. Name a view's.")
-            origin = with_port(origin, port)
-        link = await store.issue(port, arguments.ttl_seconds)
+        origin = await origin_of(ports, call.caller, chosen=chosen)
+        link = await store.issue(ports[0], arguments.ttl_seconds, ports[1:])
         url = f"{origin}/?{LINK_NAME.decode()}={rules.signer.sign(link)}"
         return success({"id": link.id, "url": url, "expiresAt": timestamp(link.expires)})
+
+    async def view_link_list(arguments: Arguments, call: Call) -> Json:
+        """List the links that still work, oldest first. Their URLs are not shown again."""
+        links = [
+            {"id": link.id, "ports": list(link.ports), "expiresAt": timestamp(link.expires)}
+            for link in store.live()
+        ]
+        return success({"links": links})
 
     async def view_link_revoke(arguments: _OldLink, call: Call) -> Json:
         """End a link at once, with the streams that were opened through it."""
@@ -65,5 +96,6 @@ def link_tools(
 
     return [
         Tool(view_link, _NewLink, needs=Scope.WORKSPACE),
+        Tool(view_link_list, needs=Scope.WORKSPACE),
         Tool(view_link_revoke, _OldLink, needs=Scope.WORKSPACE),
     ]

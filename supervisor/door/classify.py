@@ -1,7 +1,7 @@
 """Which of the three flows a request belongs to. No other module knows these rules."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -13,6 +13,11 @@ from supervisor.names import (
     DEFAULT_MCP_PORT,
     FORWARDED_PORT_HEADER,
 )
+from supervisor.runtime.errors import Problem
+
+# Browsers resolve any name under `localhost` to loopback. Hosts directly under it would be separate
+# sites to Chromium, which would send no cookie between them.
+LOCAL_DOMAIN = "agent.localhost"
 
 
 class Flow(StrEnum):
@@ -36,9 +41,17 @@ _DEFAULT_VIEW = Route(Flow.WEB)
 
 
 def classify(
-    headers: Iterable[tuple[bytes, bytes]], path: str = "/", *, mcp_port: int = DEFAULT_MCP_PORT
+    headers: Iterable[tuple[bytes, bytes]],
+    path: str = "/",
+    *,
+    mcp_port: int = DEFAULT_MCP_PORT,
+    domains: Collection[str] = (),
+    plain_hosts: Collection[str] = (),
 ) -> Route:
     """Sort an HTTP or WebSocket request by its ASGI headers and path.
+
+    A Host of the form `N.DOMAIN`, for one of `domains`, counts as forwarded port N, unless it
+    matches one of `plain_hosts`. If the forwarded port contradicts it, this raises a `Problem`.
 
     The result says where a request wants to go, never that it may: any client can send any header.
     """
@@ -50,11 +63,16 @@ def classify(
         if name == b"host":
             host = value
         elif name == FORWARDED_PORT_HEADER:
-            forwarded = value if forwarded is None else b""  # twice is as good as malformed
+            forwarded = value if forwarded is None else b""  # Sent twice, it counts as malformed.
         elif name == AGENT_HEADER:
             from_agent = True
 
     port = _parse_port(forwarded) if forwarded else None
+    if (named := named_port(host, domains)) and not _is_plain(host, plain_hosts):
+        # Otherwise a view could be served on the control surface's origin, or on another view's.
+        if port not in (None, _HTTPS_PORT, named):
+            raise Problem("bad_request", f"The Host names port {named}, but {port} was forwarded.")
+        port = named
     if port == mcp_port:
         return Route(Flow.SUPERVISOR_MCP, port)
     if port is None and from_agent and _LOOPBACK_HOST.fullmatch(host):
@@ -64,6 +82,29 @@ def classify(
     if path.startswith(_CONTROL_FOLDER) or path in _WELL_KNOWN:
         return Route(Flow.SUPERVISOR_MCP)
     return _DEFAULT_VIEW
+
+
+def named_port(host: bytes, domains: Collection[str]) -> int | None:
+    """Return N for a host of the form `N.DOMAIN`, with or without a `:port` after it."""
+    label, _, rest = host.partition(b".")
+    if label.isdigit() and rest.partition(b":")[0].lower().decode("latin-1") in domains:
+        # With a leading zero, one port would have several origins.
+        return None if label.startswith(b"0") else _parse_port(label)
+    return None
+
+
+def host_matches(hostname: bytes, patterns: Iterable[bytes]) -> bool:
+    """Whether `hostname` is one of the names, or lies below a pattern of the form `*.name`."""
+    return any(
+        hostname.endswith(pattern[1:]) if pattern.startswith(b"*.") else hostname == pattern
+        for pattern in patterns
+    )
+
+
+def _is_plain(host: bytes, patterns: Collection[str]) -> bool:
+    return bool(patterns) and host_matches(
+        host.partition(b":")[0].lower(), map(str.encode, patterns)
+    )
 
 
 def _parse_port(text: bytes) -> int | None:

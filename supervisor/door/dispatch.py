@@ -6,11 +6,12 @@ import logging
 from collections.abc import Awaitable, Callable, Mapping
 
 from supervisor.door.access.rules import Grant, Rules, admit
+from supervisor.door.addresses import console_url
 from supervisor.door.caller import read_caller
-from supervisor.door.classify import Flow, classify
+from supervisor.door.classify import Flow, Route, classify
 from supervisor.door.exchange import Exchange
 from supervisor.door.metrics import FlowTally
-from supervisor.door.problems import describe
+from supervisor.door.problems import Visitor, describe
 from supervisor.names import FLOW_HEADER, MACHINE_HEADER, ROUTE
 from supervisor.runtime.errors import ClientGone, Problem, StorageError
 from supervisor.runtime.lifetime import Lifetime
@@ -25,6 +26,7 @@ Surface = Callable[[Exchange, Grant], Awaitable[None]]
 
 _CLIENT_GONE = 499  # The log shows this status for a client that left first, as nginx's does.
 _OVERLOAD_WARNING_SECONDS = 10
+_NO_GRANT = Grant()
 
 
 class Dispatcher:
@@ -38,7 +40,9 @@ class Dispatcher:
         tallies: Mapping[Flow, FlowTally] | None,
         clock: Clock,
     ) -> None:
+        self._settings = settings
         self._mcp_port = settings.mcp_port
+        self._plain_hosts = settings.web.allowed_hosts
         self._head_limit = settings.limits.request_head
         self._rules = rules
         self._surfaces = surfaces
@@ -53,11 +57,20 @@ class Dispatcher:
     async def dispatch(self, exchange: Exchange) -> None:
         began = self._clock()
         scope = exchange.scope
-        route = classify(scope["headers"], scope["path"], mcp_port=self._mcp_port)
+        try:
+            route = classify(
+                scope["headers"],
+                scope["path"],
+                mcp_port=self._mcp_port,
+                domains=self._rules.domains,
+                plain_hosts=self._plain_hosts,
+            )
+        except Problem as contradiction:
+            route, exchange.refusal = Route(Flow.WEB), contradiction
         exchange.route = scope[ROUTE] = route
         flow, exchange.port = route
         exchange.stamp = self._stamps[flow]
-        lifetime, is_use = self._lifetime, False
+        lifetime, is_use, grant = self._lifetime, False, _NO_GRANT
         try:
             if exchange.refusal is not None:
                 raise exchange.refusal
@@ -73,20 +86,20 @@ class Dispatcher:
             is_use &= exchange.status != 0  # A waiting page that reloads keeps nothing awake.
             if problem.code == "overloaded":
                 self._note_overload(problem)
-            await _refuse(exchange, problem)
+            await self._refuse(exchange, grant, problem)
         except StorageError as error:
-            await _refuse(exchange, Problem("storage_failed", str(error)))
+            await self._refuse(exchange, grant, Problem("storage_failed", str(error)))
         except ClientGone:
             pass
         except asyncio.CancelledError:
             if not lifetime.draining:
                 raise
-            await _refuse(exchange, Problem("draining", "The supervisor has shut down."))
+            gone = Problem("draining", "The supervisor has shut down.")
+            await self._refuse(exchange, grant, gone)
         except Exception:
             log.exception("a request failed")
-            await _refuse(
-                exchange, Problem("internal_error", "The supervisor's log has the cause.")
-            )
+            fault = Problem("internal_error", "The supervisor's log has the cause.")
+            await self._refuse(exchange, grant, fault)
         finally:
             ended = self._clock()
             if is_use:
@@ -109,11 +122,14 @@ class Dispatcher:
         if self._overload_warnings.take():
             log.warning("requests are being refused with 503: %s", problem)
 
-
-async def _refuse(exchange: Exchange, problem: Problem) -> None:
-    if exchange.status:
-        # Leaving the response unfinished breaks the connection, which is all a client can be told.
-        log.info("a response was cut off: %s", problem)
-        return
-    with contextlib.suppress(ClientGone):
-        await exchange.respond(describe(problem, exchange.scope["headers"]))
+    async def _refuse(self, exchange: Exchange, grant: Grant, problem: Problem) -> None:
+        if exchange.status:
+            # An unfinished response breaks the connection, which is all that a client can be told.
+            log.info("a response was cut off: %s", problem)
+            return
+        visitor = None
+        if self._rules.token and exchange.route.flow is Flow.WEB and not grant.any_port:
+            caller = getattr(exchange, "caller", None)  # A malformed request has none.
+            visitor = Visitor(caller and console_url(self._settings, caller))
+        with contextlib.suppress(ClientGone):
+            await exchange.respond(describe(problem, exchange, visitor))

@@ -20,6 +20,8 @@ _LEFT_TO_UVICORN_IF_EMPTY = (*_LEFT_TO_UVICORN, b"content-length")
 class Exchange:
     __slots__ = (
         "caller",
+        "calling_port",
+        "forwarded",
         "on_leave",
         "port",
         "proxied",
@@ -41,8 +43,10 @@ class Exchange:
     port: int | None
     stamp: Headers  # These headers of ours go on the response, whoever makes it.
     caller: Caller
+    calling_port: int | None  # The request comes from a page on this port of the same link.
 
     # The proxy sets these.
+    forwarded: bool  # The view has been sent the request, and may have acted on it.
     proxied: bool  # A view's response is on its way, and no time limit may cut it off.
     on_leave: Callable[[], None] | None  # It is called if the client leaves in mid-upload.
 
@@ -116,7 +120,8 @@ class AsgiExchange(Exchange):
         self.target = scope.get("raw_path") or scope["path"].encode()
         if scope["query_string"]:
             self.target += b"?" + scope["query_string"]
-        self.refusal = None
+        self.refusal = self.calling_port = None
+        self.forwarded = False
         self.status = 0
         self.send = send
         self._receive = receive

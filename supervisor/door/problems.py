@@ -1,20 +1,32 @@
 """A `Problem` as a response: JSON for programs (RFC 9457), and a page for a browser."""
 
+import base64
+import hashlib
 import html
 import json
+import re
 from string import Template
+from typing import NamedTuple
 
 from starlette.responses import Response
 
+from supervisor.door.exchange import Exchange
 from supervisor.runtime.errors import Problem
-from supervisor.runtime.types import Headers
 
-_RETRY_SECONDS = "1"
+_RETRY_SECONDS = 1
+# A refresh by <meta> does not load an address with a #fragment again, but only scrolls to it.
+_RELOAD_SCRIPT = f"setTimeout(() => location.reload(), {_RETRY_SECONDS * 1000})"
+_RELOAD = (
+    f"<script>{_RELOAD_SCRIPT}</script>\n"
+    f'<noscript><meta http-equiv="refresh" content="{_RETRY_SECONDS}"></noscript>\n'
+)
+_RELOAD_HASH = base64.b64encode(hashlib.sha256(_RELOAD_SCRIPT.encode()).digest()).decode()
+_POLICY = f"default-src 'none'; style-src 'unsafe-inline'; script-src 'sha256-{_RELOAD_HASH}'"
 _PAGE = Template("""<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
-$refresh<title>$title</title>
+$reload<title>$title</title>
 <style>
   :root { color-scheme: light dark; font: 17px/1.5 system-ui, sans-serif; }
   main { max-width: 38rem; margin: 18vh auto 2rem; padding: 0 1.25rem; }
@@ -24,30 +36,85 @@ $refresh<title>$title</title>
 </style>
 <main>
   <h1>$title</h1>
-  <p>$detail</p>
-  <footer>$status · <code>$code</code>$promise</footer>
+  <p>$detail</p>$outlook
+  <footer>$for_owner$status · <code>$code</code></footer>
 </main>
 </html>
 """)
+_RELOADS = "This page reloads by itself."
+_NOT_SENT = "<strong>Your form was not sent.</strong>"
+_MAYBE_SENT = "<strong>Your form may or may not have arrived.</strong> Check before you resend it."
+_RESEND = " Reload this page in a moment to send it again."
+
+# A visitor can do nothing about ports and settings, so they get other words than the operator.
+_STARTING = "The app is not running right now", "It may be starting or restarting."
+_BUSY = "The app is busy", "It cannot take any more requests just now."
+_BROKEN = "The app did not answer properly", "Try again. If that does not help, tell its owner."
+_NOT_SHARED = "This address is not shared", "Ask the app's owner for a link to it."
+_FOR_VISITORS = {
+    "unauthorized": ("Access needed", "This app is private. Ask its owner for a link."),
+    "origin_not_allowed": ("Not from that page", "This app takes no requests from other sites."),
+    "machine_gone": ("This app is gone", "Its machine did not answer. Ask for a new link."),
+    "port_not_allowed": _NOT_SHARED,
+    "own_port": _NOT_SHARED,
+    "not_http": _BROKEN,
+    "view_broke": _BROKEN,
+    "overloaded": _BUSY,
+    "connect_timeout": _BUSY,
+}
 
 
-def describe(problem: Problem, request: Headers) -> Response:
-    """The response to a request with these headers."""
+class Visitor(NamedTuple):
+    """The reader of a page who has not shown the token. The owner may be one, in a browser."""
+
+    console_url: str | None
+
+
+def describe(problem: Problem, exchange: Exchange, visitor: Visitor | None = None) -> Response:
+    """Return the response that tells the client of `exchange` about `problem`."""
     status, title, passing = problem.kind
     headers = {"cache-control": "no-store", "x-content-type-options": "nosniff", **problem.headers}
     if passing:
-        headers["retry-after"] = _RETRY_SECONDS
-    if not any(name == b"accept" and b"text/html" in value for name, value in request):
+        headers["retry-after"] = str(_RETRY_SECONDS)
+    asked = exchange.scope["headers"]
+    if not any(name == b"accept" and b"text/html" in value for name, value in asked):
         body = {"status": status, "code": problem.code, "title": title, "detail": str(problem)}
         return Response(json.dumps(body) + "\n", status, headers, "application/problem+json")
 
-    headers["content-security-policy"] = "default-src 'none'; style-src 'unsafe-inline'"
+    title, detail = _visitors_words(problem) if visitor else (title, str(problem))
+    outlook = _outlook(exchange, passing)
     page = _PAGE.substitute(
-        refresh=f'<meta http-equiv="refresh" content="{_RETRY_SECONDS}">\n' if passing else "",
-        promise=" · This page reloads by itself." if passing else "",
-        title=title,
-        detail=html.escape(str(problem)),
+        reload=_RELOAD if outlook == _RELOADS else "",
+        title=html.escape(title),
+        detail=re.sub(r"`([^`\n]+)`", r"<code>\1</code>", html.escape(detail)),
+        outlook=outlook and f"\n  <p>{outlook}</p>",
+        for_owner=_for_owner(visitor, status) if visitor else "",
         status=status,
         code=problem.code,
     )
+    headers["content-security-policy"] = _POLICY
     return Response(page.encode(errors="replace"), status, headers, "text/html")
+
+
+def _visitors_words(problem: Problem) -> tuple[str, str]:
+    if problem.code == "link_invalid":
+        return problem.kind.title, str(problem)
+    usual = _STARTING if problem.kind.passing else (problem.kind.title, "Tell the app's owner.")
+    return _FOR_VISITORS.get(problem.code, usual)
+
+
+def _outlook(exchange: Exchange, passing: bool) -> str:
+    """Say what happens next. A page never reloads a form by itself, which would send or lose it."""
+    if exchange.scope.get("method", "GET") in ("GET", "HEAD"):
+        return _RELOADS if passing else ""
+    if exchange.forwarded:
+        return _MAYBE_SENT
+    return _NOT_SENT + _RESEND if passing else _NOT_SENT
+
+
+def _for_owner(visitor: Visitor, status: int) -> str:
+    action = "Make a link" if status == 401 else "See what is wrong"
+    command = "supervisor link" if status == 401 else "supervisor status"
+    url = visitor.console_url
+    console = f'in <a href="{html.escape(url)}" target="_top">the console</a>, or ' if url else ""
+    return f"<p>Is this your app? {action} {console}with <code>{command}</code>.</p>"

@@ -1,21 +1,27 @@
-"""The web flow: settle the port, hold it against the grant, and hand the request to the proxy."""
+"""The web flow: choose the port, check it against the grant, and hand the request to the proxy."""
 
 from collections.abc import Awaitable
 
 from supervisor.agent.lifecycle import Agent
 from supervisor.door import visits
 from supervisor.door.access.links import Link, split_target
-from supervisor.door.access.rules import Grant, Rules, is_bearer_of, no_access
+from supervisor.door.access.refusals import LinkEnded, no_access
+from supervisor.door.access.rules import Grant, Rules, is_bearer_of
 from supervisor.door.access.store import LinkStore
 from supervisor.door.exchange import Exchange
+from supervisor.door.proxy.headers import without
 from supervisor.door.proxy.http import HttpProxy
 from supervisor.door.proxy.websocket import WebSocketProxy
 from supervisor.names import LINK_NAME
 from supervisor.runtime.errors import Problem
 from supervisor.runtime.types import Json
 
-# Their details quote the agent or the settings.
+# The details of these problems quote the agent or the settings, so no visitor may read them.
 _FOR_OPERATORS = ("agent_failed", "agent_unresponsive", "provider_unreachable")
+# The cookie decides which app a visitor gets, and the origin decides whether a page may read it.
+_VARY = [(b"vary", b"Cookie, Origin")]
+_REVALIDATE = [*_VARY, (b"cache-control", b"no-cache")]
+_BY_DATE = frozenset({b"if-modified-since"})
 
 
 class Web:
@@ -34,10 +40,12 @@ class Web:
         self._websocket = websocket
 
     def serve(self, exchange: Exchange, grant: Grant) -> Awaitable[None]:
-        # Not a coroutine itself, which saves the usual request a frame to suspend and resume.
+        # This is no coroutine itself, which saves the usual request a frame to suspend and resume.
+        caller = exchange.caller
         if grant.elsewhere:
             return visits.replay(exchange, grant.elsewhere)
-        caller = exchange.caller
+        if grant.preflight:
+            return exchange.respond(visits.answer_preflight(caller))
         if caller.query and LINK_NAME in caller.query:
             exchange.target, offered = split_target(exchange.target)
             if offered is not None and caller.method in ("GET", "HEAD") and not caller.websocket:
@@ -46,17 +54,22 @@ class Web:
                 )
         if self._rules.token and b"authorization" in caller.fields:
             self._hide_token(exchange)
-        views = self._agent.views.cached() if self._agent.ready else None
-        return self._relay(exchange, grant, views) if views else self._ask_first(exchange, grant)
+        if grant.links:
+            _prepare_visit(exchange, grant)
+        if self._agent.ready:
+            if exchange.port is not None and not grant.views_only:
+                return self._relay(exchange, grant, [])
+            if views := self._agent.views.cached():
+                return self._relay(exchange, grant, views)
+        return self._ask_agent_first(exchange, grant)
 
-    async def _ask_first(self, exchange: Exchange, grant: Grant) -> None:
+    async def _ask_agent_first(self, exchange: Exchange, grant: Grant) -> None:
         agent = self._agent
         _refuse_own_port(exchange)
         try:
             if not agent.ready:
                 raise agent.why_not_ready()
-            needed = exchange.port is None or grant.views_only
-            views = await agent.views.current() if needed else []
+            views = await agent.views.current()
         except Problem as problem:
             if grant.any_port or grant.views_only or problem.code not in _FOR_OPERATORS:
                 raise
@@ -66,36 +79,63 @@ class Web:
     def _relay(self, exchange: Exchange, grant: Grant, views: list[Json]) -> Awaitable[None]:
         port = exchange.port
         if port is None:
-            if not views:
-                raise Problem("no_view", "The agent has no views yet. Have it start a web server.")
-            port = exchange.port = views[0]["port"]
+            port = exchange.port = _default_port(grant, views)
         elif grant.views_only and all(view["port"] != port for view in views):
             raise Problem(
                 "port_not_allowed",
                 f"Port {port} is not one of the agent's views, and this host may reach only those.",
             )
-        link = None
-        if not (grant.any_port or grant.views_only or port in grant.ports):
-            link = next((link for link in grant.links if link.port == port), None)
-            if link is None:
-                raise no_access()
         _refuse_own_port(exchange)
         proxy = self._websocket if exchange.caller.websocket else self._http
-        return self._visit(link, proxy, exchange) if link else proxy.relay(exchange, port)
+        if grant.any_port or grant.views_only or port in grant.ports:
+            return proxy.relay(exchange, port)
+        for link in grant.links:
+            if link.covers(port):
+                return self._visit(link, proxy, exchange, port)
+        raise LinkEnded if grant.link_ended else no_access()
 
     async def _visit(
-        self, link: Link, proxy: HttpProxy | WebSocketProxy, exchange: Exchange
+        self, link: Link, proxy: HttpProxy | WebSocketProxy, exchange: Exchange, port: int
     ) -> None:
         async with self._links.visiting(link):
-            await proxy.relay(exchange, link.port)
+            await proxy.relay(exchange, port)
 
     def _hide_token(self, exchange: Exchange) -> None:
-        """Any other Authorization is the view's own, and passes."""
+        """Drop our token. Any other Authorization is the view's own, and passes."""
         exchange.scope["headers"] = [
             (name, value)
             for name, value in exchange.scope["headers"]
             if name != b"authorization" or not is_bearer_of(self._rules.token, value)
         ]
+
+
+def _prepare_visit(exchange: Exchange, grant: Grant) -> None:
+    """Send a link's visitor to their port, with the headers that their browser will need."""
+    exchange.port = grant.destination
+    if exchange.route.port is None:
+        # The next link may put another app at this address, and Chromium's cache in memory heeds
+        # neither `Vary: Cookie` nor `Clear-Site-Data`. So the browser must ask each time, and by
+        # ETag only: by date, an older file of the next app would pass for unchanged.
+        exchange.stamp = exchange.stamp + _REVALIDATE
+        if b"if-modified-since" in exchange.caller.fields:
+            exchange.scope["headers"] = without(exchange.scope["headers"], _BY_DATE)
+    else:
+        exchange.stamp = exchange.stamp + _VARY
+    if grant.calling_port is not None:
+        # Our own errors get these headers too, so that the page can tell what went wrong.
+        exchange.calling_port = grant.calling_port
+        exchange.stamp += visits.cors_headers(exchange.caller)
+
+
+def _default_port(grant: Grant, views: list[Json]) -> int:
+    """Choose the default view, unless the caller only holds links to other ports."""
+    default: int | None = views[0]["port"] if views else None
+    linked = [port for link in grant.links for port in link.ports]
+    if linked and default not in linked and default not in grant.ports:
+        return linked[0]
+    if default is None:
+        raise Problem("no_view", "The agent has no views yet. Have it start a web server.")
+    return default
 
 
 def _refuse_own_port(exchange: Exchange) -> None:

@@ -11,6 +11,7 @@ from supervisor.discovery.providers.directory import Directory
 from supervisor.door.access.links import Signer
 from supervisor.door.access.rules import Rules
 from supervisor.door.access.store import LinkStore
+from supervisor.door.addresses import port_domains
 from supervisor.door.metrics import Metrics
 from supervisor.door.proxy.http import HttpProxy
 from supervisor.door.proxy.pool import Pool
@@ -20,6 +21,7 @@ from supervisor.door.web import Web
 from supervisor.gateway.store import Store
 from supervisor.journal.service import Journal
 from supervisor.journal.webhooks import Webhook
+from supervisor.runtime.errors import SettingsError
 from supervisor.runtime.lifetime import Lifetime
 from supervisor.runtime.urls import local_ports
 from supervisor.settings.model import Settings
@@ -55,9 +57,11 @@ class Services:
 
         guard = PortGuard(reserved, user.uid if user and settings.token else None, clock)
         self._pool = Pool(limits.connect_timeout, guard, on_refused=self.agent.views.drop)
-        websockets = WebSocketProxy(self._pool, limits.websocket_message)
+        keep_host = settings.web.keep_host
+        websockets = WebSocketProxy(self._pool, limits.websocket_message, keep_host)
         self.lifetime.on_drain(websockets.drain)
-        self.web = Web(self.agent, self.rules, self.links, HttpProxy(self._pool), websockets)
+        http = HttpProxy(self._pool, keep_host)
+        self.web = Web(self.agent, self.rules, self.links, http, websockets)
 
     async def run(self, url: str | None, ports: set[int]) -> None:
         """Do the background work until cancelled. `url` and `ports` are the listener's."""
@@ -89,13 +93,17 @@ class Services:
     def _rules(self) -> Rules:
         settings, web = self.settings, self.settings.web
         token = settings.token.get_secret_value().encode() if settings.token else b""
+        if web.domain and not token:
+            raise SettingsError("[web] domain needs token mode. Set SUPERVISOR_TOKEN.")
         return Rules(
             allowed_hosts=tuple(host.encode() for host in web.allowed_hosts),
             allowed_origins=frozenset(origin.encode() for origin in web.allowed_origins),
+            domains=port_domains(settings),
             token=token,
             signer=Signer(token) if token else None,
             public=frozenset(web.public),
             machine=settings.machine or "",
             live_links=self.links,
+            list_links=self.links.live,
             agent_secret=lambda: self.agent.secret.encode(),
         )

@@ -13,6 +13,7 @@ from tests.support.wire import Recorder, Wire, request, response
 
 TOKEN = "correct-horse-battery"
 ENV = {"SUPERVISOR_TOKEN": TOKEN + "\n"}
+REPLAY = "instance=home;timeout=30s;fallback=force_self"
 
 
 @pytest.fixture(scope="module")
@@ -92,11 +93,11 @@ def test_a_link_opens_its_own_port_and_nothing_else(supervisor, view, closing):
     other = closing(Recorder())
     assert "own" in supervisor.refusal("view_link", port=supervisor.port)
     link = supervisor.call("view_link", port=other.port)
-    assert link["url"].startswith(f"http://127.0.0.1:{other.port}/")
+    assert link["url"].startswith(f"http://{other.port}.agent.localhost:{supervisor.port}/")
     statuses = [
         ask(supervisor, p, cookie_of(link)).status for p in (other.port, view.port, None, 442)
     ]
-    assert statuses == [200, 401, 401, 401]
+    assert statuses == [200, 401, 200, 401]
     assert view.requests == []
 
 
@@ -198,7 +199,7 @@ def test_another_machine_asks_for_one_replay_of_what_can_be_replayed(launch, clo
 
     sent_on = ask(away, view.port, cookie, method=b"POST", body=bytes(1_000_000))
     assert (sent_on.get("fly-replay"), sent_on.get("supervisor-machine")) == (
-        b"instance=home",
+        REPLAY.encode(),
         b"away",
     )
     with (
@@ -206,12 +207,13 @@ def test_another_machine_asks_for_one_replay_of_what_can_be_replayed(launch, clo
         view.connect(away, "/?" + link["url"].partition("?")[2]),
     ):
         pass
-    assert refused.value.response.headers["fly-replay"] == "instance=home"
+    assert refused.value.response.headers["fly-replay"] == REPLAY
     for code, answer in {
         "machine_gone": ask(away, view.port, cookie, b"Fly-Replay-Src: instance=x"),
         "replay_too_large": ask(away, view.port, cookie, b"Content-Length: 1000001"),
         "unauthorized": ask(away, view.port, cookie.replace(b".home.", b".evil.")),
     }.items():
         assert (answer.code, answer.get("fly-replay")) == (code, None)
+    assert ask(away, view.port, cookie, b"Fly-Replay-Failed: instance=home").code == "machine_gone"
     assert view.requests == []
     assert ask(away, None, cookie).get("fly-replay") is None

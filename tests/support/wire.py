@@ -125,9 +125,9 @@ def response(body=b"ok", *headers, line=b"HTTP/1.1 200 OK"):
 class View:
     """Runs `serve(wire)` in a thread for each connection."""
 
-    def __init__(self, serve, host="127.0.0.1"):
+    def __init__(self, serve, host="127.0.0.1", port=0):
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        self._listener = socket.create_server((host, 0), family=family, backlog=1024)
+        self._listener = socket.create_server((host, port), family=family, backlog=1024)
         self.port = self._listener.getsockname()[1]
         self.connections = 0
         self.open = set()
@@ -161,10 +161,10 @@ class View:
 class Recorder(View):
     """Keeps every request, and gives each the same answer."""
 
-    def __init__(self, answer=None, host="127.0.0.1"):
+    def __init__(self, answer=None, host="127.0.0.1", port=0):
         self.requests = []
         self.answer = answer or response()
-        super().__init__(self._record, host)
+        super().__init__(self._record, host, port)
 
     def _record(self, wire):
         while True:

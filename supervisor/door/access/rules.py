@@ -1,15 +1,16 @@
 """Whether a request may go where it wants to. `admit` reads its arguments, and nothing else."""
 
 import time
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Iterable
 from dataclasses import dataclass
 from hmac import compare_digest
 from typing import NamedTuple
 
-from supervisor.door.access.links import Link, Signer, cookie_values, split_target
+from supervisor.door.access.links import Link, Signer, cookie_links, split_target
 from supervisor.door.access.principal import AGENT, ANYONE, OWNER, Principal, Scope
+from supervisor.door.access.refusals import CHALLENGE, LinkEnded, bad_link, no_access
 from supervisor.door.caller import Caller
-from supervisor.door.classify import Flow, Route
+from supervisor.door.classify import Flow, Route, host_matches, named_port
 from supervisor.names import (
     AGENT_HEADER,
     CONSOLE_PATH,
@@ -24,19 +25,20 @@ from supervisor.runtime.types import Clock
 _LOOPBACK_NAMES = frozenset({b"localhost", b"127.0.0.1", b"[::1]"})
 _READS = frozenset({"GET", "HEAD", "OPTIONS"})
 _WEB = Flow.WEB
-_CHALLENGE = {"www-authenticate": 'Bearer realm="supervisor"'}
 
 
 @dataclass(frozen=True, slots=True)
 class Rules:
-    allowed_hosts: tuple[bytes, ...] = ()  # names, or `*.suffix`
+    allowed_hosts: tuple[bytes, ...] = ()  # Each is a name or `*.suffix`.
     allowed_origins: frozenset[bytes] = frozenset()
+    domains: tuple[str, ...] = ()  # Under these, a host names a port.
     # The rest is for token mode.
     token: bytes = b""
     signer: Signer | None = None
     public: frozenset[int] = frozenset()
     machine: str = ""
-    live_links: Container[str] = ()
+    live_links: Container[str] = ()  # It holds the ids of the links that have not been revoked.
+    list_links: Callable[[], Iterable[Link]] = tuple
     agent_secret: Callable[[], bytes] = bytes
     wall_clock: Clock = time.time
 
@@ -48,8 +50,12 @@ class Grant(NamedTuple):
     views_only: bool = False  # It may reach the ports that the agent lists as its views.
     ports: frozenset[int] = frozenset()  # It may reach these, and those of `links`.
     links: tuple[Link, ...] = ()
-    offered: Link | None = None  # The link in the URL, which is to be exchanged for a cookie.
-    elsewhere: str | None = None  # The other Machine that the caller's link is for.
+    offered: Link | None = None  # This link is in the URL, and is to be exchanged for a cookie.
+    destination: int | None = None  # The route, or else the visitor's link, leads to this port.
+    calling_port: int | None = None  # The request comes from a page on this port of the same link.
+    link_ended: bool = False  # The caller has a link that no longer works.
+    preflight: bool = False  # It may only have its CORS preflight answered, by us.
+    elsewhere: str | None = None  # The caller's link is for this other Machine.
     passive: bool = False  # The request is no sign that somebody uses the agent.
 
     @property
@@ -61,23 +67,30 @@ _OWNER = Grant(OWNER)
 _AGENT = Grant(AGENT)
 _VIEWS_ONLY = Grant(views_only=True)
 _ANYONE = Grant(passive=True)
+_PREFLIGHT = Grant(preflight=True, passive=True)
 
 
 def admit(route: Route, caller: Caller, rules: Rules) -> Grant:
     """Return the request's grant, or raise the `Problem` that refuses it."""
     grant = (_admit_by_token if rules.token else _admit_local)(route, caller, rules)
     if route.flow is not _WEB:
-        return grant._replace(passive=True) if _page(route, caller) == METRICS_PATH else grant
-    if caller.websocket or caller.method not in _READS:
-        # The proxy makes our own origin look like localhost to the view. That would switch off
-        # the view's defence against other sites, so the defence is here.
-        foreign = caller.foreign_origin
-        if foreign is not None and foreign not in rules.allowed_origins:
-            raise Problem(
-                "origin_not_allowed",
-                f"A page from {_text(foreign)} may not write to this view or open a WebSocket. "
-                "To allow it, add that origin to [web] allowed_origins.",
-            )
+        return (
+            grant._replace(passive=True) if _control_path(route, caller) == METRICS_PATH else grant
+        )
+    if b"origin" not in caller.fields or (foreign := caller.foreign_origin) is None:
+        return grant
+    if found := _find_calling_port(foreign, route.port, grant.links, caller, rules):
+        return grant._replace(links=found[:1], calling_port=found[1])
+    # The proxy makes our own origin look like localhost to the view. That would switch off the
+    # view's defence against other sites, so the defence is here. A replayed request meets it on
+    # the Machine that can check its link.
+    writes = caller.websocket or caller.method not in _READS
+    if writes and not grant.elsewhere and foreign not in rules.allowed_origins:
+        raise Problem(
+            "origin_not_allowed",
+            f"A page from {_quoted(foreign)} may not write to this view or open a WebSocket. "
+            "Share both ports in one link, or add that origin to [web] allowed_origins.",
+        )
     return grant
 
 
@@ -86,13 +99,13 @@ def is_bearer_of(token: bytes, authorization: bytes) -> bool:
     return scheme.lower() == b"bearer" and compare_digest(credential.strip(), token)
 
 
-def no_access() -> Problem:
-    return Problem(
-        "unauthorized",
-        "This view is private. Ask its operator for a share link, which they make with "
-        "`supervisor link`. Programs send the token, as Supervisor-Token or Authorization: Bearer.",
-        _CHALLENGE,
-    )
+def may_be_live(link: Link, rules: Rules) -> bool:
+    """Whether a link still works, as far as we can know. Only its own Machine knows for sure."""
+    if link.expires <= rules.wall_clock():
+        return False
+    if link.machine != rules.machine:
+        return bool(link.machine and rules.machine)
+    return link.id in rules.live_links
 
 
 def _admit_local(route: Route, caller: Caller, rules: Rules) -> Grant:
@@ -102,20 +115,25 @@ def _admit_local(route: Route, caller: Caller, rules: Rules) -> Grant:
             "With no token, the supervisor answers only its own machine. Set SUPERVISOR_TOKEN.",
         )
     web = route.flow is _WEB
-    open_to_all = not web and _page(route, caller) in OPEN_PATHS
+    open_to_all = not web and _control_path(route, caller) in OPEN_PATHS
     if caller.hostname not in _LOOPBACK_NAMES:
         # Any site can point its name at 127.0.0.1 and have the operator's browser call us.
-        if (web or open_to_all) and _is_allowed(caller.hostname, rules.allowed_hosts):
+        allowed = host_matches(caller.hostname, rules.allowed_hosts)
+        named = None if allowed else named_port(caller.hostname, rules.domains)
+        if (web or open_to_all) and (allowed or named):
             return _VIEWS_ONLY if web else _ANYONE
-        cure = "Add it to SUPERVISOR_ALLOWED_HOSTS" if web or open_to_all else "Use localhost"
-        raise Problem(
-            "host_not_allowed", f"The host {_text(caller.hostname)} is not allowed here. {cure}."
-        )
+        # The one other host with a control surface is the one that names its port and has no view.
+        if named is None or named != route.port:
+            cure = "Add it to SUPERVISOR_ALLOWED_HOSTS" if web or open_to_all else "Use localhost"
+            raise Problem(
+                "host_not_allowed",
+                f"The host {_quoted(caller.hostname)} is not allowed here. {cure}.",
+            )
     if open_to_all:
         return _ANYONE
     if not web and (foreign := caller.foreign_origin) is not None:
         raise Problem(
-            "origin_not_allowed", f"A page from {_text(foreign)} may not control the supervisor."
+            "origin_not_allowed", f"A page from {_quoted(foreign)} may not control the supervisor."
         )
     return _AGENT if route.flow is Flow.AGENT_MCP else _OWNER
 
@@ -127,17 +145,17 @@ def _admit_by_token(route: Route, caller: Caller, rules: Rules) -> Grant:
             raise Problem("peer_not_local", "The agent's MCP answers only its own machine.")
         secret = rules.agent_secret()
         if not (secret and compare_digest(fields[AGENT_HEADER], secret)):
-            raise Problem("unauthorized", "Send SUPERVISOR_MCP_SECRET as dc-agent-mcp.", _CHALLENGE)
+            raise Problem("unauthorized", "Send SUPERVISOR_MCP_SECRET as dc-agent-mcp.", CHALLENGE)
         return _AGENT
     web = route.flow is _WEB
-    page = None if web else _page(route, caller)
+    page = None if web else _control_path(route, caller)
     if page == CONSOLE_PATH and route.port is None:
         detail = (
             "Views share this origin and could read the token. Open /console on MCP_PORT (442 by "
-            "default), which takes Fly.io or another edge. On a laptop, unset SUPERVISOR_TOKEN."
+            "default): on a laptop at the host 442.agent.localhost, or else through your edge."
         )
         raise Problem("port_not_allowed", detail)
-    if page in OPEN_PATHS or page == CONSOLE_PATH:  # which holds no data, and asks for the token
+    if page in OPEN_PATHS or page == CONSOLE_PATH:  # The console's page itself holds no data.
         return _ANYONE
     if compare_digest(fields.get(TOKEN_HEADER, b""), rules.token) or is_bearer_of(
         rules.token, fields.get(b"authorization", b"")
@@ -146,48 +164,79 @@ def _admit_by_token(route: Route, caller: Caller, rules: Rules) -> Grant:
     if web:
         return _admit_visitor(route.port, caller, rules)
     detail = "The token is missing or wrong. Send SUPERVISOR_TOKEN as Authorization: Bearer."
-    raise Problem("unauthorized", detail, _CHALLENGE)
+    raise Problem("unauthorized", detail, CHALLENGE)
 
 
 def _admit_visitor(port: int | None, caller: Caller, rules: Rules) -> Grant:
-    _, in_url = split_target(b"?" + caller.query)
-    offered = None if in_url is None else _honour(in_url, port, rules)
-    here, others = cookie_values(caller.fields.get(b"cookie", b""), port)
-    links = [link for link in (offered, *(_honour(text, port, rules) for text in here)) if link]
-    if links and links[0].machine != rules.machine:
-        return Grant(elsewhere=links[0].machine, passive=True)
-    # A cookie from another route counts too, but sends nobody to another Machine.
-    links += filter(None, (_honour(text, port, rules) for text in others))
-    links = [link for link in links if link.machine == rules.machine]
-    if links or port in rules.public or (port is None and rules.public):
-        return Grant(ports=rules.public, links=tuple(links), offered=offered)
-    if in_url is None:
-        raise no_access()
-    detail = "This link has expired, was revoked, or is for another port. Ask for a new one."
-    raise Problem("link_invalid", detail, _CHALLENGE)
+    """Admit a web request with no token, by its links or because the port is public."""
+    assert rules.signer is not None
+    if caller.method == "OPTIONS" and _is_preflight_within_a_link(port, caller, rules):
+        return _PREFLIGHT
+    in_url = split_target(b"?" + caller.query)[1] if caller.query else None
+    offered = rules.signer.verify(in_url) if in_url else None
+    here, others = cookie_links(caller.fields.get(b"cookie", b""), port, rules.signer)
+    if offered and offered.covers(port):
+        here.insert(0, offered)
+    # On the default route, the link that was opened there last chooses the app.
+    destination = here[0].port if here and port is None else port
+
+    live = [link for link in here + others if link.covers(destination) and may_be_live(link, rules)]
+    links = [link for link in live if link.machine == rules.machine]
+    if live and (first := live[0]).machine != rules.machine:
+        # Another route's cookie sends nobody to another Machine, unless its link spans ports.
+        spans_here = port and first.more_ports and not links
+        if first in here or spans_here:
+            return Grant(elsewhere=first.machine, passive=True)
+    if links:
+        if len(links) > 1:
+            links.sort(key=lambda link: -link.expires)  # A stream ends with the first of these.
+        return Grant(
+            ports=rules.public,
+            links=tuple(links),
+            offered=offered if offered in links else None,
+            destination=destination,
+        )
+
+    ended = not live and bool(here or others)
+    if port in rules.public or (port is None and rules.public):
+        return Grant(ports=rules.public, link_ended=ended)
+    if in_url is not None:
+        raise bad_link(ended=offered in here)
+    raise LinkEnded if ended else no_access()
 
 
-def _honour(text: bytes, port: int | None, rules: Rules) -> Link | None:
-    link = rules.signer and rules.signer.verify(text)
-    if not link or link.expires <= rules.wall_clock() or port not in (None, link.port):
+def _is_preflight_within_a_link(port: int | None, caller: Caller, rules: Rules) -> bool:
+    """A browser sends no cookie with a preflight, so any live link that joins the ports will do."""
+    return (
+        b"access-control-request-method" in caller.fields
+        and (foreign := caller.foreign_origin) is not None
+        and _find_calling_port(foreign, port, rules.list_links(), caller, rules) is not None
+    )
+
+
+def _find_calling_port(
+    origin: bytes, port: int | None, links: Iterable[Link], caller: Caller, rules: Rules
+) -> tuple[Link, int] | None:
+    """Find a link that covers both `port` and the port behind `origin`, and the latter port."""
+    if port is None:
         return None
-    if link.machine != rules.machine:
-        return link if link.machine and rules.machine else None  # its own Machine knows the rest
-    return link if link.id in rules.live_links else None
+    if named_port(caller.hostname, rules.domains) == port:
+        before, after = b"", b"." + caller.authority.partition(b".")[2]
+    else:
+        before, after = caller.hostname + b":", b""
+    for link in links:
+        if link.more_ports and link.covers(port):
+            for other in link.ports:
+                if origin == b"%b://%b%d%b" % (caller.scheme, before, other, after):
+                    return link, other
+    return None
 
 
-def _page(route: Route, caller: Caller) -> str | None:
-    """The plain control route that is being read. A POST to any path is MCP."""
+def _control_path(route: Route, caller: Caller) -> str | None:
+    """Return the path of the control route that is being read. A POST to any path is MCP."""
     reading = route.flow is Flow.SUPERVISOR_MCP and caller.method in _READS and not caller.websocket
     return caller.path.removeprefix(CONTROL_PREFIX) if reading else None
 
 
-def _is_allowed(hostname: bytes, patterns: tuple[bytes, ...]) -> bool:
-    return any(
-        hostname.endswith(pattern[1:]) if pattern.startswith(b"*.") else hostname == pattern
-        for pattern in patterns
-    )
-
-
-def _text(value: bytes) -> str:
+def _quoted(value: bytes) -> str:
     return repr(value[:200].decode("latin-1"))

@@ -5,19 +5,25 @@ A link works only while it is listed here. So losing the file ends links, and ne
 
 import asyncio
 import contextlib
+import json
 import os
 import secrets
 import sqlite3
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
 
 from supervisor.door.access.links import Link
+from supervisor.door.access.refusals import LinkEnded
 from supervisor.runtime.database import Database
-from supervisor.runtime.errors import Problem, StorageError, SupervisorError
+from supervisor.runtime.errors import StorageError, SupervisorError
 from supervisor.runtime.tasks import in_thread, uninterrupted
 from supervisor.runtime.types import Clock
 
-_MIGRATIONS = ["CREATE TABLE links (id TEXT PRIMARY KEY, port INTEGER, expires INTEGER)"]
+_MIGRATIONS = [
+    "CREATE TABLE links (id TEXT PRIMARY KEY, port INTEGER, expires INTEGER)",
+    "ALTER TABLE links ADD COLUMN more_ports TEXT NOT NULL DEFAULT '[]'",
+]
+_MOST_LINKS = 10_000
 _TOMBSTONE = ".revoked-link"
 
 
@@ -29,23 +35,35 @@ class LinkStore:
         self._machine = machine
         self._wall_clock = wall_clock
         self._tombstones = _Tombstones(state_dir)
-        self._live = {ident for (ident,) in self._database.read_now("SELECT id FROM links")}
-        self._live.difference_update(self._tombstones.ids())
+        revoked = self._tombstones.ids()
+        rows = self._database.read_now(
+            "SELECT id, port, expires, more_ports FROM links ORDER BY rowid"
+        )
+        self._live = {
+            ident: Link(ident, port, expires, machine, tuple(json.loads(more_ports)))
+            for ident, port, expires, more_ports in rows
+            if ident not in revoked
+        }
         self._visits: dict[asyncio.Timeout, str] = {}  # Each open visit, with its link's id.
 
     def __contains__(self, ident: object) -> bool:
         return ident in self._live
 
-    async def issue(self, port: int, seconds: int) -> Link:
+    def live(self) -> list[Link]:
+        now = self._wall_clock()
+        return [link for link in self._live.values() if link.expires > now]
+
+    async def issue(self, port: int, seconds: int, more_ports: Sequence[int] = ()) -> Link:
+        if len(self.live()) >= _MOST_LINKS:
+            raise SupervisorError(f"There are {_MOST_LINKS} live links already. Revoke some.")
         expires = int(self._wall_clock()) + 1 + seconds
-        link = Link(secrets.token_hex(8), port, expires, self._machine)
+        link = Link(secrets.token_hex(8), port, expires, self._machine, tuple(more_ports))
         await uninterrupted(self._add(link))
         return link
 
     async def revoke(self, ident: str) -> None:
         """End a link and its open streams at once. If that cannot be stored, the error says so."""
-        if ident in self._live:
-            self._live.remove(ident)
+        if self._live.pop(ident, None):
             for deadline, visited in self._visits.items():
                 if visited == ident and not deadline.expired():
                     deadline.reschedule(0)
@@ -64,7 +82,7 @@ class LinkStore:
             async with deadline:
                 yield
         except TimeoutError:
-            raise Problem("link_invalid", "The link has expired or was revoked.") from None
+            raise LinkEnded from None
         finally:
             del self._visits[deadline]
 
@@ -79,12 +97,14 @@ class LinkStore:
             expired = database.execute("SELECT id FROM links WHERE expires < ?", [now])
             ended = [*(ident for (ident,) in expired), *self._tombstones.ids()]
             database.executemany("DELETE FROM links WHERE id = ?", [[ident] for ident in ended])
-            database.execute("INSERT INTO links VALUES (?, ?, ?)", link[:3])
+            row = link.id, link.port, link.expires, json.dumps(link.more_ports)
+            database.execute("INSERT INTO links VALUES (?, ?, ?, ?)", row)
             return ended
 
         ended = await self._database.write(add, durable=True)
-        self._live.difference_update(ended)
-        self._live.add(link.id)
+        for ident in ended:
+            self._live.pop(ident, None)
+        self._live[link.id] = link
         if ended:
             await in_thread(lambda: self._tombstones.remove(ended))
 

@@ -1,4 +1,4 @@
-"""What the proxy changes in a message's head. Pure functions over byte pairs.
+"""What the proxy changes in a message's head, as pure functions over pairs of bytes.
 
 Each strips first and then adds, so nothing that a peer sends can remove or double one of ours.
 """
@@ -16,25 +16,38 @@ _HOP_BY_HOP = frozenset(
     | {b"proxy-authenticate", b"proxy-authorization", b"trailer"}
 )
 _NOT_FOR_VIEWS = _HOP_BY_HOP | {
-    *(b"host", b"content-length"),  # set anew
-    b"expect",  # our server has answered it
+    *(b"host", b"content-length"),  # We set these anew.
+    b"expect",  # Our server has answered it.
     *(b"forwarded", b"x-forwarded-for", b"x-forwarded-host", b"x-forwarded-port"),
     *(b"x-forwarded-proto", b"x-forwarded-ssl", AGENT_HEADER),
 }
 _EXAMINED = _HOP_BY_HOP | {b"content-type", b"location", b"set-cookie"}
+_CORS_GRANTS = frozenset({b"access-control-allow-origin", b"access-control-allow-credentials"})
 _ROUTING_PREFIXES = (b"fly-", b"supervisor-")
 # Fly Proxy obeys these: it would send the request on to any app of the organisation.
 _RESERVED_PREFIXES = (b"fly-replay", b"supervisor-")
 _REPLAY_TYPE = b"application/vnd.fly.replay"
 _LOOPBACK_URL = re.compile(
-    rb"(?:https?:)?//(?:localhost|127\.0\.0\.1|\[::1\]):([0-9]{1,5})(?=[/?#]|$)", re.IGNORECASE
+    rb"(?:https?:)?//(?:localhost|127\.0\.0\.1|0\.0\.0\.0|\[::1?\]):([0-9]{1,5})(?=[/?#]|$)",
+    re.IGNORECASE,
 )
 
 
-def to_view(headers: Headers, caller: Caller, port: int) -> Headers:
-    """A request's headers as if a browser on this machine had sent them to `localhost:port`."""
+def to_view(
+    headers: Headers,
+    caller: Caller,
+    port: int,
+    *,
+    keep_host: bool = False,
+    calling_port: int | None = None,
+) -> Headers:
+    """Return a request's headers as if a browser here had sent them to `localhost:port`.
+
+    With `keep_host`, the public Host, Origin and Referer stay as they are. `calling_port` is the
+    port of the page that sent the request, if that is another port of the same link.
+    """
     fields = caller.fields
-    host = b"localhost:%d" % port
+    host = fields.get(b"host", b"") if keep_host else b"localhost:%d" % port
     dropped = (
         _with_nominated(_NOT_FOR_VIEWS, headers) if b"connection" in fields else _NOT_FOR_VIEWS
     )
@@ -46,7 +59,12 @@ def to_view(headers: Headers, caller: Caller, port: int) -> Headers:
             continue
         if name == b"origin" or name == b"referer":
             url = pair[1].partition(b"?")[0] if LINK_NAME in pair[1] else pair[1]
-            pair = (name, _localize(url, caller.origin, host))
+            if not keep_host:
+                if calling_port is None:
+                    url = _localize(url, caller.origin, host)
+                else:
+                    url = _localize(url, fields[b"origin"].lower(), b"localhost:%d" % calling_port)
+            pair = (name, url)
         elif name == b"cookie" and LINK_NAME in pair[1]:
             # Browsers send a host's cookies to all its ports, so these may be for other views.
             theirs = [part for part in pair[1].split(b";") if not _is_our_cookie(part)]
@@ -74,8 +92,12 @@ def to_view(headers: Headers, caller: Caller, port: int) -> Headers:
     return sent
 
 
-def to_client(headers: Headers, caller: Caller, port: int) -> Headers:
-    """A view's response headers, as the client may have them."""
+def to_client(
+    headers: Headers, caller: Caller, port: int, calling_port: int | None = None
+) -> Headers:
+    """Return a view's response headers as the client may have them."""
+    if calling_port is not None:  # The view cannot know the page's public origin, so we name it.
+        headers = without(headers, _CORS_GRANTS)
     sent = []
     nominates = False
     for pair in headers:
@@ -112,7 +134,7 @@ def _values(headers: Headers, name: bytes) -> list[bytes]:
 
 
 def _with_nominated(names: frozenset[bytes], headers: Headers) -> frozenset[bytes]:
-    """`names`, and the headers that `Connection` declares to be hop-by-hop."""
+    """Return `names`, and the headers that `Connection` declares to be hop-by-hop."""
     listed = b",".join(_values(headers, b"connection")).lower()
     if listed == b"keep-alive":
         return names
@@ -133,6 +155,7 @@ def _localize(url: bytes, origin: bytes, host: bytes) -> bytes:
 
 
 def _publicize(location: bytes, origin: bytes, port: int) -> bytes:
+    """A browser cannot follow a redirect to the view's own address, so it gets the public one."""
     found = _LOOPBACK_URL.match(location)
     return origin + location[found.end() :] if found and int(found[1]) == port else location
 

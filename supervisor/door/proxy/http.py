@@ -1,6 +1,7 @@
 """Passing one request to a view, and its response back."""
 
 import asyncio
+from collections.abc import Container
 
 from supervisor.door.exchange import Exchange
 from supervisor.door.proxy import headers
@@ -14,8 +15,9 @@ _WATCH_SECONDS = 0.1
 
 
 class HttpProxy:
-    def __init__(self, pool: Pool) -> None:
+    def __init__(self, pool: Pool, keep_host: Container[int] = ()) -> None:
         self._pool = pool
+        self._keep_host = keep_host
         # It takes a task to notice that a client has left. Most requests end too soon for that to
         # pay, so one timer starts the tasks of only those that are still open.
         self._unwatched: dict[ViewConnection, Exchange] = {}
@@ -26,13 +28,20 @@ class HttpProxy:
         """Proxy one request. If the view fails, raise a `Problem`, even in mid-response."""
         caller = exchange.caller
         method, fields = caller.method, caller.fields
-        sent = headers.to_view(exchange.scope["headers"], caller, port)
+        sent = headers.to_view(
+            exchange.scope["headers"],
+            caller,
+            port,
+            keep_host=port in self._keep_host,
+            calling_port=exchange.calling_port,
+        )
         head = headers.serialize(method, exchange.target, sent)
         uploads = b"transfer-encoding" in fields or fields.get(b"content-length", b"0") != b"0"
 
         pooled = self._pool.take(port)
         while True:
             view = pooled or await self._pool.dial(port)
+            exchange.forwarded = True
             try:
                 if uploads:
                     self._client_readers[view] = asyncio.create_task(_upload(exchange, view))
@@ -73,7 +82,8 @@ async def respond(exchange: Exchange, view: ViewConnection, response: ViewRespon
     """Pass on a response whose head has arrived."""
     if response.status == 101:
         raise Problem("not_http", f"Port {view.port} switched protocols without being asked to.")
-    exchange.start(response.status, headers.to_client(response.headers, exchange.caller, view.port))
+    sent = headers.to_client(response.headers, exchange.caller, view.port, exchange.calling_port)
+    exchange.start(response.status, sent)
     exchange.proxied = True
     body = view.take()
     while not view.complete or view.buffered:

@@ -1,6 +1,7 @@
 """A WebSocket's handshake. The view is asked first, so the client gets the view's own answer."""
 
 import asyncio
+from collections.abc import Container
 from functools import partial
 
 from websockets.frames import CloseCode
@@ -20,14 +21,21 @@ _BODY = frozenset({b"content-length", b"transfer-encoding"})
 
 
 class WebSocketProxy:
-    def __init__(self, pool: Pool, message_limit: int) -> None:
+    def __init__(self, pool: Pool, message_limit: int, keep_host: Container[int] = ()) -> None:
         self._pool = pool
+        self._keep_host = keep_host
         self._message_limit = message_limit
         self._tunnels: set[Tunnel] = set()
 
     async def relay(self, exchange: Exchange, port: int) -> None:
         raw = isinstance(exchange, RawExchange)
-        sent = headers.to_view(exchange.scope["headers"], exchange.caller, port)
+        sent = headers.to_view(
+            exchange.scope["headers"],
+            exchange.caller,
+            port,
+            keep_host=port in self._keep_host,
+            calling_port=exchange.calling_port,
+        )
         sent = headers.without(sent, _BODY if raw else _BODY | _EXTENSIONS)
         view = await self._pool.dial(port)
         watcher = asyncio.create_task(http.watch_client(exchange, view))
@@ -38,7 +46,9 @@ class WebSocketProxy:
                 await http.respond(exchange, view, response)
                 return
             watcher.cancel()
-            answer = headers.to_client(response.headers, exchange.caller, port)
+            answer = headers.to_client(
+                response.headers, exchange.caller, port, exchange.calling_port
+            )
             if isinstance(exchange, RawExchange):
                 await self._tunnel(exchange, view, answer)
             elif isinstance(exchange, AsgiExchange):

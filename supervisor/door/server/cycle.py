@@ -55,8 +55,8 @@ class Cycle(RawExchange):
     ) -> None:
         self.scope = scope
         self.target = target
-        self.refusal = self.on_leave = None
-        self.proxied = False
+        self.refusal = self.on_leave = self.calling_port = None
+        self.forwarded = self.proxied = False
         self.status = 0
         self.keep_alive = keep_alive
         self.request_state = HEAD_READ

@@ -84,3 +84,29 @@ def test_an_allowed_host_reaches_views_only_and_a_forged_peer_changes_nothing(
 def test_a_null_origin_is_our_own_only_if_the_browser_says_so(site):
     outcome = verdict("web", (b"origin", b"null"), (b"sec-fetch-site", site), method="POST")
     assert outcome == ("ok" if site == b"same-origin" else "origin_not_allowed")
+
+
+@pytest.mark.parametrize(
+    ("label", "path", "origin", "outcome"),
+    [
+        (b"3000", "/", None, "views"),
+        (b"442", "/status", None, "control"),
+        (b"442", "/status", b"http://3000.agent.localhost", "origin_not_allowed"),
+        (b"443", "/", None, "views"),
+        (b"443", "/_supervisor/status", None, "host_not_allowed"),
+        (b"www", "/", None, "host_not_allowed"),
+    ],
+)
+def test_a_host_that_names_a_port_reaches_views_or_control_and_never_both(
+    label, path, origin, outcome
+):
+    rules = Rules(domains=("agent.localhost",))
+    headers = [(b"host", label + b".agent.localhost"), *([(b"origin", origin)] if origin else [])]
+    route = classify(headers, path, domains=rules.domains)
+    try:
+        grant = admit(route, caller_of(headers, path=path), rules)
+    except Problem as problem:
+        found = problem.code
+    else:
+        found = "views" if grant.views_only else "control"
+    assert found == outcome

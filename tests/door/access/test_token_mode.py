@@ -1,5 +1,6 @@
 """The whole table: flow, mode, peer, Host, Origin and credential, for HTTP and WebSocket."""
 
+import dataclasses
 import itertools
 
 import pytest
@@ -100,3 +101,11 @@ def test_health_is_open_to_read_and_no_way_into_mcp(path):
     assert admit(route, caller_of(headers, path=path, peer="203.0.113.9"), MODES["token"]).passive
     with pytest.raises(Problem, match="token"):
         admit(route, caller_of(headers, path=path, method="POST"), MODES["token"])
+
+
+@pytest.mark.parametrize(("more_ports", "elsewhere"), [((8000,), "home"), ((), None)])
+def test_a_links_other_port_is_replayed_to_its_machine_too(more_ports, elsewhere):
+    rules = dataclasses.replace(MODES["token"], machine="away", public=frozenset({8000}))
+    link = GOOD._replace(machine="home", more_ports=more_ports)
+    headers = [(b"host", b"app.test:8000"), (b"fly-forwarded-port", b"8000"), *cookie(link)]
+    assert admit(classify(headers), caller_of(headers), rules).elsewhere == elsewhere

@@ -51,6 +51,8 @@ def test_the_forwarded_host_is_public_but_for_server_actions(method, header, hos
         (b"http://localhost:5173", b"https://app.test:3000"),
         (b"https://127.0.0.1:5173/a?b#c", b"https://app.test:3000/a?b#c"),
         (b"http://[::1]:5173?x", b"https://app.test:3000?x"),
+        (b"http://0.0.0.0:5173/home", b"https://app.test:3000/home"),
+        (b"http://[::]:5173/home", b"https://app.test:3000/home"),
         (b"http://localhost:51730/", None),
         (b"http://localhost:5173@evil.test/", None),
         (b"http://localhost:8000/", None),

@@ -1,0 +1,50 @@
+"""The URLs that we give out: of the default route, of a view's own origin, and of the console."""
+
+from urllib.parse import urlsplit
+
+from supervisor.door.caller import Caller
+from supervisor.door.classify import LOCAL_DOMAIN, named_port
+from supervisor.names import CONSOLE_PATH, FORWARDED_PORT_HEADER
+from supervisor.runtime.urls import is_this_machine, with_port
+from supervisor.settings.model import Settings
+
+
+def port_domains(settings: Settings) -> tuple[str, ...]:
+    """Return the domains under which a host names a port."""
+    return (LOCAL_DOMAIN, settings.web.domain) if settings.web.domain else (LOCAL_DOMAIN,)
+
+
+def public_origin(settings: Settings, caller: Caller) -> str:
+    """Return the default route's origin. If the settings do not tell, the caller's Host does."""
+    if settings.public_origin:
+        return settings.public_origin
+    authority = caller.authority.decode().removesuffix(f":{settings.mcp_port}")
+    if named_port(caller.hostname, port_domains(settings)):
+        authority = authority.partition(".")[2]
+        if authority.partition(":")[0] == LOCAL_DOMAIN:
+            authority = authority.replace(LOCAL_DOMAIN, "localhost")
+    return f"{caller.scheme.decode()}://{authority}"
+
+
+def port_origin(settings: Settings, caller: Caller, port: int) -> str | None:
+    """Return the origin that leads through us to `port` alone, or None if no origin can."""
+    origin = public_origin(settings, caller)
+    parts = urlsplit(origin)
+    on_laptop = parts.scheme == "http" and is_this_machine(parts.hostname or "")
+    listener = origin.partition("://")[2].rpartition("]")[2].partition(":")[2]
+    suffix = f":{listener}" if listener else ""
+    if domain := settings.web.domain:
+        if settings.public_origin or parts.hostname == domain or is_this_machine(domain):
+            return f"{parts.scheme}://{port}.{domain}{suffix}"
+        return f"https://{port}.{domain}"
+    if on_laptop:
+        return f"{parts.scheme}://{port}.{LOCAL_DOMAIN}{suffix}"
+    # With no edge to carry that port to us, this origin would lead straight to the view.
+    behind_edge = settings.public_origin or FORWARDED_PORT_HEADER in caller.fields
+    return with_port(origin, port) if behind_edge else None
+
+
+def console_url(settings: Settings, caller: Caller) -> str | None:
+    """Return where the console is in token mode, or None if the caller has no way to it."""
+    origin = port_origin(settings, caller, settings.mcp_port)
+    return origin and origin + CONSOLE_PATH
