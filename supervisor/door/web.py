@@ -1,10 +1,11 @@
 """The web flow: choose the port, check it against the grant, and hand the request to the proxy."""
 
 from collections.abc import Awaitable
+from functools import partial
 
 from supervisor.agent.lifecycle import Agent
 from supervisor.door import visits
-from supervisor.door.access.links import Link, split_target
+from supervisor.door.access.links import split_target
 from supervisor.door.access.refusals import LinkEnded, no_access
 from supervisor.door.access.rules import Grant, Rules, is_bearer_of
 from supervisor.door.access.store import LinkStore
@@ -91,14 +92,8 @@ class Web:
             return proxy.relay(exchange, port)
         for link in grant.links:
             if link.covers(port):
-                return self._visit(link, proxy, exchange, port)
+                return self._links.visit(link, partial(proxy.relay, exchange, port))
         raise LinkEnded if grant.link_ended else no_access()
-
-    async def _visit(
-        self, link: Link, proxy: HttpProxy | WebSocketProxy, exchange: Exchange, port: int
-    ) -> None:
-        async with self._links.visiting(link):
-            await proxy.relay(exchange, port)
 
     def _hide_token(self, exchange: Exchange) -> None:
         """Drop our token. Any other Authorization is the view's own, and passes."""

@@ -9,7 +9,7 @@ import json
 import os
 import secrets
 import sqlite3
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 
 from supervisor.door.access.links import Link
@@ -24,6 +24,7 @@ _MIGRATIONS = [
     "ALTER TABLE links ADD COLUMN more_ports TEXT NOT NULL DEFAULT '[]'",
 ]
 _MOST_LINKS = 10_000
+_SWEEP_SECONDS = 0.25
 _TOMBSTONE = ".revoked-link"
 
 
@@ -44,7 +45,8 @@ class LinkStore:
             for ident, port, expires, more_ports in rows
             if ident not in revoked
         }
-        self._visits: dict[asyncio.Timeout, str] = {}  # Each open visit, with its link's id.
+        self._visits: dict[asyncio.Timeout, Link] = {}
+        self._sweep_timer: asyncio.TimerHandle | None = None
 
     def __contains__(self, ident: object) -> bool:
         return ident in self._live
@@ -64,30 +66,49 @@ class LinkStore:
     async def revoke(self, ident: str) -> None:
         """End a link and its open streams at once. If that cannot be stored, the error says so."""
         if self._live.pop(ident, None):
-            for deadline, visited in self._visits.items():
-                if visited == ident and not deadline.expired():
-                    deadline.reschedule(0)
+            self._cut_off_ended_visits()
         elif not await self._database.read("SELECT 1 FROM links WHERE id = ?", ident):
             raise SupervisorError(
                 "No live link has that id. It has ended already, or another Machine made it."
             )
         await uninterrupted(self._delete(ident))
 
-    @contextlib.asynccontextmanager
-    async def visiting(self, link: Link) -> AsyncIterator[None]:
-        """Cut the block short when `link` ends, so that no open WebSocket outlives it."""
-        deadline = asyncio.timeout(link.expires - self._wall_clock() if link.id in self else 0)
-        self._visits[deadline] = link.id
+    async def visit(self, link: Link, relay: Callable[[], Awaitable[None]]) -> None:
+        """Run `relay`, and cut it short when `link` ends, so that no open stream outlives it."""
+        if link.id not in self._live:
+            raise LinkEnded
+        if self._sweep_timer is None:
+            self._sweep_later()
+        cut_off = asyncio.Timeout(None)
         try:
-            async with deadline:
-                yield
+            async with cut_off:
+                self._visits[cut_off] = link
+                await relay()
         except TimeoutError:
             raise LinkEnded from None
         finally:
-            del self._visits[deadline]
+            del self._visits[cut_off]
 
     def close(self) -> None:
+        if self._sweep_timer is not None:
+            self._sweep_timer.cancel()
         self._database.close()
+
+    def _sweep_later(self) -> None:
+        """One timer serves all visits, and it reads the wall clock, which runs on during sleep."""
+        self._sweep_timer = asyncio.get_running_loop().call_later(_SWEEP_SECONDS, self._sweep)
+
+    def _sweep(self) -> None:
+        self._sweep_timer = None
+        self._cut_off_ended_visits()
+        if self._visits:
+            self._sweep_later()
+
+    def _cut_off_ended_visits(self) -> None:
+        now = self._wall_clock()
+        for cut_off, link in self._visits.items():
+            if (link.expires <= now or link.id not in self._live) and not cut_off.expired():
+                cut_off.reschedule(0)
 
     async def _add(self, link: Link) -> None:
         """Store `link`, and take the chance to delete the rows of links that have ended."""

@@ -9,9 +9,10 @@ from pathlib import Path
 
 import pytest
 
+from supervisor.door.access.refusals import LinkEnded
 from supervisor.door.access.store import LinkStore
 from supervisor.runtime import database
-from supervisor.runtime.errors import StorageError
+from supervisor.runtime.errors import StorageError, SupervisorError
 from tests.support.cancelling import cancellation_points
 
 pytestmark = pytest.mark.anyio
@@ -46,8 +47,8 @@ async def test_while_the_file_is_locked_only_the_call_that_writes_waits(reopen, 
     with locked(tmp_path):
         issuing = asyncio.create_task(store.issue(3000, 60))
         await asyncio.sleep(0.05)
-        async with store.visiting(old):
-            assert not issuing.done()
+        await store.visit(old, lambda: asyncio.sleep(0))
+        assert not issuing.done()
     assert (await issuing).id in store
 
 
@@ -107,3 +108,26 @@ async def test_a_link_stays_dead_wherever_revoking_is_cancelled(
         with obstacle(tmp_path):
             await point.run(store.revoke(link.id))
         assert (link.id in store, link.id in reopen()) == (False, False)
+
+
+async def test_a_visit_ends_when_the_wall_clock_jumps_past_its_link(tmp_path, closing):
+    now = [1000.0]
+    store = closing(LinkStore(tmp_path, "", lambda: now[0]))
+    link = await store.issue(3000, 3600)
+
+    async def sleep_for_a_day():
+        now[0] += 24 * 3600
+        await asyncio.Event().wait()
+
+    with pytest.raises(LinkEnded):
+        await store.visit(link, sleep_for_a_day)
+
+
+async def test_the_number_of_live_links_is_limited(reopen, monkeypatch):
+    monkeypatch.setattr("supervisor.door.access.store._MOST_LINKS", 2)
+    store = reopen()
+    first, _ = await store.issue(3000, 60), await store.issue(3000, 60)
+    with pytest.raises(SupervisorError, match="2 live links"):
+        await store.issue(3000, 60)
+    await store.revoke(first.id)
+    assert (await store.issue(3000, 60)).id in store
