@@ -79,7 +79,7 @@ class LinkStore:
             raise LinkEnded
         if self._sweep_timer is None:
             self._sweep_later()
-        cut_off = asyncio.Timeout(None)
+        cut_off = asyncio.timeout(None)
         try:
             async with cut_off:
                 self._visits[cut_off] = link
