@@ -55,6 +55,10 @@ class Rig(contextlib.ExitStack):
         os.sched_setaffinity(0, cores[:-1])
         self.callback(os.sched_setaffinity, 0, cores)
 
+    def pinned(self, command: Sequence[str]) -> list[str]:
+        """`command`, to be run on the core that is kept for what is measured."""
+        return ["taskset", "-c", str(self._measured), *command]
+
     def write(self, name: str, text: str) -> str:
         (self.folder / name).write_text(text)
         return str(self.folder / name)
@@ -67,11 +71,10 @@ class Rig(contextlib.ExitStack):
         env: Mapping[str, str] | None = None,
         measured: bool = True,
     ) -> Iterator[psutil.Process]:
-        pin = ["taskset", "-c", str(self._measured)] if measured else []
         log = self.folder / f"{port}.log"
         with log.open("w") as output:
             process = subprocess.Popen(
-                [*pin, *command],
+                self.pinned(command) if measured else command,
                 cwd=self.folder,
                 env={**os.environ, **(env or {})},
                 stdout=output,
@@ -119,7 +122,7 @@ def connect(port: int) -> HTTPConnection:
 
 
 def await_ready(port: int) -> None:
-    for _ in range(600):
+    for _ in range(2400):
         with contextlib.closing(connect(port)) as connection:
             connection.request("GET", "/_supervisor/readyz")
             if connection.getresponse().status == 200:

@@ -76,24 +76,17 @@ def streams(rig: Rig, count: int) -> Figures:
 
 
 def interactions(rig: Rig, count: int) -> Figures:
-    """One is run, and its row is copied."""
+    """They are imported from a file such as the first release wrote, before the timing begins."""
     port, kind = free_port(), 'kind = "command"'
-    with (
-        rig.supervisor(port, ["cat"], agent_settings=kind),
-        contextlib.closing(connect(port)) as connection,
-    ):
-        call_tool(
-            connection,
-            "interaction_await",
-            call_tool(connection, "interaction_start", {"input": "x" * 500}),
-        )
-    file = rig.folder / f"{port}/state-agent/interactions.sqlite3"
-    with contextlib.closing(sqlite3.connect(file)) as database, database:
-        row = database.execute("SELECT * FROM interactions").fetchone()[1:]
-        database.executemany(
-            "INSERT INTO interactions VALUES (?, ?, ?, ?, ?, ?)",
-            ((n, *row) for n in range(1, count)),
-        )
+    (folder := rig.folder / f"{port}/state-agent").mkdir(parents=True)
+    with contextlib.closing(sqlite3.connect(folder / "interactions.sqlite3")) as database, database:
+        database.execute("CREATE TABLE interactions (id, state, started, ended, input, outcome)")
+        database.execute("CREATE TABLE notes (name, value)")
+        row = ("completed", time.time(), time.time(), "x" * 500, json.dumps({"value": "x" * 500}))
+        rows = ((number, *row) for number in range(count))
+        database.executemany("INSERT INTO interactions VALUES (?, ?, ?, ?, ?, ?)", rows)
+    with rig.supervisor(port, ["cat"], agent_settings=kind):
+        pass
 
     began = time.perf_counter()
     with (
@@ -119,7 +112,7 @@ def interactions(rig: Rig, count: int) -> Figures:
             "ms to run one": milliseconds(run),
             "ms to fetch one": milliseconds(fetch),
             "ms to list 50": milliseconds(lambda _: call_tool(connection, "interaction_list", {})),
-            "MB, the agent": max(map(resident_mb, process.children())),
+            "MB": resident_mb(process),
         }
 
 

@@ -1,7 +1,7 @@
 """Mixed load while the agent, its view and a server are killed at random, and the disk fills once.
 
 scripts/bench stress [--seconds 600]. It mounts a small tmpfs for the state, so it needs root.
-It exits 1 on any fault.
+It first runs `stalls`, and exits 1 on any fault.
 """
 
 import argparse
@@ -25,6 +25,7 @@ import psutil
 from websockets.exceptions import WebSocketException
 from websockets.sync.client import connect as connect_websocket
 
+from bench import stalls
 from bench.rig import AGENT, ROOT, Rig, ToolFailed, call_tool, free_port, resident_mb, table
 
 HANG_SECONDS = 45
@@ -109,7 +110,7 @@ class Stress:
 
     def kill(self, connection: http.client.HTTPConnection, word: str) -> None:
         self.over.wait(random.uniform(0, 6))
-        victim = random.choice(["bundled.command", "stress_view.py", "--tools", "bundled.checker"])
+        victim = random.choice(["supervisor-agent", "stress_view.py", "--tools", "bundled.checker"])
         for process in self._processes(victim):
             with contextlib.suppress(psutil.Error):
                 process.kill()
@@ -198,6 +199,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(usage=__doc__)
     parser.add_argument("--seconds", type=float, default=600)
     seconds, port = parser.parse_args().seconds, free_port()
+    stalls.main()
     with Rig() as rig:
         (disk := rig.folder / str(port)).mkdir()
         subprocess.run(["mount", "-t", "tmpfs", "-o", "size=128m", "tmpfs", disk], check=True)

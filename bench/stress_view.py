@@ -2,6 +2,7 @@
 
 import asyncio
 import socket
+import sys
 from typing import Any
 
 import uvicorn
@@ -28,4 +29,5 @@ async def app(scope: Any, receive: Any, send: Any) -> None:
 
 if __name__ == "__main__":
     config = uvicorn.Config(app, lifespan="off", log_level="critical")
-    uvicorn.Server(config).run([socket.create_server(("127.0.0.1", 0))])
+    port = int(sys.argv[1]) if sys.argv[1:] else 0
+    uvicorn.Server(config).run([socket.create_server(("127.0.0.1", port))])
