@@ -4,9 +4,9 @@ import base64
 import logging
 import re
 from collections.abc import AsyncIterator
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal
 
-from pydantic import Field, model_validator
+from pydantic import Field
 
 from supervisor.agent.workspace.commands import Commands
 from supervisor.agent.workspace.files import Files
@@ -60,12 +60,6 @@ class _Diff(Arguments):
 class _Undo(Arguments):
     interaction_id: str | None = Field(None, description="The interaction to take back.")
     undo_id: str | None = Field(None, description="Or the undo to take back.")
-
-    @model_validator(mode="after")
-    def _one_id(self) -> Self:
-        if bool(self.interaction_id) == bool(self.undo_id):
-            raise ValueError("give exactly one of the two ids")
-        return self
 
 
 def file_tools(files: Files, commands: Commands) -> list[Tool]:
@@ -125,7 +119,9 @@ def snapshot_tools(snapshots: Snapshots | str) -> list[Tool]:
 
         If one of those files has changed since, this changes nothing.
         """
-        ident = arguments.interaction_id or arguments.undo_id or ""
+        ident = arguments.interaction_id or arguments.undo_id
+        if not ident or (arguments.interaction_id and arguments.undo_id):
+            raise SupervisorError("Give either interactionId or undoId.")
         return success(_legible(await available().undo(ident, call.principal.name)))
 
     return [

@@ -140,17 +140,23 @@ class Transfer:
             return False
 
     def _walk_remote(self, item: _Item) -> Iterator[_Item]:
+        try:
+            entries = self._remote.entries(item.remote) if item.size is None else []
+        except PathFailure as failure:
+            self._give_up(item, failure.message)
+            return
         yield item
-        with self._reporting():
-            for entry in self._remote.entries(item.remote) if item.size is None else ():
-                name, path = entry["name"], posixpath.join(item.remote, entry["name"])
-                if name in ("", ".", "..") or "/" in name:
-                    raise Failure(UNREACHABLE, f"The server lists {name!r}, which is no name.")
-                if entry["type"] in ("file", "folder"):
-                    size = entry["size"] if entry["type"] == "file" else None
-                    yield from self._walk_remote(_Item(item.local / name, path, size))
-                else:
-                    say(f"Skipped {path!r}, which is neither a regular file nor a folder.")
+        for entry in entries:
+            name, path = entry["name"], posixpath.join(item.remote, entry["name"])
+            if name in ("", ".", "..") or "/" in name:
+                raise Failure(UNREACHABLE, f"The server lists {name!r}, which is no name.")
+            if name.lower() == ".git" and (item.local / name).exists():
+                say(f"Skipped {path!r}, which would overwrite your own repository's data.")
+            elif entry["type"] in ("file", "folder"):
+                size = entry["size"] if entry["type"] == "file" else None
+                yield from self._walk_remote(_Item(item.local / name, path, size))
+            else:
+                say(f"Skipped {path!r}, which is a symlink or a special file.")
 
     def _walk_local(self, local: Path, remote: str, status: os.stat_result) -> Iterator[_Item]:
         if stat.S_ISREG(status.st_mode):
@@ -162,19 +168,30 @@ class Transfer:
                     inner, posixpath.join(remote, inner.name), inner.lstat()
                 )
         else:
-            say(f"Skipped {str(local)!r}, which is neither a regular file nor a folder.")
+            say(f"Skipped {str(local)!r}, which is a symlink or a special file.")
 
     def _copy(self, items: list[_Item], copy_one: Callable[[_Item], None]) -> None:
+        failed: set[Path] = set()
         with _progress_bar(sum(item.size or 0 for item in items)) as self._advance:
             for item in items:
-                with self._reporting():
-                    try:
-                        copy_one(item)
-                    except OSError as error:
-                        raise PathFailure(
-                            f"Cannot use {str(item.local)!r}: {error.strerror}."
-                        ) from None
+                if failed and failed.intersection(item.local.parents):
+                    continue
+                try:
+                    copy_one(item)
+                except PathFailure as failure:
+                    failed.add(self._give_up(item, failure.message))
+                except OSError as error:
+                    failed.add(
+                        self._give_up(item, f"Cannot use {str(item.local)!r}: {error.strerror}.")
+                    )
+                else:
                     self.files += item.size is not None
+                    self.bytes += item.size or 0
+
+    def _give_up(self, item: _Item, why: str) -> Path:
+        say(why)
+        self.failures += 1
+        return item.local
 
     def _download(self, item: _Item) -> None:
         """The local file is replaced whole or not at all."""
@@ -206,16 +223,7 @@ class Transfer:
     def _counted(self, chunks: Iterable[Any]) -> Iterator[Any]:
         for chunk in chunks:
             yield chunk
-            self.bytes += len(chunk)
             self._advance(len(chunk))
-
-    @contextlib.contextmanager
-    def _reporting(self) -> Iterator[None]:
-        try:
-            yield
-        except PathFailure as failure:
-            say(failure.message)
-            self.failures += 1
 
 
 @contextlib.contextmanager

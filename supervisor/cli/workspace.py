@@ -82,8 +82,11 @@ def execute(client: Client, command: tuple[str, ...], timeout: int) -> None:
 @click.argument("ident", metavar="[ID]", required=False)
 @with_client
 def diff(client: Client, ident: str | None) -> None:
-    """Print what an interaction changed, or all changes, as a patch for `git apply`."""
-    result = _call(client, "workspace_diff", {} if ident is None else {"interactionId": ident})
+    """Print what an interaction changed, or all changes, as a patch for `git apply`.
+
+    An ID of `last` is the newest interaction.
+    """
+    result = _call(client, "workspace_diff", {} if ident is None else _interaction(client, ident))
     if sys.stdout.isatty():
         for line in _without_binary_data(result["patch"]):
             click.secho(
@@ -105,12 +108,15 @@ def diff(client: Client, ident: str | None) -> None:
 @click.argument("ident", metavar="ID")
 @with_client
 def undo(client: Client, ident: str) -> None:
-    """Take back an interaction's changes to files. Give an undo's id to take that back."""
-    name = "undoId" if ident.startswith(UNDO_PREFIX) else "interactionId"
-    emit(_call(client, "workspace_undo", {name: ident}))
+    """Take back an interaction's changes to files.
+
+    An ID of `last` is the newest interaction. Give an undo's id to take that back.
+    """
+    named = {"undoId": ident} if ident.startswith(UNDO_PREFIX) else _interaction(client, ident)
+    emit(_call(client, "workspace_undo", named))
 
 
-@click.command()
+@click.command(context_settings={"ignore_unknown_options": True})
 @click.argument("action", type=click.Choice(["list", "start", "stop", "logs"]), default="list")
 @click.argument("name", required=False)
 @click.argument("command", metavar="[-- COMMAND...]", nargs=-1)
@@ -135,6 +141,14 @@ def services(
         _write("".join(f"{line}\n" for line in result["lines"]))
     else:
         emit(result)
+
+
+def _interaction(client: Client, ident: str) -> Json:
+    if ident == "last":
+        if not (newest := client.call("interaction_list", {"limit": 1})["interactions"]):
+            raise Failure(FAILED, "There has been no interaction yet.")
+        ident = newest[0]["interactionId"]
+    return {"interactionId": ident}
 
 
 def _call(client: Client, tool: str, arguments: Json) -> Json:

@@ -65,6 +65,14 @@ def test_what_cannot_be_copied_is_named_and_the_rest_is_copied(run, supervisor, 
     assert (supervisor.folder / "the-rest").exists()
 
 
+def test_get_leaves_the_local_repository_alone(run, supervisor, tmp_path):
+    for root in (tmp_path, supervisor.folder):
+        (root / "repo/.git").mkdir(parents=True)
+        (root / "repo/.git/config").write_text(str(root))
+    assert "Skipped 'repo/.git'" in run("get", "repo").stderr
+    assert (tmp_path / "repo/.git/config").read_text() == str(tmp_path)
+
+
 @pytest.mark.parametrize(
     ("arguments", "status", "cause"),
     [
@@ -96,14 +104,14 @@ def test_a_diff_goes_into_git_apply_and_an_undo_is_taken_back_by_its_id(run, sup
     ident = interact(supervisor, r"printf 'one\r\n\033[1m' > made")
     subprocess.run(["git", "apply"], input=run("diff", ident).stdout_bytes, check=True)
     assert (tmp_path / "made").read_bytes() == b"one\r\n\x1b[1m"
-    undone = json.loads(run("undo", ident).stdout)
+    undone = json.loads(run("undo", "last").stdout)
     assert not (supervisor.folder / "made").exists()
     run("undo", undone["undoId"])
     assert (supervisor.folder / "made").exists()
 
 
 def test_a_service_is_started_read_and_stopped(run):
-    run("services", "start", "web", "--", "sh", "-c", "echo up; exec sleep 1000")
+    run("services", "start", "web", "sh", "-c", "echo up; exec sleep 1000")
     assert [each["name"] for each in json.loads(run("services").stdout)["services"]] == ["web"]
     assert json.loads(run("services", "logs", "web").stdout) == {"lines": ["up"]}
     run("services", "stop", "web")

@@ -15,6 +15,7 @@ from supervisor.runtime.types import Json
 
 _KEPT_BYTES = 512 * 1024  # Of a long output, this much is kept from each end.
 _TIMED_OUT = 124  # The `timeout` program exits so.
+_CLOSING_SECONDS = 0.05  # If its output stays open for longer, something else holds it.
 _LAST_OUTPUT_SECONDS = 1.0
 # A child changes its folder before its user, so it could get where that user cannot.
 _ENTER_AS_USER = ("/bin/sh", "-c", 'cd -- "$0" && exec "$@"')
@@ -50,7 +51,9 @@ class Commands:
             async with spawn(launch, stdin=False) as process:
                 reading = asyncio.gather(stdout.read(process.stdout), stderr.read(process.stderr))
                 done, _ = await asyncio.wait([process.exited], timeout=seconds)
-                await in_thread(process.family.end)
+                await asyncio.wait([reading], timeout=_CLOSING_SECONDS)
+                if not (done and reading.done()):
+                    await in_thread(process.family.end)
                 with contextlib.suppress(TimeoutError):
                     await asyncio.wait_for(reading, _LAST_OUTPUT_SECONDS)
         except SpawnFailed as error:
