@@ -48,6 +48,7 @@ class Workspace:
                 changed=agent.views.drop,
             )
             agent.add_families(self.services.families)
+            agent.add_warnings(self.services.warnings)
 
     async def run(self) -> None:
         """Do the background work until this is cancelled."""

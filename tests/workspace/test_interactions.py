@@ -36,7 +36,8 @@ def test_a_failed_snapshot_warns_and_does_not_stop_the_task(launch):
 @pytest.fixture
 def restart(launch, tmp_path):
     (tmp_path / "work").mkdir()
-    return lambda: launch(SHELL_AGENT + 'cwd = "work"\n[workspace]', folder=tmp_path).ready()
+    settings = f'drain_timeout = 0.1\n{SHELL_AGENT}cwd = "work"\n[workspace]'
+    return lambda: launch(settings, folder=tmp_path).ready()
 
 
 def kill(supervisor):
@@ -46,6 +47,18 @@ def kill(supervisor):
     for process in processes:
         process.kill()
     eventually(lambda: all(map(is_gone, processes)))
+
+
+def test_work_that_is_cancelled_or_cut_off_by_a_shutdown_has_its_own_diff(restart, tmp_path):
+    first, idents = restart(), {}
+    for name, end in (("a", "interaction_cancel"), ("b", None)):
+        idents[name] = first.call("interaction_start", input=f"touch {name}; sleep 100")
+        eventually((tmp_path / "work" / name).exists)
+        first.call(end, **idents[name]) if end else first.stop()
+    (tmp_path / "work/by-hand").touch()
+    second = restart()
+    for name, ident in idents.items():
+        assert statuses(second.call("workspace_diff", **ident)) == {name: "added"}
 
 
 def test_work_that_a_crash_cut_off_can_be_undone(restart, tmp_path):

@@ -121,6 +121,11 @@ def test_the_agent_has_no_service_tools_unless_the_settings_say(launch):
     assert list(listed(supervisor)) == ["configured"]
 
 
+def test_a_service_that_keeps_failing_is_a_warning(launch):
+    supervisor = launch(scripted() + '[[services]]\nname = "db"\ncommand = "no-such"').ready()
+    eventually(lambda: "The service db did not start" in " ".join(supervisor.agent()["warnings"]))
+
+
 def test_the_agents_start_is_a_question_that_shows_the_command_and_the_folder(launch):
     supervisor = launch(scripted() + 'services = true\npermissions = "ask"').ready()
     for option in ("deny", "allow"):

@@ -44,6 +44,14 @@ async def test_the_users_repository_is_neither_changed_nor_run(project):
     assert work.state() == before
 
 
+async def test_attributes_change_no_byte(project):
+    work = project()
+    (work.root / ".gitattributes").write_text("* text eol=lf ident")
+    (work.root / "a").write_bytes(b"$Id: mine $\r\n")
+    await work.undo(await work.run("rm a"))
+    assert (work.root / "a").read_bytes() == b"$Id: mine $\r\n"
+
+
 @pytest.mark.parametrize(
     ("before", "during"),
     [
@@ -135,6 +143,14 @@ async def test_a_second_undo_names_the_one_that_takes_back_the_first(project):
         await work.undo(ident)
     await work.undo(undo)
     assert statuses(await work.undo(ident)) == {"a": "deleted"}
+
+
+async def test_an_id_that_is_used_again_starts_afresh(project):
+    work = project()
+    for name in "ab":
+        async with work.snapshots.around("0"):
+            work.sh(f"touch {name}")
+        assert statuses(await work.undo("0")) == {name: "deleted"}
 
 
 async def test_changes_are_seen_in_folders_that_have_long_been_still(project):

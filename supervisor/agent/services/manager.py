@@ -15,7 +15,7 @@ from supervisor.agent.workspace.files import Files
 from supervisor.runtime import environment
 from supervisor.runtime.errors import SupervisorError
 from supervisor.runtime.family import Family
-from supervisor.runtime.keepalive import CannotStart
+from supervisor.runtime.keepalive import CannotStart, State
 from supervisor.runtime.launch import Launch
 from supervisor.runtime.tasks import uninterrupted
 from supervisor.runtime.types import Json
@@ -71,6 +71,10 @@ class ServiceManager:
     def statuses(self) -> list[Json]:
         return [service.status() for service in self._services.values()]
 
+    def warnings(self) -> list[str]:
+        failed = (status for status in self.statuses() if status["state"] is State.FAILED)
+        return [f"{each['error']} See: supervisor services logs {each['name']}" for each in failed]
+
     def lines(self, name: str) -> list[str]:
         return self._find(name).lines
 
@@ -101,6 +105,7 @@ class ServiceManager:
                 self._refuse_unless_room(wanted.name)
                 service = self._defined(wanted)
             old = self._services.get(wanted.name)
+            was_wanted = old is not None and old.is_wanted
             if old:
                 await old.stop()
             self._services[wanted.name] = service
@@ -110,7 +115,8 @@ class ServiceManager:
                 await service.stop()
                 if old:
                     self._services[wanted.name] = old
-                    old.start()
+                    if was_wanted:
+                        old.start()
                 else:
                     del self._services[wanted.name]
                 raise

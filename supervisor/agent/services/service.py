@@ -49,10 +49,16 @@ class Service:
         return run.process.family if (run := self._keeper.current) else None
 
     @property
+    def is_wanted(self) -> bool:
+        return self._task is not None
+
+    @property
     def lines(self) -> list[str]:
         return list(self._keeper.history)
 
     def start(self) -> None:
+        if self._task:
+            return
         self._keeper = self._new_keeper()
         self._keeper.want()
         self._task = asyncio.create_task(self._keeper.run())
@@ -73,7 +79,7 @@ class Service:
 
     def status(self) -> Json:
         name, command, cwd, owner = self.definition
-        keeper, running = self._keeper, self._task is not None
+        keeper, running = self._keeper, self.is_wanted
         return {
             "name": name,
             "command": list(command),

@@ -73,7 +73,9 @@ class ChangeStore:
         return await self._select("ended IS NULL")
 
     async def latest_undo_of(self, change: Change) -> Change | None:
-        return next(reversed(await self._select("undoes = ?", change.id)), None)
+        # An id is used again if the history was deleted, so an undo counts only if it came later.
+        condition = "undoes = ? AND rowid > (SELECT rowid FROM changes WHERE id = ?)"
+        return next(reversed(await self._select(condition, change.id, change.id)), None)
 
     async def overlapping(self, change: Change) -> list[Change]:
         return await self._select(

@@ -41,7 +41,7 @@ class HistoryOperations:
         restoration = Restoration(self._folder, self._git, comparison)
         try:
             restoration.stage()
-        except WorkspaceError:
+        except (WorkspaceError, OSError):
             restoration.discard()
             raise
         left = restoration.commit()
