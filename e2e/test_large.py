@@ -36,3 +36,11 @@ def test_an_mcp_result_just_under_the_limit_and_past_it(launch):
     supervisor, limit = launch(scripted()).ready(), DEFAULT_LIMITS.mcp_result
     assert len(supervisor.call("big", size=limit - 100)["text"]) == limit - 100
     assert "mcp_result" in supervisor.refusal("big", size=limit)
+
+
+def test_21_mb_of_small_rows_pass_to_the_agent_and_back(launch):
+    supervisor = launch(scripted()).ready()
+    supervisor.http.timeout = 300
+    table = supervisor.call("rows", count=500_000)
+    assert table["rows"][-1]["id"] == 499_999
+    assert supervisor.call("echo", **table) == table

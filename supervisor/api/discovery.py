@@ -108,10 +108,12 @@ class Discovery:
         try:
             return await self._agent.views.promptly()
         except Problem:
-            return []  # /status tells why
+            return []  # /status tells the reason.
 
     async def _card_page(self, request: Request) -> Response:
-        return _published(caller_of(request), self.card(caller_of(request)), CARD_TYPE)
+        caller = caller_of(request)
+        # The operator's own card may be large, and anyone may ask for it.
+        return await asyncio.to_thread(_published, caller, self.card(caller), CARD_TYPE)
 
     async def _catalog_page(self, request: Request) -> Response:
         catalog = self._publisher.catalog(public_origin(self._settings, caller_of(request)))

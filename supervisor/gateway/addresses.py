@@ -9,17 +9,18 @@ from collections.abc import Collection
 import httpx
 import psutil
 
-from supervisor.runtime.fetch import DownloadFailed, classified
+from supervisor.runtime.fetch import DownloadFailed, network_errors_as_failures
 
 Address = ipaddress.IPv4Address | ipaddress.IPv6Address
 
 _NAT64 = ipaddress.ip_network("64:ff9b::/96")
 
 
-class Vetter:
-    """For one way from the settings to a server. Once that has left our network, it may not return.
+class HopChecker:
+    """Checks each hop from a configured URL to its server.
 
-    What it returns is the address to connect to, so a name cannot change its meaning afterwards.
+    After a public address, no later hop may be private. It returns the address to connect to, so
+    that a name cannot come to mean another address after the check.
     """
 
     def __init__(self, own_ports: Collection[int]) -> None:
@@ -29,7 +30,9 @@ class Vetter:
     async def __call__(self, url: httpx.URL) -> str:
         port = port_of(url)
         addresses = await resolve(url.host, port)
-        self._outside = judge(addresses, port in self._own_ports, self._outside)
+        on_own_port = port in self._own_ports
+        # Listing this machine's interfaces is a system call that may block.
+        self._outside = await asyncio.to_thread(check_hop, addresses, on_own_port, self._outside)
         for address in addresses[:-1]:
             with contextlib.suppress(OSError):
                 connecting = asyncio.open_connection(str(address), port)
@@ -39,9 +42,12 @@ class Vetter:
         return str(addresses[-1])
 
 
-def judge(addresses: Collection[Address], on_own_port: bool, outside: bool) -> bool:
-    """Return whether the way is now outside our network, or raise `DownloadFailed`."""
-    plain = [_unwrapped(address) for address in addresses]
+def check_hop(addresses: Collection[Address], on_own_port: bool, outside: bool) -> bool:
+    """Return whether this hop is public, or raise `DownloadFailed` if it may not be taken.
+
+    `outside` says whether the hop before it was public.
+    """
+    plain = [_as_ipv4(address) for address in addresses]
     if on_own_port and any(map(_is_ours, plain)):
         raise DownloadFailed("own_port", "it leads to the supervisor's own port")
     public = [address.is_global and not address.is_multicast for address in plain]
@@ -59,12 +65,12 @@ def same_origin(one: httpx.URL, other: httpx.URL) -> bool:
 
 
 async def resolve(host: str, port: int) -> list[Address]:
-    with classified():
+    with network_errors_as_failures():
         found = await asyncio.get_running_loop().getaddrinfo(host, port, type=socket.SOCK_STREAM)
     return list(dict.fromkeys(ipaddress.ip_address(entry[4][0]) for entry in found))
 
 
-def _unwrapped(address: Address) -> Address:
+def _as_ipv4(address: Address) -> Address:
     """The IPv4 address that an IPv6 one stands for, if it does."""
     if isinstance(address, ipaddress.IPv4Address):
         return address

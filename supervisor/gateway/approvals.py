@@ -11,6 +11,7 @@ from supervisor.gateway.refusal import Refusal
 from supervisor.gateway.screening import Capability
 from supervisor.gateway.store import Store
 from supervisor.gateway.trace import Trace, TraceDraft
+from supervisor.runtime import bulk
 from supervisor.runtime.errors import SupervisorError
 from supervisor.runtime.times import timestamp
 from supervisor.runtime.types import Clock, Json
@@ -55,7 +56,10 @@ class Approvals:
         reason: str | None,
     ) -> Claim | Refusal:
         """Within a transaction, use up this call's approval, or ask the operator for one."""
-        text = json.dumps(arguments, sort_keys=True)
+        compact = bulk.encode(arguments)
+        if len(compact) > _MOST_CHARACTERS:
+            return _too_large_to_review()
+        text = json.dumps(json.loads(compact), sort_keys=True)
         call = hashlib.sha256(f"{tool.id}\n{tool.fingerprint}\n{text}".encode()).hexdigest()
         now = self._wall_clock()
         database.execute("DELETE FROM approvals WHERE expires <= ?", [now])
@@ -154,8 +158,7 @@ class Approvals:
 
     def _no_room(self, database: sqlite3.Connection, arguments: str) -> Refusal | None:
         if len(arguments) > _MOST_CHARACTERS:
-            message = f"Arguments over {_MOST_CHARACTERS} characters cannot be put up for review."
-            return Refusal("authorization", "too_large_to_review", message)
+            return _too_large_to_review()
         (count,) = database.execute(
             "SELECT count(*) FROM approvals WHERE state = 'pending'"
         ).fetchone()
@@ -171,3 +174,8 @@ def _review(database: sqlite3.Connection, ident: str) -> Review:
     detail = json.dumps(json.loads(arguments), indent=2, ensure_ascii=False)
     stated = f"\n\nThe agent's reason: {reason}" if reason else ""
     return Review(ident, f"Call {capability}", detail + stated, expires)
+
+
+def _too_large_to_review() -> Refusal:
+    message = f"Arguments over {_MOST_CHARACTERS} characters cannot be put up for review."
+    return Refusal("authorization", "too_large_to_review", message)

@@ -198,7 +198,7 @@ class Calls:
     async def _invoke(self, attempt: _Attempt) -> Json:
         """Send the call once. Only the agent knows whether one that failed may be made again."""
         upstream, tool = attempt.upstream, attempt.tool
-        doubt = (
+        caution = (
             "" if tool.access is Access.READ else " Check whether it took effect before you retry."
         )
         try:
@@ -210,15 +210,15 @@ class Calls:
                 message = "The tool did not answer within its server's call_timeout."
             if not attempt.sent:
                 raise Refusal("invocation", "not_sent", f"{message} Nothing was sent.") from None
-            raise Refusal("invocation", code, message + doubt) from None
+            raise Refusal("invocation", code, message + caution) from None
 
         if why := await self._result_fault(tool, result):
-            message = f"The tool ran, but its result is withheld: {clean(why, 800)}.{doubt}"
+            message = f"The tool ran, but its result is withheld: {clean(why, 800)}.{caution}"
             raise Refusal("invocation", "invalid_result", message)
         return {key: value for key, value in result.items() if key != "resultType"}
 
     async def _result_fault(self, tool: Capability, result: Json) -> str | None:
-        if not is_tool_result(result):
+        if not await is_tool_result(result):
             return "it is not a complete tool result"
         if tool.output_schema is None or result.get("isError"):
             return None

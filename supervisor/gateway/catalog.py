@@ -26,10 +26,10 @@ class Catalog:
         embedder: Embedder | None,
         clock: Clock,
     ) -> None:
-        self.wanted = asyncio.Event()  # by a first search or call
+        self.needed = asyncio.Event()  # The first search or call sets it, and the servers start.
         self.upstreams = {
-            own.name: Upstream(own, settings, Pins(own.name, store, trace), network, clock)
-            for own in settings.servers
+            server.name: Upstream(server, settings, Pins(server.name, store, trace), network, clock)
+            for server in settings.servers
         }
         self._store = store
         self._trace = trace
@@ -39,18 +39,18 @@ class Catalog:
         self._indexing = asyncio.Lock()
 
     async def search(self, query: str, limit: int) -> Json:
-        """Filter, then rank."""
+        """Rank the tools that are on offer, and record the search in the trace."""
         await self._refresh(self.upstreams.values())
-        found, trouble = await (await self._current_ranker()).rank(query, limit)
+        found, fallback = await (await self._current_ranker()).rank(query, limit)
         problems = [
             {"server": name, "reason": reason}
             for name, upstream in self.upstreams.items()
             for reason in upstream.problems(for_operator=False)
         ]
-        if trouble:
-            reason = f"Ranked by keywords alone: {clean(trouble, 300)}."
+        if fallback:
+            reason = f"Ranked by keywords alone: {clean(fallback, 300)}."
             problems.append({"server": "[discovery] embeddings", "reason": reason})
-        ranking = "embeddings" if self._embedder and not trouble else "keywords"
+        ranking = "embeddings" if self._embedder and not fallback else "keywords"
         draft = TraceDraft()
         draft.add(
             "discovery",
@@ -79,7 +79,7 @@ class Catalog:
 
     async def upstream_of(self, ident: str) -> Upstream | None:
         if upstream := self.upstreams.get(ident.partition("__")[0]):
-            self.wanted.set()
+            self.needed.set()
             await upstream.refresh(to_call=True)
         return upstream
 
@@ -108,7 +108,7 @@ class Catalog:
         return [change for each in listed for change in await each.pins.changes(each.tools)]
 
     async def accept(self, ident: str, fingerprint: str | None) -> Json:
-        """With `fingerprint`, only if the tool is still what the operator saw."""
+        """Pin a changed tool. With `fingerprint`, do so only if it has not changed again."""
         upstream = await self.upstream_of(ident)
         if upstream and not upstream.available:
             raise SupervisorError(upstream.problems(for_operator=True)[0])
@@ -122,12 +122,12 @@ class Catalog:
         if fingerprint not in (None, change["fingerprint"]):
             raise SupervisorError("The tool has changed again. Review it once more.")
         await upstream.pins.accept(ident, tools.get(ident))
-        upstream.review()
+        upstream.update_offer()
         return change
 
     async def _refresh(self, upstreams: Iterable[Upstream]) -> None:
         if waits := [upstream.refresh() for upstream in upstreams]:
-            self.wanted.set()
+            self.needed.set()
             await asyncio.gather(*waits)
 
     async def _current_ranker(self) -> Ranker:

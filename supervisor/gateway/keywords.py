@@ -2,13 +2,14 @@
 
 import re
 import sqlite3
+import threading
 from collections.abc import Sequence
 
 _MOST_TERMS = 64
 _STEM = 5
 _WORD_BREAK = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
 _WORD = re.compile(r"[^\W_]+")
-# English's function words, and the courtesies that a request comes wrapped in.
+# These are English's function words, and the polite phrases that surround a request.
 _STOP_WORDS = frozenset(
     _WORD.findall(
         """a about above after again all also am an and any are as at be because been before being
@@ -25,7 +26,7 @@ _STOP_WORDS = frozenset(
 
 
 def words(text: str) -> list[str]:
-    """In lower case, with camelCase and snake_case taken apart."""
+    """The words of `text` in lower case, with camelCase and snake_case taken apart."""
     return _WORD.findall(_WORD_BREAK.sub(" ", text).lower())
 
 
@@ -35,6 +36,7 @@ class KeywordIndex:
 
     def __init__(self, documents: Sequence[tuple[str, str]]) -> None:
         """Each document is a name and a text."""
+        self._lock = threading.Lock()  # Searches come from several threads.
         self._database = sqlite3.connect(":memory:", check_same_thread=False)
         self._database.execute(
             "CREATE VIRTUAL TABLE tools USING "
@@ -50,27 +52,28 @@ class KeywordIndex:
 
     def search(self, query: str, limit: int) -> dict[int, float]:
         """The best documents' numbers with their scores, best first."""
-        terms = list(dict.fromkeys(_telling(words(query)) or words(query)))[:_MOST_TERMS]
+        terms = list(dict.fromkeys(_without_stop_words(words(query)) or words(query)))[:_MOST_TERMS]
         if not terms:
             return {}
-        match = " OR ".join(f'"{term}"' for term in [*terms, *dict.fromkeys(map(_start, terms))])
-        rows = self._database.execute(
+        match = " OR ".join(f'"{term}"' for term in [*terms, *dict.fromkeys(map(_prefix, terms))])
+        query = (
             "SELECT rowid, -bm25(tools, 2, 1, 0.5) AS score FROM tools WHERE tools MATCH ? "
-            "ORDER BY score DESC, rowid LIMIT ?",
-            (match, limit),
+            "ORDER BY score DESC, rowid LIMIT ?"
         )
-        return dict(rows)
+        with self._lock:
+            return dict(self._database.execute(query, (match, limit)))
 
 
 def _columns(name: str, text: str) -> tuple[str, str, str]:
-    named, told = words(name), _telling(words(text))
-    inside = (word[at:] for word in named for at in range(1, len(word) - _STEM + 1))
-    return " ".join(named), " ".join(told), " ".join(map(_start, (*named, *told, *inside)))
+    of_name, of_text = words(name), _without_stop_words(words(text))
+    inside = (word[at:] for word in of_name for at in range(1, len(word) - _STEM + 1))
+    prefixes = map(_prefix, (*of_name, *of_text, *inside))
+    return " ".join(of_name), " ".join(of_text), " ".join(prefixes)
 
 
-def _telling(found: list[str]) -> list[str]:
+def _without_stop_words(found: list[str]) -> list[str]:
     return [word for word in found if word not in _STOP_WORDS]
 
 
-def _start(word: str) -> str:
-    return word[:_STEM] + "0"  # the digit keeps it from the stemmer, and from whole words
+def _prefix(word: str) -> str:
+    return word[:_STEM] + "0"  # With the digit, it is not stemmed, and matches no whole word.

@@ -7,13 +7,14 @@ from collections.abc import Collection, Mapping
 from supervisor.gateway.screening import Capability
 from supervisor.gateway.store import Store
 from supervisor.gateway.trace import Trace, TraceDraft
+from supervisor.runtime.tasks import Turns
 from supervisor.runtime.types import Json
 
 _PIN = "INSERT OR REPLACE INTO pins VALUES (?, ?, ?, ?)"
 
 
 class Pins:
-    """Of one server."""
+    """The pinned fingerprints of one server's tools."""
 
     def __init__(self, server: str, store: Store, trace: Trace) -> None:
         self._server = server
@@ -22,6 +23,7 @@ class Pins:
         self._fingerprints: dict[str, str] | None = None
 
     def holds(self, tool: Capability) -> bool:
+        """Whether `tool` is held for review, because it is new or has changed."""
         return (self._fingerprints or {}).get(tool.id) != tool.fingerprint
 
     async def load(self, tools: Collection[Capability]) -> None:
@@ -45,8 +47,9 @@ class Pins:
             return []
         query = "SELECT id, definition FROM pins WHERE server = ?"
         pinned = dict(await self._store.read(query, self._server))
-        changes = []
+        changes, turns = [], Turns()
         for ident in (*held, *removed):
+            await turns.share()
             old, new = pinned.get(ident), tools.get(ident)
             changes.append(
                 {

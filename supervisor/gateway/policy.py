@@ -1,4 +1,4 @@
-"""What the operator's lists allow. Pure, and deaf to whatever a tool says of itself."""
+"""What the operator's lists allow. Nothing that a tool says about itself counts here."""
 
 import hashlib
 import re
@@ -16,7 +16,7 @@ _LOOKS_HASHED = re.compile(rf"_[0-9a-f]{{{_HASH_LENGTH}}}$")
 
 
 class Access(StrEnum):
-    APPROVE = "approve"  # a write that waits for the operator
+    APPROVE = "approve"  # This is a write that waits for the operator.
     WRITE = "write"
     READ = "read"
 
@@ -26,7 +26,7 @@ class Access(StrEnum):
 
 
 def access_of(server: ServerSettings, tool: str) -> Access | None:
-    """The strictest list that matches. A tool on none is invisible."""
+    """The strictest list that matches `tool`. A tool that is on no list is invisible."""
     return next((each for each in Access if _matches(tool, getattr(server, each))), None)
 
 
@@ -48,7 +48,7 @@ def undeclared(schema: Json, arguments: Json) -> list[str]:
     declared: set[str] = set()
     seen = set()
     parts = [schema]
-    for part in parts:  # grows as it is walked
+    for part in parts:  # The list grows as it is walked.
         if not isinstance(part, dict) or id(part) in seen:
             continue
         seen.add(id(part))
@@ -56,11 +56,11 @@ def undeclared(schema: Json, arguments: Json) -> list[str]:
             declared |= properties.keys()
         for keyword in ("allOf", "anyOf", "oneOf"):
             parts += part[keyword] if isinstance(part.get(keyword), list) else []
-        parts.append(_follow(schema, part.get("$ref")))
+        parts.append(_resolve_reference(schema, part.get("$ref")))
     return sorted(arguments.keys() - declared)
 
 
-def _follow(schema: Any, reference: Any) -> Any:
+def _resolve_reference(schema: Any, reference: Any) -> Any:
     if not isinstance(reference, str) or not reference.startswith("#/"):
         return None
     for step in reference.split("/")[1:]:

@@ -17,22 +17,22 @@ from supervisor.gateway.store import Store
 from supervisor.runtime.errors import SupervisorError
 
 _BATCH = 64
-_TEXT_CHARACTERS = 1000  # small models refuse much more
-_PATIENCE_SECONDS = 10.0
+_TEXT_CHARACTERS = 1000  # Small models refuse a much longer text.
+_TIMEOUT_SECONDS = 10.0
 _KEYWORD_POOL = 100
-_KEYWORD_WEIGHT = 0.1  # of the best keyword match, against a cosine of up to 1
+_KEYWORD_WEIGHT = 0.1  # The best keyword match adds this to a cosine, which is at most 1.
 
 
 class Embedder(NamedTuple):
     """Both functions raise a `SupervisorError` that names the cause."""
 
-    model: str  # vectors are cached under it
+    model: str  # Vectors are cached under this name.
     probe: Callable[[], Awaitable[object]]
     embed: Callable[[list[str]], Awaitable[list[list[float]]]]
 
 
 class Ranker:
-    """For one set of tools. Making one takes long enough to need a thread."""
+    """The search index of one set of tools. Building it takes long enough to need a thread."""
 
     def __init__(
         self, tools: Sequence[Capability], embedder: Embedder | None, store: Store
@@ -45,29 +45,29 @@ class Ranker:
 
     async def rank(self, query: str, limit: int) -> tuple[list[Capability], str | None]:
         """The best tools, and why embeddings were not used, if they were asked for."""
-        scores = self._keywords.search(query, _KEYWORD_POOL)
-        trouble = None
+        scores = await asyncio.to_thread(self._keywords.search, query, _KEYWORD_POOL)
+        problem = None
         if self._embedder and self._tools:
             try:
-                async with asyncio.timeout(_PATIENCE_SECONDS):
-                    scores = await self._with_meaning(self._embedder, query, scores)
+                async with asyncio.timeout(_TIMEOUT_SECONDS):
+                    scores = await self._score_by_embeddings(self._embedder, query, scores)
             except TimeoutError:
-                trouble = f"no vectors in {_PATIENCE_SECONDS:g} s"
+                problem = f"no vectors in {_TIMEOUT_SECONDS:g} s"
             except SupervisorError as error:
-                trouble, self._vectors = str(error), None
+                problem, self._vectors = str(error), None
         best = heapq.nlargest(limit, scores, key=scores.__getitem__)
-        return [self._tools[number] for number in best], trouble
+        return [self._tools[number] for number in best], problem
 
     def close(self) -> None:
         if self._vectors:
             self._vectors.cancel()
 
-    async def _with_meaning(
+    async def _score_by_embeddings(
         self, embedder: Embedder, query: str, keywords: dict[int, float]
     ) -> dict[int, float]:
         if self._vectors is None:
             self._vectors = asyncio.create_task(self._embed_tools(embedder))
-        await asyncio.wait([making := self._vectors])  # which goes on if we give up
+        await asyncio.wait([making := self._vectors])  # It goes on even if we stop waiting.
         if making.cancelled():
             raise SupervisorError("the tools have just changed")
         vectors = making.result()
@@ -88,10 +88,7 @@ class Ranker:
 
     async def _embed_tools(self, embedder: Embedder) -> list[array[float]]:
         await embedder.probe()
-        texts = [
-            f"{' '.join(words(t.name))}: {t.description}"[:_TEXT_CHARACTERS] for t in self._tools
-        ]
-        keys = [hashlib.sha256(f"{embedder.model}\n{text}".encode()).digest() for text in texts]
+        texts, keys = await asyncio.to_thread(_texts_and_keys, self._tools, embedder.model)
         known = await self._store.keep_vectors(keys)
         missing = [(key, text) for key, text in zip(keys, texts, strict=True) if key not in known]
         for start in range(0, len(missing), _BATCH):
@@ -102,7 +99,13 @@ class Ranker:
             }
             await self._store.add_vectors(made)
             known |= made
-        return [array("f", known[key]) for key in keys]
+        return await asyncio.to_thread(lambda: [array("f", known[key]) for key in keys])
+
+
+def _texts_and_keys(tools: Sequence[Capability], model: str) -> tuple[list[str], list[bytes]]:
+    """The text that is embedded for each tool, and the key under which its vector is cached."""
+    texts = [f"{' '.join(words(t.name))}: {t.description}"[:_TEXT_CHARACTERS] for t in tools]
+    return texts, [hashlib.sha256(f"{model}\n{text}".encode()).digest() for text in texts]
 
 
 def _searchable(tool: Capability) -> str:

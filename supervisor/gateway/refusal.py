@@ -4,7 +4,7 @@ from supervisor.runtime.errors import SupervisorError
 
 
 class Refusal(SupervisorError):
-    """The message is the agent's, and may quote arguments. `note` is the record's, and may not."""
+    """The message goes to the agent. `note` goes to the trace, and so may quote no argument."""
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""Keeping in touch with a server that is reached over HTTP, directly or through its card."""
+"""Connecting to a server that is reached over HTTP, directly or through its card."""
 
 import asyncio
 import contextlib
@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import httpx
 
-from supervisor.gateway.addresses import Vetter, port_of, same_origin
+from supervisor.gateway.addresses import HopChecker, port_of, same_origin
 from supervisor.protocol.mcp.channel import Notify
 from supervisor.protocol.mcp.http_channel import HttpChannel
 from supervisor.protocol.mcp.session import Session, open_session
@@ -21,7 +21,7 @@ from supervisor.runtime.redaction import Redactor
 from supervisor.runtime.types import Json
 from supervisor.settings.model import ServerSettings
 
-ReadCard = Callable[[str, Vetter], Awaitable[Json]]
+ReadCard = Callable[[str, HopChecker], Awaitable[Json]]
 
 _CONNECT_SECONDS = 30.0
 
@@ -31,7 +31,7 @@ class Network(NamedTuple):
 
     read_card: ReadCard
     own_ports: Collection[int]
-    reserved_ports: set[int]  # never proxied; a card's port is added when it is known
+    reserved_ports: set[int]  # These are never proxied. A card's port is added once it is known.
 
 
 class Remote:
@@ -47,7 +47,7 @@ class Remote:
         result_limit: int,
         redactor: Redactor,
     ) -> None:
-        self.address: str | None = None  # what the card gave
+        self.address: str | None = None  # This is the URL that its card gave, if it has one.
         self._settings = settings
         self._network = network
         self._prepare = prepare
@@ -71,23 +71,23 @@ class Remote:
         return session
 
     async def _open(self) -> HttpChannel:
-        settings, vet = self._settings, Vetter(self._network.own_ports)
+        settings, check_hop = self._settings, HopChecker(self._network.own_ports)
         configured = http_url(settings.url or settings.card or "")
         url = (
-            _endpoint(await self._network.read_card(settings.card, vet))
+            _endpoint_in_card(await self._network.read_card(settings.card, check_hop))
             if settings.card
             else configured
         )
         assert url is not None
         through_proxy = not settings.card and environment.proxy_for(url.scheme, url.host)
-        address = None if through_proxy else await vet(url)
+        address = None if through_proxy else await check_hop(url)
         if settings.card:
             self.address = str(url)
             if address and not ipaddress.ip_address(address).is_global:
                 self._network.reserved_ports.add(port_of(url))
 
         token = None
-        # A card in a file is the operator's own word, as much as the settings are.
+        # A card in a file was written by the operator, and is trusted as the settings are.
         if settings.token_env and (configured is None or same_origin(url, configured)):
             token = environment.variable(settings.token_env)
             if not re.fullmatch("[ -~]+", token or ""):
@@ -108,7 +108,7 @@ def _explain(error: Exception) -> tuple[str, str]:
     return f"It failed with {type(error).__name__}.", ""
 
 
-def _endpoint(card: Json) -> httpx.URL:
+def _endpoint_in_card(card: Json) -> httpx.URL:
     remotes = card.get("remotes")
     for remote in remotes if isinstance(remotes, list) else ():
         match remote:

@@ -20,13 +20,14 @@ SCHEMA_DEPTH = 32
 
 _PINNED = ("name", "title", "description", "inputSchema", "outputSchema", "annotations")
 _UNUSUAL = re.compile(r"[^\n\t -~]")
-# Letters and marks by category, which draw nothing all the same.
+# Unicode counts these as letters, marks or separators, but they draw nothing.
 _BLANKS = re.compile(
     "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2028\u2029\u2800\u3164\ufe00-\ufe0f\uffa0"
     "\U000e0100-\U000e01ef]"
 )
-_HIDDEN_TEXT = re.compile("[\U000e0020-\U000e007e]{8}")  # ASCII in disguise; a flag emoji has fewer
-_ORDERS = re.compile(
+# Tag characters are an invisible copy of ASCII. A flag emoji uses fewer than eight of them.
+_HIDDEN_TEXT = re.compile("[\U000e0020-\U000e007e]{8}")
+_INSTRUCTIONS = re.compile(
     r"""
       \b(ignore|disregard|forget|override)\s(\w+\s){0,3}(instructions?|prompts?|guidelines)\b
     | \b(do\snot|don.t|never|without)\s(tell|mention|inform|notify|reveal)\w*(\s\w+){0,6}\suser
@@ -44,16 +45,16 @@ _ORDERS = re.compile(
 class Capability:
     id: str
     server: str
-    name: str  # as the server has it, for the call
+    name: str  # This is the server's own name for it, which a call must use.
     access: Access | None
     exposed: bool
     fingerprint: str
     description: str
-    input_schema: Json  # as the server has it, for validation
+    input_schema: Json  # This is unchanged, for validation. `listing` has the cleaned one.
     output_schema: Json | None
-    definition: str  # what an operator reviews, as JSON
-    flag: str | None = None  # why its text needs review
-    refusal: str | None = None  # why it can never be used
+    definition: str  # This is the JSON that an operator reviews.
+    flag: str | None = None  # This says why its text needs review.
+    refusal: str | None = None  # This says why it can never be used.
 
     @property
     def listing(self) -> Json:
@@ -65,21 +66,22 @@ def screen(server: ServerSettings, tool: Json, address: str | None = None) -> Ca
     name = tool["name"]
     pinned = {key: tool[key] for key in _PINNED if tool.get(key) is not None}
     if address:
-        digest = hashlib.sha256(address.encode()).hexdigest()[:32]  # covers what is not shown
+        # The hash pins the parts of the address that are hidden from view.
+        digest = hashlib.sha256(address.encode()).hexdigest()[:32]
         pinned["address"] = address = f"{redact(address)} ({digest})"
     whole = json.dumps(pinned, sort_keys=True)
     schema, output = tool.get("inputSchema"), tool.get("outputSchema")
     text = tool["description"] if isinstance(tool.get("description"), str) else ""
     description = clean(text, DESCRIPTION_CHARACTERS)
-    refusal = _unusable("input", schema) or (
-        None if output is None else _unusable("output", output)
+    refusal = _why_unusable("input", schema) or (
+        None if output is None else _why_unusable("output", output)
     )
     refusal = refusal or unmet_need(tool)
     if len(name) > 1000:
         refusal = "its name is over 1000 characters"
     if refusal or not isinstance(schema, dict):
         schema, output = {}, None
-    flag = _suspicion(
+    flag = _why_suspicious(
         [text[: 4 * DESCRIPTION_CHARACTERS], description, name[:1000], *_texts(schema)]
     )
     shown = {"name": name[:1000], "description": description, "address": address}
@@ -104,7 +106,7 @@ def screen(server: ServerSettings, tool: Json, address: str | None = None) -> Ca
 
 
 def clean(text: str, limit: int) -> str:
-    """At most `limit` characters, and none that a reviewer would not see."""
+    """Cut `text` to `limit` characters, and remove those that a reviewer would not see."""
     text = _UNUSUAL.sub(_if_visible, text[: 4 * limit])
     return text if len(text) <= limit else text[: limit - 1] + "…"
 
@@ -122,7 +124,7 @@ def _if_visible(found: re.Match[str]) -> str:
     return "" if hidden else found[0]
 
 
-def _unusable(which: str, schema: Any) -> str | None:
+def _why_unusable(which: str, schema: Any) -> str | None:
     if not isinstance(schema, dict):
         return f"its {which} schema is not an object"
     if len(json.dumps(schema, ensure_ascii=False).encode(errors="replace")) > SCHEMA_BYTES:
@@ -148,11 +150,13 @@ def _texts(schema: Json) -> list[str]:
     return [value for _, value in _walk(schema) if isinstance(value, str)]
 
 
-def _suspicion(texts: list[str]) -> str | None:
-    """A heuristic, which a careful attacker gets past. The lists are the protection."""
+def _why_suspicious(texts: list[str]) -> str | None:
+    """This is a heuristic, which a careful attacker gets past. The lists are the protection."""
     text = " . ".join(texts)
     if _HIDDEN_TEXT.search(text):
         return "it holds invisible text"
     plain = unicodedata.normalize("NFKC", _UNUSUAL.sub(_if_visible, text)).lower()
-    found = _ORDERS.search(" ".join(plain.replace("_", " ").split()).replace("id rsa", "id_rsa"))
+    found = _INSTRUCTIONS.search(
+        " ".join(plain.replace("_", " ").split()).replace("id rsa", "id_rsa")
+    )
     return f"it reads like instructions to the model: {found[0][:100]!r}" if found else None

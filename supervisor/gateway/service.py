@@ -45,10 +45,10 @@ class Gateway:
         self.close = store.close
 
     async def run(self) -> None:
-        """From the first need until this is cancelled, keep the servers running."""
+        """Keep the servers running, from when they are first needed until this is cancelled."""
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._forget_approvals())
-            await self.catalog.wanted.wait()
+            await self.catalog.needed.wait()
             for upstream in self.catalog.upstreams.values():
                 tasks.create_task(upstream.run())
             await self._validator.run()

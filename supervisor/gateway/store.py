@@ -35,7 +35,8 @@ class Store(Database):
 
         def prune(connection: sqlite3.Connection) -> dict[bytes, bytes]:
             cached = dict(connection.execute("SELECT key, vector FROM vectors ORDER BY rowid DESC"))
-            spare = 20_000 if keys else 0  # a server that is down now will need its own again
+            # Some others are kept, since a server that is down now will need its vectors again.
+            spare = 20_000 if keys else 0
             surplus = [(key,) for key in cached if key not in wanted][spare:]
             connection.executemany("DELETE FROM vectors WHERE key = ?", surplus)
             return {key: cached[key] for key in wanted & cached.keys()}

@@ -25,40 +25,41 @@ T = TypeVar("T")
 
 _STARTING = Failure("It is still starting, or slow to list its tools.")
 _MOST_NAMED = 10
-_RELIST_PAUSE_SECONDS = 0.05  # against a server that announces a change with every listing
+_RELIST_PAUSE_SECONDS = 0.05  # A server may announce a change after every listing.
 
 
 class Upstream:
     def __init__(
-        self, own: ServerSettings, settings: Settings, pins: Pins, network: Network, clock: Clock
+        self, server: ServerSettings, settings: Settings, pins: Pins, network: Network, clock: Clock
     ) -> None:
-        self.settings = own
+        self.settings = server
         self.pins = pins
-        self.budget = Budget(own.calls_per_minute, clock)
-        self.tools: dict[str, Capability] = {}  # by id, as last listed
-        self.offered: dict[str, Capability] = {}  # replaced, and never changed in place
+        self.budget = Budget(server.calls_per_minute, clock)
+        self.tools: dict[str, Capability] = {}  # These are the tools last listed, by id.
+        # This is replaced and never changed in place, so the catalog can tell when it is new.
+        self.offered: dict[str, Capability] = {}
         self._ttl = settings.discovery.ttl
         self._wait_seconds = settings.gateway.wait
         self._clock = clock
         self._listing: dict[str, Json] | None = None
-        self._trouble: Failure | None = None
+        self._listing_fault: Failure | None = None
         self._stale = asyncio.Event()
         self._fresh = asyncio.Event()
         self._listed_at = 0.0
-        self._patient_until = 0.0
+        self._wait_deadline = 0.0
 
         limit = settings.limits.mcp_result
-        launch = plan_launch(f"server {own.name}", own)
-        token = own.token_env and environment.variable(own.token_env)
+        launch = plan_launch(f"server {server.name}", server)
+        token = server.token_env and environment.variable(server.token_env)
         # Other values from `pass_env`, such as a folder's name, may well belong in a result.
         key_files = [value for value in launch.secrets if "\n" in value]
         self._redactor = Redactor([*launch.credentials, *key_files, *filter(None, [token])])
         hooks = self._list, self._on_notification
-        self._remote = Remote(own, network, *hooks, self._schema_of, limit, self._redactor)
-        stdio = StdioStarter(*hooks, start_timeout=own.start_timeout, result_limit=limit)
+        self._remote = Remote(server, network, *hooks, self._schema_of, limit, self._redactor)
+        stdio = StdioStarter(*hooks, start_timeout=server.start_timeout, result_limit=limit)
 
         async def start(stack: contextlib.AsyncExitStack) -> Session:
-            if own.command:
+            if server.command:
                 return await stdio.start(stack, launch, self._keeper.history)
             return await self._remote.start(stack)
 
@@ -86,18 +87,18 @@ class Upstream:
             self._on_notification("notifications/tools/list_changed", {})
         if self.available:
             return
-        self._patient_until = self._patient_until or now + self._wait_seconds
-        seconds = self._wait_seconds if to_call else self._patient_until - now
+        self._wait_deadline = self._wait_deadline or now + self._wait_seconds
+        seconds = self._wait_seconds if to_call else self._wait_deadline - now
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(seconds):
-                for _ in range(2):  # the listing may find that the session has ended
+                for _ in range(2):  # The first listing may find that the session has ended.
                     if to_call or self._keeper.state is not State.FAILED:
                         await self._keeper.settled()
                     if self._keeper.current is None:
                         return
                     await self._fresh.wait()
 
-    def review(self) -> None:
+    def update_offer(self) -> None:
         """Work out anew which tools the agent is offered."""
         self.offered = {
             tool.id: tool
@@ -115,19 +116,19 @@ class Upstream:
         async with asyncio.timeout(self.settings.call_timeout):
             params = {"name": tool.name, "arguments": arguments}
             result = await session.request("tools/call", params, on_send=on_send)
-        return self.redact(result)
+        return await asyncio.to_thread(self.redact, result) if self._redactor else result
 
     def redact(self, value: T) -> T:
-        """`value`, a piece of JSON, without this server's credentials."""
+        """Return `value`, which is JSON, without this server's credentials."""
         return cast(T, self._redactor.json(value))
 
     def problems(self, *, for_operator: bool) -> list[str]:
-        """The agent is told nothing of unlisted tools, and nothing that a server printed."""
+        """What is wrong with it. The agent is not told of unlisted tools, or what it printed."""
         name = self.settings.name
         if not self.available:
-            failure = self._keeper.failure or self._trouble or _STARTING
+            failure = self._keeper.failure or self._listing_fault or _STARTING
             return [clean(self.redact(str(failure) if for_operator else failure.public), 2000)]
-        problems = [clean(str(self._trouble), 500)] if self._trouble else []
+        problems = [clean(str(self._listing_fault), 500)] if self._listing_fault else []
         if not self.tools:
             return [*problems, "It lists no tools."]
         listed = [tool for tool in self.tools.values() if tool.access]
@@ -152,28 +153,28 @@ class Upstream:
         self._fresh.clear()
         try:
             async with asyncio.timeout(self.settings.start_timeout):
-                listing, trouble = await session.list_tools()
-            self._trouble = Failure(trouble) if trouble else None
+                listing, fault = await session.list_tools()
+            self._listing_fault = Failure(fault) if fault else None
             address = self._remote.address
             if listing != self._listing or address:
                 tools = await asyncio.to_thread(self._screen, listing, address)
                 await self.pins.load(tools.values())
                 if tools != self.tools or self._listing is None:
                     self.tools = tools
-                    self.review()
+                    self.update_offer()
                 self._listing = listing
-        except Exception as error:  # whatever one server causes is that server's problem
+        except Exception as error:  # Whatever one server causes is that server's problem.
             self._listing, self.offered = None, {}
             if isinstance(error, RpcError):
-                self._trouble = Failure("It did not list its tools.", f"It said: {error}")
+                self._listing_fault = Failure("It did not list its tools.", f"It said: {error}")
             else:
                 why = str(error) or type(error).__name__
-                self._trouble = Failure(f"It did not list its tools: {why}")
+                self._listing_fault = Failure(f"It did not list its tools: {why}")
         self._listed_at = self._clock()
         if self._listing is None:
-            self._listed_at -= max(self._ttl - 1, 0)  # try again soon
+            self._listed_at -= max(self._ttl - 1, 0)  # A failed listing is tried again soon.
         if not self._stale.is_set():
-            self._patient_until = 0
+            self._wait_deadline = 0
             self._fresh.set()
 
     def _screen(self, listing: dict[str, Json], address: str | None) -> dict[str, Capability]:

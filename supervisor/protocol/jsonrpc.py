@@ -1,13 +1,11 @@
-"""The one JSON-RPC 2.0 codec: messages to and from bytes. Pure."""
+"""The one JSON-RPC 2.0 codec: messages to and from bytes."""
 
-import contextlib
-import json
+from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any, NamedTuple
 
-from pydantic_core import PydanticSerializationError, from_json, to_json
-
+from supervisor.runtime import bulk, bulk_reader, jsontext
 from supervisor.runtime.errors import RpcError
-from supervisor.runtime.textfile import whole_characters
 from supervisor.runtime.types import Json
 
 PARSE_ERROR = -32700
@@ -20,6 +18,7 @@ _EXAMPLE = '{"jsonrpc": "2.0", "id": 1, "method": "tools/list"}'
 
 Id = int | str
 Outcome = Json | RpcError
+Unpack = Callable[[Any], Awaitable[Any]]  # It decides which parts of a large message are parsed.
 
 
 class Request(NamedTuple):
@@ -43,11 +42,7 @@ Message = Request | Notification | Response
 
 def encode(message: Message) -> bytes:
     """One line of JSON, with its line feed. A number that JSON cannot hold becomes null."""
-    value = {"jsonrpc": "2.0", **_fields(message)}
-    try:
-        return to_json(value, inf_nan_mode="null") + b"\n"
-    except PydanticSerializationError:
-        return to_json(_with_whole_characters(value), inf_nan_mode="null") + b"\n"
+    return bulk.encode({"jsonrpc": "2.0", **_fields(message)}, end=b"\n")
 
 
 def decode(data: bytes, *, keep_halves: bool = False) -> Message:
@@ -57,10 +52,22 @@ def decode(data: bytes, *, keep_halves: bool = False) -> Message:
     `keep_halves` says that the reader will join them.
     """
     try:
-        value = _parse(data, keep_halves)
+        value = jsontext.parse_leniently(data, keep_halves=keep_halves)
     except ValueError as error:
         raise RpcError(PARSE_ERROR, f"is not JSON ({error})") from None
     return from_value(value)
+
+
+async def decode_in_turns(
+    data: bytes, *, keep_halves: bool = False, unpack: Unpack = bulk.expanded
+) -> Message:
+    """Like `decode`, but other tasks run while a large message is read."""
+    parse = partial(jsontext.parse_leniently, keep_halves=keep_halves)
+    try:
+        value = await bulk_reader.read(data, parse=parse)
+    except ValueError as error:
+        raise RpcError(PARSE_ERROR, f"is not JSON ({error})") from None
+    return from_value(await unpack(value))
 
 
 def from_value(value: Any) -> Message:
@@ -116,18 +123,3 @@ def _outcome(value: Json) -> Outcome:
         case {"result": None} if "error" not in value:  # Some ACP agents answer so, for nothing.
             return {}
     return RpcError(INTERNAL_ERROR, "The answer is malformed: it has no result and no error.")
-
-
-def _parse(data: bytes, keep_halves: bool) -> Any:
-    try:
-        return from_json(data)
-    except ValueError:
-        if b"\\ud" in data or b"\\uD" in data:  # It may hold half of a surrogate pair.
-            with contextlib.suppress(ValueError, RecursionError):
-                value = json.loads(data.decode())
-                return value if keep_halves else _with_whole_characters(value)
-        raise
-
-
-def _with_whole_characters(value: Any) -> Any:
-    return from_json(whole_characters(json.dumps(value, ensure_ascii=False)))

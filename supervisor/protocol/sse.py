@@ -27,7 +27,7 @@ class EventTooLarge(ValueError):
 def encode(data: bytes, *, name: str | None = None, id: int | None = None) -> bytes:
     """One event, whose `data` is a single line."""
     fields = (f"event: {name}\n" if name else "") + ("" if id is None else f"id: {id}\n")
-    return b"%bdata: %b\n\n" % (fields.encode(), data.removesuffix(b"\n"))
+    return b"".join([fields.encode(), b"data: ", data, b"\n" if data[-1:] == b"\n" else b"\n\n"])
 
 
 class EventParser:

@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 
 from supervisor.protocol import jsonrpc
 from supervisor.protocol.jsonrpc import Message, Notification, Request, Response
+from supervisor.runtime import bulk
+from supervisor.runtime.bulk_reader import LARGE_BYTES
 from supervisor.runtime.child_log import ChildLog
 from supervisor.runtime.errors import Failure, RpcError, SupervisorError
 from supervisor.runtime.family import describe_exit
@@ -25,7 +27,9 @@ _LEADING_ID = re.compile(
     rb'\{\s*(?:"jsonrpc"\s*:\s*"2.0"\s*,\s*)?"id"\s*:\s*(\d{1,18})\s*,(?!\s*"m)'
 )
 _TRAILING_ID = re.compile(rb'"id"\s*:\s*(\d{1,18})\s*(?:,\s*"jsonrpc"\s*:\s*"2.0"\s*)?\}\s*$')
+_ANSWER_START = re.compile(rb'\{(?:\s*"(?:jsonrpc|id)"\s*:[^,]{1,40},){0,2}\s*"result"')
 _LAST_WORDS_SECONDS = 0.1
+_LAST_LARGE_LINE_SECONDS = 30.0
 _STDIN_CLOSED_SECONDS = 0.5
 _MOST_UNREAD_BYTES = 128 * 1024 * 1024
 
@@ -53,13 +57,15 @@ class StdioConnection:
         self.failure: str | None = None  # Why no request can be made any more.
         self.keep_halves = False  # See `jsonrpc.decode`.
         self.limit_name = "mcp_result"  # The setting behind `line_limit`.
-        self.on_answer: Callable[[int], None] = lambda ident: None  # Hears of late ones too.
+        self.unpack: jsonrpc.Unpack = bulk.expanded
+        self.on_answer: Callable[[int], None] = lambda ident: None  # It hears of late ones too.
         self._name = process.launch.name
         self._log = log
         self._line_limit = line_limit
         self._handler = handler
         self._ids = itertools.count(1)
         self._answers: dict[int, asyncio.Future[Json]] = {}
+        self._large_line: asyncio.Task[None] | None = None
         self._readers = [
             asyncio.create_task(self._read()),
             asyncio.create_task(log.follow(process.stderr)),
@@ -120,6 +126,11 @@ class StdioConnection:
         await first_of(process.wait(), asyncio.wait(self._readers[:1]), process.stdin.closed.wait())
         ends: list[asyncio.Future[Any]] = [process.exited, *self._readers]
         await asyncio.wait(ends, timeout=_LAST_WORDS_SECONDS)
+        with contextlib.suppress(TimeoutError):  # What it sent before its end still counts.
+            async with asyncio.timeout(_LAST_LARGE_LINE_SECONDS):
+                while self._large_line and not self._large_line.done():
+                    await asyncio.wait([self._large_line])
+                    await asyncio.wait(self._readers[:1], timeout=_LAST_WORDS_SECONDS)
         if process.exited.done():
             return self.give_up(describe_exit(process.exited.result()))
         return self.give_up("closed its stdin or stdout")
@@ -130,7 +141,8 @@ class StdioConnection:
             self.process.stdin.abort()  # The end of stdin is how a server is asked to exit.
             await asyncio.wait([self.process.exited], timeout=_STDIN_CLOSED_SECONDS)
         finally:
-            await asyncio.gather(*map(stop, (self._end, *self._readers)))
+            tasks = (self._end, *self._readers, self._large_line)
+            await asyncio.gather(*(stop(task) for task in tasks if task))
 
     def _fail(self, reason: str) -> None:
         self.failure = self.failure or reason
@@ -140,22 +152,33 @@ class StdioConnection:
     async def _read(self) -> None:
         splitter, turns = LineSplitter(self._line_limit), Turns()
         while data := await self.process.stdout.read():
-            for line in splitter.feed(data):
-                await self._receive(line)
-                await turns.share()
-        for line in splitter.finish():
-            await self._receive(line)
+            await self._receive_all(splitter.feed(data), turns)
+        await self._receive_all(splitter.finish(), turns)
 
-    async def _receive(self, line: bytes | Overlong) -> None:
-        if isinstance(line, Overlong):
-            await self._discard(
-                *line, f"is over {self._line_limit} bytes ([limits] {self.limit_name})"
-            )
-            return
-        if not line or line.isspace():
-            return
+    async def _receive_all(self, lines: list[bytes | Overlong], turns: Turns) -> None:
+        for line in lines:
+            if isinstance(line, Overlong):
+                why = f"is over {self._line_limit} bytes ([limits] {self.limit_name})"
+                await self._discard(*line, why)
+            elif len(line) >= LARGE_BYTES:
+                await self._receive_large(line)
+            elif line and not line.isspace():
+                await self._receive(line)
+            await turns.share()
+
+    async def _receive_large(self, line: bytes) -> None:
+        """Large lines are read one at a time. Only behind an answer do small ones go on."""
+        if self._large_line:
+            await self._large_line
+        self._large_line = asyncio.create_task(self._receive(line))
+        if not _ANSWER_START.match(line):
+            await self._large_line
+
+    async def _receive(self, line: bytes) -> None:
         try:
-            message = jsonrpc.decode(line, keep_halves=self.keep_halves)
+            message = await jsonrpc.decode_in_turns(
+                line, keep_halves=self.keep_halves, unpack=self.unpack
+            )
         except RpcError as error:
             await self._discard(line[:EDGE], line[-EDGE:], str(error))
             return

@@ -13,7 +13,7 @@ from typing import Any
 import httpx
 
 from supervisor.names import NAME, VERSION
-from supervisor.runtime import jsontext, textfile
+from supervisor.runtime import bulk, bulk_reader, jsontext, textfile
 from supervisor.runtime.environment import proxy_for
 from supervisor.runtime.errors import SupervisorError
 from supervisor.runtime.tasks import uninterrupted
@@ -36,7 +36,7 @@ class DownloadFailed(SupervisorError):
 
 
 def raw_path(url: httpx.URL) -> str:
-    """Unlike `url.path`, still escaped, and so fit to build another from."""
+    """The path as it is escaped in the URL, so that another URL can be built from it."""
     return url.raw_path.partition(b"?")[0].decode()
 
 
@@ -64,7 +64,7 @@ async def fetch(
     It goes straight to httpx's transport, because httpx's client logs every URL.
     """
     request = build_request(url, headers or {}, timeout=timeout, body=body, address=address)
-    with classified():
+    with network_errors_as_failures():
         transport = await transport_for(url, direct=address is not None)
         async with transport, send(transport, request) as response:
             yield response
@@ -142,7 +142,7 @@ def build_request(
 async def transport_for(url: httpx.URL, *, direct: bool = False) -> httpx.AsyncHTTPTransport:
     secure = url.scheme == "https"
     proxy = None if direct else proxy_for(url.scheme, url.host)
-    with classified():
+    with network_errors_as_failures():
         trust = await asyncio.to_thread(httpx.create_ssl_context) if secure else False
     try:
         return httpx.AsyncHTTPTransport(verify=trust, proxy=proxy, limits=httpx.Limits())
@@ -151,7 +151,7 @@ async def transport_for(url: httpx.URL, *, direct: bool = False) -> httpx.AsyncH
 
 
 @contextlib.contextmanager
-def classified() -> Iterator[None]:
+def network_errors_as_failures() -> Iterator[None]:
     """Turn whatever a network can raise into a `DownloadFailed`."""
     try:
         yield
@@ -170,8 +170,9 @@ async def read_body(response: httpx.Response, limit: int) -> bytes:
             raise too_large
     if response.headers.get("content-encoding") not in ("gzip", "deflate"):
         return bytes(body)
-    try:  # we did not ask for it, but some servers compress regardless
-        plain = zlib.decompressobj(zlib.MAX_WBITS | 32).decompress(body, limit + 1)
+    try:  # We did not ask for it, but some servers compress regardless.
+        inflate = zlib.decompressobj(zlib.MAX_WBITS | 32).decompress
+        plain = await asyncio.to_thread(inflate, body, limit + 1)
     except zlib.error:
         raise DownloadFailed("not_json", "its compression is broken") from None
     if len(plain) > limit:
@@ -179,9 +180,22 @@ async def read_body(response: httpx.Response, limit: int) -> bytes:
     return plain
 
 
-def parse_json(data: bytes, depth: int = jsontext.MOST_DEPTH) -> Any:
-    try:
+def parse_json(data: bytes, depth: int) -> Any:
+    """Parse a document in any of JSON's encodings. It blocks, and is for start-up."""
+    with _as_download_failure():
         return jsontext.parse(textfile.decode(data), depth)
+
+
+async def read_json(data: bytes, depth: int) -> Any:
+    """Like `parse_json`, but other tasks run while a large document is read."""
+    with _as_download_failure():
+        return await bulk.expanded(await bulk_reader.read(textfile.decode(data).encode(), depth))
+
+
+@contextlib.contextmanager
+def _as_download_failure() -> Iterator[None]:
+    try:
+        yield
     except jsontext.TooDeep as error:
         raise DownloadFailed("too_deep", str(error)) from None
     except ValueError as error:
@@ -194,6 +208,6 @@ def _reason(error: BaseException | None) -> str | None:
     for kind, reason in _CAUSES.items():
         if isinstance(error, kind):
             return reason
-    if isinstance(error, BaseExceptionGroup):  # one for each address of the host
+    if isinstance(error, BaseExceptionGroup):  # It holds one error for each address of the host.
         return next(filter(None, map(_reason, error.exceptions)), None)
     return _reason(error.__cause__ or error.__context__)

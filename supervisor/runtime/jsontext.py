@@ -1,32 +1,70 @@
-"""Parsing JSON from others, to a bounded depth."""
+"""Parsing and writing JSON in one go. For a text that may be large, see `bulk_reader`."""
 
+import contextlib
+import json
 import math
+from collections.abc import Callable
 from typing import Any
 
-from pydantic_core import from_json
+from pydantic_core import PydanticSerializationError, from_json, to_json
+
+from supervisor.runtime.textfile import whole_characters
 
 MOST_DEPTH = 200  # The parser's own limit is just past this.
 
 
 class TooDeep(ValueError):
-    pass
+    def __init__(self, depth: int) -> None:
+        super().__init__(f"it nests deeper than {depth} levels ([limits] json_depth)")
 
 
 def parse(data: bytes | str, depth: int = MOST_DEPTH) -> Any:
     """Parse strict JSON. Raises `ValueError`, with a message that quotes nothing."""
-    too_deep = TooDeep(f"it nests deeper than {depth} levels ([limits] json_depth)")
     try:
         value = from_json(data, allow_inf_nan=False)
     except ValueError as error:
-        raise (too_deep if "recursion" in str(error) else error) from None
+        raise (TooDeep(depth) if "recursion" in str(error) else error) from None
     level = [value]
     for _ in range(depth + 1):
         if math.inf in level or -math.inf in level:
             raise ValueError("a number is too large for a 64-bit float")
-        nests = [each for each in level if isinstance(each, dict | list)]
+        nests = [each for each in level if type(each) in (dict, list)]
         if not nests:
             return value
-        level = [
-            inner for nest in nests for inner in (nest.values() if isinstance(nest, dict) else nest)
-        ]
-    raise too_deep
+        level = []
+        for nest in nests:
+            level += nest.values() if isinstance(nest, dict) else nest
+    raise TooDeep(depth)
+
+
+def parse_leniently(data: bytes, *, keep_halves: bool = False) -> Any:
+    """Also take NaN, Infinity, and half of a surrogate pair. Raises `ValueError`.
+
+    JavaScript may cut a character between two messages. Each half becomes U+FFFD, unless
+    `keep_halves` says that the reader will join them.
+    """
+    try:
+        return from_json(data)
+    except ValueError:
+        if b"\\ud" in data or b"\\uD" in data:
+            with contextlib.suppress(ValueError, RecursionError):
+                value = json.loads(data.decode())
+                return value if keep_halves else _with_whole_characters(value)
+        raise
+
+
+def parse_own(data: bytes) -> Any:
+    """Parse what `encode` has written, which needs no checks."""
+    return from_json(data)
+
+
+def encode(value: Any, fallback: Callable[[Any], Any] | None = None) -> bytes:
+    """Compact JSON on one line. A number that JSON cannot hold becomes null."""
+    try:
+        return to_json(value, inf_nan_mode="null", fallback=fallback)
+    except PydanticSerializationError:
+        return to_json(_with_whole_characters(value, fallback), inf_nan_mode="null")
+
+
+def _with_whole_characters(value: Any, fallback: Callable[[Any], Any] | None = None) -> Any:
+    return from_json(whole_characters(json.dumps(value, ensure_ascii=False, default=fallback)))

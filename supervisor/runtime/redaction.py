@@ -1,11 +1,15 @@
 """Hiding known secrets in text, in the forms in which programs print them. Pure."""
 
 import contextlib
+import functools
 import json
 import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 from urllib.parse import quote
+
+from supervisor.runtime import jsontext
+from supervisor.runtime.bulk import Bulk
 
 MASK = "[redacted]"
 SHORTEST_SECRET = 8  # Hiding a shorter value would garble ordinary words.
@@ -42,8 +46,17 @@ class Redactor:
             return {self.text(key): self.json(inner) for key, inner in value.items()}
         if isinstance(value, list):
             return [self.json(inner) for inner in value]
+        if isinstance(value, Bulk):
+            return value.rewritten(self.json, self._may_be_in)
         hidden = self.text(written := str(value))
         return value if hidden == written else hidden
+
+    def _may_be_in(self, encoded: bytes) -> bool:
+        return any(form in encoded for form in self._encoded_forms)
+
+    @functools.cached_property
+    def _encoded_forms(self) -> list[bytes]:
+        return [jsontext.encode(form)[1:-1] for form in (*self.forms, *self._short_lines)]
 
     def head(self, text: str) -> str:
         """The start of a longer text, whose cut may have fallen inside a secret."""

@@ -14,7 +14,8 @@ from supervisor.runtime.errors import SettingsError
 
 _PACKAGE = Path(__file__).parent.parent
 _MOST_LINKS = 40  # Linux follows no more than these in one path.
-# The kernel knows best what a user may do. An owner counts, as it can give itself the right.
+# This shell script runs as the user, so the kernel says what it may write. What it owns counts too,
+# since an owner can give itself that right.
 _WRITABLE = (
     'for path; do if [ -w "$path" ] || [ -O "$path" ]; then printf "%s\\0" "$path"; fi; done'
 )

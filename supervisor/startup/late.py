@@ -34,7 +34,7 @@ class LateServices:
         settings = services.settings
         self.embedder = _embedder(services)
         network = Network(
-            lambda source, vet: read_card(source, limits=settings.limits, vet=vet),
+            lambda source, check: read_card(source, limits=settings.limits, check_hop=check),
             services.own_ports,
             services.reserved_ports,
         )

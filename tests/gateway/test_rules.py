@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from supervisor.gateway.addresses import judge
+from supervisor.gateway.addresses import check_hop
 from supervisor.gateway.budget import Budget
 from supervisor.gateway.keywords import KeywordIndex
 from supervisor.gateway.policy import access_of, capability_id, undeclared
@@ -165,10 +165,10 @@ def test_every_part_of_a_tool_is_under_its_fingerprint():
 def test_a_public_card_leads_to_no_private_address(address):
     """Nothing is looked up or connected to here."""
     public, private = ip_address("8.8.8.8"), ip_address(address)
-    assert judge([public], False, outside=False) is True
-    assert judge([private], False, outside=False) is False
+    assert check_hop([public], False, outside=False) is True
+    assert check_hop([private], False, outside=False) is False
     with pytest.raises(DownloadFailed, match="private"):
-        judge([public, private], False, outside=True)
+        check_hop([public, private], False, outside=True)
 
 
 def test_keywords_meet_across_forms_and_names():

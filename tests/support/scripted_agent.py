@@ -167,9 +167,13 @@ def big(request, size):
 
 
 @tool
-def rows(request, count):
+def rows(request, count, then_exit=False):
     """About 42 bytes a row, so that 500,000 make a result of 21 MB."""
-    return {"rows": [{"id": n, "name": "row", "ok": True} for n in range(count)]}
+    content = {"rows": [{"id": n, "name": "row", "ok": True} for n in range(count)]}
+    if then_exit:
+        send(id=request["id"], result={"content": [], "structuredContent": content})
+        os._exit(0)
+    return content
 
 
 @tool

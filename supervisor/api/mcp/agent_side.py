@@ -1,9 +1,10 @@
 """The agent's own MCP server. It never waits for the agent, and has no operator's tool."""
 
+import asyncio
 from collections.abc import Iterable, Mapping
 
 from supervisor.agent.lifecycle import Agent
-from supervisor.api.gateway import use
+from supervisor.api.gateway import call_capability
 from supervisor.api.mcp.message import Call, Handler
 from supervisor.api.mcp.tools import Tool
 from supervisor.door.access.principal import Scope
@@ -38,9 +39,8 @@ class AgentSideService:
         call.principal.require(Scope.AGENT)
         exposed = await self._gateway.catalog.exposed()
         own = [tool.listing for tool in self._tools.values()]
-        return {
-            "tools": own + usable_tools([_as_plain_tool(tool) for tool in exposed], call.version)
-        }
+        plain = await asyncio.to_thread(lambda: list(map(_as_plain_tool, exposed)))
+        return {"tools": own + await usable_tools(plain, call.version)}
 
     async def _call_tool(self, call: Call) -> Json:
         name = call.params["name"]
@@ -52,7 +52,7 @@ class AgentSideService:
         if tool is None or not (tool.exposed and tool.access):
             raise RpcError(INVALID_PARAMS, f"Unknown tool {name[:100]!r}. See tools/list.")
         asked = {"id": name, "arguments": call.params.get("arguments") or {}}
-        return await use(self._gateway, self._agent, asked, call)
+        return await call_capability(self._gateway, self._agent, asked, call)
 
 
 def _as_plain_tool(tool: Capability) -> Json:

@@ -14,6 +14,7 @@ from supervisor.protocol.mcp.constants import SERVER_INFO_META_KEY, SUBSCRIPTION
 from supervisor.protocol.mcp.eras import NewClientOldAgent, old_client_new_agent
 from supervisor.protocol.mcp.session import Session
 from supervisor.protocol.stdio import CallFailed
+from supervisor.runtime.bulk import Bulk
 from supervisor.runtime.errors import RpcError
 from supervisor.runtime.lifetime import Lifetime
 from supervisor.runtime.types import Json
@@ -37,7 +38,7 @@ class Bridge:
         """Raises `RpcError`, `CallFailed`, or the `Problem` with an agent that is not ready."""
         call.principal.require(Scope.READ if call.method.endswith("/list") else Scope.RUN)
         if call.method == "tools/call":
-            call.params.pop("task", None)  # MCP has a server that offers no tasks ignore this.
+            call.params.pop("task", None)  # A server that offers no tasks must ignore this.
         mcp, session = await self._session(call)
         send = partial(mcp.request, session, call.method)
         try:
@@ -137,7 +138,8 @@ class _Subscriber:
 
 def _for_old_client(result: Json) -> Json:
     """The 2025 era knows only objects as structured content. The text blocks remain."""
-    if not isinstance(result.get("structuredContent", {}), dict):
+    content = result.get("structuredContent", {})
+    if not isinstance(content.empty() if isinstance(content, Bulk) else content, dict):
         del result["structuredContent"]
     for tool in result["tools"] if isinstance(result.get("tools"), list) else ():
         match tool:

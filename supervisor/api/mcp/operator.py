@@ -113,10 +113,10 @@ class OperatorService:
             except (Problem, CallFailed, RpcError) as error:
                 if not first or (isinstance(error, RpcError) and error.code != METHOD_NOT_FOUND):
                     raise
-                page = {field: []}  # `load` and `halt` matter most when the agent is down
+                page = {field: []}  # `load` and `halt` are needed most when the agent is down.
             own = ours()
             if isinstance(listed := page.get(field), list):
-                listed = usable_tools(listed, call.version) if field == "tools" else listed
+                listed = await usable_tools(listed, call.version) if field == "tools" else listed
                 theirs = [e for e in listed if not (isinstance(e, dict) and str(e.get(key)) in own)]
                 page[field] = theirs + [each.listing for each in own.values() if first]
             return page

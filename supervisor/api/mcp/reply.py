@@ -7,8 +7,6 @@ for clients that take one.
 import asyncio
 import secrets
 
-from starlette.responses import Response
-
 from supervisor.api.mcp.outbox import Outbox
 from supervisor.door.exchange import Exchange
 from supervisor.protocol import jsonrpc, sse
@@ -27,6 +25,7 @@ from supervisor.runtime.types import Json
 Questions = dict[str, asyncio.Future[Outcome]]
 
 _EXPENDABLE = ("notifications/progress", "notifications/message")
+_SLICE_BYTES = 256 * 1024
 _JSON = b"application/json"
 _EVENTS = sse.MEDIA_TYPE.encode()
 _UNBUFFERED = [(name.encode(), value.encode()) for name, value in sse.UNBUFFERED.items()]
@@ -95,15 +94,12 @@ class Reply:
             gone.cancel()
 
     async def finish(self, status: int, message: Message) -> None:
-        exchange = self._exchange
-        if not exchange.status and (self._takes_json or status != 200):
-            await exchange.respond(
-                Response(jsonrpc.encode(message), status, media_type=_JSON.decode())
-            )
-        else:
-            await self._stream(
-                _event(message) if self._takes_events else jsonrpc.encode(message), False
-            )
+        as_json = not self._exchange.status and (self._takes_json or status != 200)
+        data = _event(message) if self._takes_events and not as_json else jsonrpc.encode(message)
+        if as_json:
+            length = b"%d" % len(data)
+            self._exchange.start(status, [(b"content-length", length), (b"content-type", _JSON)])
+        await self._stream(data, more=False)
 
     async def _wait_for_news(self) -> bool:
         self._news.clear()
@@ -117,7 +113,10 @@ class Reply:
         if not self._exchange.status:
             kind = _EVENTS if self._takes_events else _JSON
             self._exchange.start(200, [(b"content-type", kind), *_UNBUFFERED])
-        await self._exchange.write(data, more)
+        # The server copies what it is given, so a large answer goes out in slices.
+        for start in range(0, len(data), _SLICE_BYTES):
+            end = start + _SLICE_BYTES
+            await self._exchange.write(data[start:end], more or end < len(data))
 
 
 def _event(message: Message) -> bytes:

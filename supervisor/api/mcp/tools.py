@@ -11,6 +11,7 @@ from pydantic.alias_generators import to_camel
 from supervisor.api.mcp.message import Call
 from supervisor.door.access.principal import Scope
 from supervisor.protocol.mcp.shapes import explain
+from supervisor.runtime import bulk
 from supervisor.runtime.errors import SupervisorError
 from supervisor.runtime.types import Json
 
@@ -24,7 +25,8 @@ class Arguments(BaseModel):
 class Tool:
     """`run` is a function of the arguments and the call. Its name and docstring are the tool's.
 
-    `needs` is the scope without which it cannot be called.
+    `needs` is the scope without which it cannot be called. A tool that only `passes_on` the
+    members of its arguments gets the large ones as `Bulk`.
     """
 
     def __init__(
@@ -33,9 +35,11 @@ class Tool:
         arguments: type[Arguments] = Arguments,
         *,
         needs: Scope,
+        passes_on: bool = False,
     ) -> None:
         self.name = run.__name__
         self.needs = needs
+        self._unpack = bulk.opened if passes_on else bulk.expanded
         self._run = run
         self._arguments = arguments
 
@@ -50,8 +54,11 @@ class Tool:
 
     async def call(self, call: Call) -> Json:
         call.principal.require(self.needs)
+        given = call.params.get("arguments") or {}
+        if bulk.is_within(given):
+            given = {name: await self._unpack(value) for name, value in given.items()}
         try:
-            arguments = self._arguments.model_validate(call.params.get("arguments") or {})
+            arguments = self._arguments.model_validate(given)
         except ValidationError as error:
             return failure(f"Wrong arguments for {self.name}: {explain(error)}")
         try:

@@ -12,13 +12,13 @@ from supervisor.door.access.rules import Grant
 from supervisor.door.exchange import Exchange
 from supervisor.protocol import jsonrpc
 from supervisor.protocol.jsonrpc import INVALID_PARAMS, INVALID_REQUEST, PARSE_ERROR
-from supervisor.protocol.mcp import http_rules
+from supervisor.protocol.mcp import http_rules, payloads
 from supervisor.protocol.mcp.kernel import Kernel, Service
 from supervisor.protocol.mcp.requests import ClientRequest, read_message
 from supervisor.protocol.mcp.shapes import Malformed
-from supervisor.runtime import jsontext
+from supervisor.runtime import bulk_reader
 from supervisor.runtime.errors import Problem, RpcError
-from supervisor.settings.model import Settings
+from supervisor.settings.model import Limits, Settings
 
 
 class McpEndpoint:
@@ -32,14 +32,12 @@ class McpEndpoint:
         if exchange.caller.method != "POST":
             detail = "MCP is served by POST. Being stateless, it has no stream or session to open."
             raise Problem("method_not_allowed", detail, {"allow": "POST"})
-        limits = self._settings.limits
-        body = await exchange.read(limits.mcp_request, "mcp_request", limits.client_timeout)
         reply = Reply(exchange, self._settings.heartbeat, self._questions)
         value = None
         try:
-            value = _parse(body, limits.json_depth)
+            value = await _read_body(exchange, self._settings.limits)
             headers = Headers(raw=exchange.scope["headers"])
-            message = read_message(value, headers, reply, self._service.input_schema)
+            message = await read_message(value, headers, reply, self._service.input_schema)
         except RpcError as error:
             await reply.finish(400, jsonrpc.Response(jsonrpc.id_of(value), error))
             return
@@ -61,9 +59,10 @@ class McpEndpoint:
             return _status(call, error), jsonrpc.Response(call.id, error)
 
 
-def _parse(body: bytes, depth: int) -> Any:
+async def _read_body(exchange: Exchange, limits: Limits) -> Any:
+    body = await exchange.read(limits.mcp_request, "mcp_request", limits.client_timeout)
     try:
-        return jsontext.parse(body, depth)
+        return await payloads.unpack(await bulk_reader.read(body, limits.json_depth))
     except ValueError as error:
         raise RpcError(PARSE_ERROR, f"Cannot read the body as JSON: {error}.") from None
 

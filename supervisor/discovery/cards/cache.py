@@ -14,12 +14,13 @@ _MOST_BYTES = 32 * 1024 * 1024
 
 
 class CardCache:
-    """Keyed by the source as it was given. The least recently used card gives way first."""
+    """Holds cards by their source as it was given, and drops the least recently used first."""
 
     def __init__(self, size: int = 128, clock: Clock = time.monotonic) -> None:
         self._size = size
         self._clock = clock
-        self._cards: dict[str, tuple[float, str]] = {}  # as text, which no caller can change
+        # Cards are kept as text, so that no caller can change one.
+        self._cards: dict[str, tuple[float, str]] = {}
 
     def get(self, source: str, ttl: float) -> Json | None:
         if source not in self._cards:

@@ -17,13 +17,14 @@ from supervisor.runtime.fetch import (
     parse_json,
     raw_path,
     read_body,
+    read_json,
 )
 from supervisor.runtime.types import Json
 from supervisor.runtime.urls import redact
 from supervisor.settings.model import DEFAULT_LIMITS, Limits
 
-# Returns the address to connect to for a URL, or raises `DownloadFailed` to refuse it.
-Vet = Callable[[httpx.URL], Awaitable[str]]
+# It returns the address to connect to for a URL, or raises `DownloadFailed` to refuse it.
+CheckHop = Callable[[httpx.URL], Awaitable[str]]
 
 DEADLINE_SECONDS = 10.0
 _MOST_REDIRECTS = 10
@@ -48,13 +49,14 @@ async def read_card(
     source: str,
     timeout: float = DEADLINE_SECONDS,
     limits: Limits = DEFAULT_LIMITS,
-    vet: Vet | None = None,
+    check_hop: CheckHop | None = None,
 ) -> Json:
     if not is_url(source):
-        return await asyncio.to_thread(read_card_file, source, limits)
+        data = await asyncio.to_thread(_read_file, source, limits)
+        return await _parse_card(data, source, limits)
     try:
         async with asyncio.timeout(timeout):
-            return await _Search(source, timeout, limits, vet).find()
+            return await _Search(source, timeout, limits, check_hop).find()
     except TimeoutError:
         raise CardError("http", source, f"no answer in {timeout:g} s") from None
     except DownloadFailed as error:
@@ -62,6 +64,14 @@ async def read_card(
 
 
 def read_card_file(source: str, limits: Limits = DEFAULT_LIMITS) -> Json:
+    """Like `read_card` for a file, but it blocks. It is for start-up."""
+    try:
+        return _as_card(parse_json(_read_file(source, limits), limits.json_depth), source)
+    except DownloadFailed as error:
+        raise CardError("parse", source, str(error)) from None
+
+
+def _read_file(source: str, limits: Limits) -> bytes:
     try:
         with Path(source).expanduser().open("rb") as file:
             data = file.read(limits.document + 1)
@@ -71,11 +81,11 @@ def read_card_file(source: str, limits: Limits = DEFAULT_LIMITS) -> Json:
         raise CardError("io", source, why + hint) from None
     if len(data) > limits.document:
         raise CardError("parse", source, f"it is over {limits.document} bytes ([limits] document)")
-    return _as_object(data, source, limits)
+    return data
 
 
 def places(url: httpx.URL) -> list[httpx.URL]:
-    """Where to look, in order."""
+    """The URLs at which a card for `url` may be, in the order in which they are tried."""
     if "/.well-known/" in url.path:
         return [url]
     below = [raw_path(url).rstrip("/") + end for end in (CARD_PATHS[0], "/server-card")]
@@ -84,11 +94,13 @@ def places(url: httpx.URL) -> list[httpx.URL]:
 
 
 class _Search:
-    def __init__(self, source: str, timeout: float, limits: Limits, vet: Vet | None) -> None:
+    def __init__(
+        self, source: str, timeout: float, limits: Limits, check_hop: CheckHop | None
+    ) -> None:
         self._source = source
         self._timeout = timeout
         self._limits = limits
-        self._vet = vet
+        self._check_hop = check_hop
 
     async def find(self) -> Json:
         """A host that cannot be reached ends the search; a wrong answer moves it on."""
@@ -123,7 +135,7 @@ class _Search:
 
     async def _get(self, url: httpx.URL) -> Json:
         for _ in range(_MOST_REDIRECTS + 1):
-            address = await self._vet(url) if self._vet else None
+            address = await self._check_hop(url) if self._check_hop else None
             async with fetch(url, _ACCEPT, timeout=self._timeout, address=address) as response:
                 if response.has_redirect_location:
                     url = self._join(url, response.headers["location"])
@@ -134,7 +146,7 @@ class _Search:
                     data = await read_body(response, self._limits.document)
                 except DownloadFailed as error:
                     raise CardError("parse", self._source, str(error)) from None
-            return _as_object(data, self._source, self._limits)
+            return await _parse_card(data, self._source, self._limits)
         raise CardError("http", self._source, f"it redirects more than {_MOST_REDIRECTS} times")
 
     def _join(self, base: httpx.URL | None, location: str) -> httpx.URL:
@@ -146,11 +158,14 @@ class _Search:
         return url
 
 
-def _as_object(data: bytes, source: str, limits: Limits) -> Json:
+async def _parse_card(data: bytes, source: str, limits: Limits) -> Json:
     try:
-        card = parse_json(data, limits.json_depth)
+        return _as_card(await read_json(data, limits.json_depth), source)
     except DownloadFailed as error:
         raise CardError("parse", source, str(error)) from None
-    if not isinstance(card, dict):
+
+
+def _as_card(document: Any, source: str) -> Json:
+    if not isinstance(document, dict):
         raise CardError("parse", source, "it is not a JSON object")
-    return card
+    return document

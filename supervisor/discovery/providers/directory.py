@@ -11,7 +11,7 @@ from supervisor.runtime.types import Clock, Json
 from supervisor.runtime.urls import redact
 from supervisor.settings.model import Settings
 
-_FAILURE_SECONDS = 5.0  # a provider that was down is asked again this soon
+_FAILURE_SECONDS = 5.0  # A provider that was down is asked again after this time.
 
 
 class Directory:
@@ -28,13 +28,15 @@ class Directory:
         self._stale_at = 0.0
 
     async def intelligence(self) -> Json:
-        listings = await self._listings(anew=self._clock() >= self._stale_at)
+        listings = await self._listings(refresh=self._clock() >= self._stale_at)
         return merge(listings, self._settings.discovery.model)
 
     async def report(self) -> list[Json]:
         """Each provider as it is now. One that answers may still have a reason for no models."""
         providers = self.providers.values()
-        failures, listings = await asyncio.gather(_probe_all(providers), self._listings(anew=True))
+        failures, listings = await asyncio.gather(
+            _probe_all(providers), self._listings(refresh=True)
+        )
         return [
             {
                 "name": provider.name,
@@ -47,7 +49,7 @@ class Directory:
         ]
 
     async def unmet_requirement(self) -> str | None:
-        """Why the agent may not start yet."""
+        """Why the agent may not start yet, or None if every required provider answers."""
         required = [entry for entry in self._settings.providers if entry.required]
         failures = await _probe_all(self.providers[entry.name] for entry in required)
         reasons = [
@@ -57,8 +59,8 @@ class Directory:
         ]
         return " ".join(reasons) or None
 
-    async def _listings(self, *, anew: bool) -> list[Listing]:
-        if self._refresh is None or (anew and self._refresh.done()):
+    async def _listings(self, *, refresh: bool) -> list[Listing]:
+        if self._refresh is None or (refresh and self._refresh.done()):
             self._refresh = asyncio.create_task(self._ask_all())
         return await asyncio.shield(self._refresh)
 

@@ -6,9 +6,10 @@ from pydantic import BaseModel, Field, FiniteFloat, ValidationError
 
 from supervisor.discovery.providers.models import ask
 from supervisor.discovery.providers.provider import Provider
-from supervisor.runtime.fetch import DownloadFailed
+from supervisor.runtime.fetch import DownloadFailed, read_json
+from supervisor.runtime.jsontext import MOST_DEPTH
 
-_SECONDS = 120.0  # a model on a CPU is slow
+_SECONDS = 120.0  # A model on a CPU is slow.
 _MOST_BYTES = 32 * 1024 * 1024
 
 
@@ -27,10 +28,11 @@ async def embed(provider: Provider, model: str, texts: list[str]) -> list[list[f
     try:
         async with asyncio.timeout(_SECONDS):
             data = await ask(provider, url, _SECONDS, _MOST_BYTES, body)
-        entries = _Answer.model_validate_json(data).data
     except TimeoutError:
         raise DownloadFailed("timeout") from None
-    except ValidationError:
+    try:
+        entries = _Answer.model_validate(await read_json(data, MOST_DEPTH)).data
+    except (DownloadFailed, ValidationError):
         entries = []
     if len(entries) != len(texts):
         raise DownloadFailed("not_embeddings", "its answer is not one vector for each text")

@@ -8,7 +8,7 @@ import httpx
 
 from supervisor.discovery.providers.probing import refusal
 from supervisor.discovery.providers.provider import Provider
-from supervisor.runtime.fetch import DownloadFailed, fetch, parse_json, read_body
+from supervisor.runtime.fetch import DownloadFailed, fetch, read_body, read_json
 from supervisor.runtime.types import Json
 from supervisor.settings.model import DEFAULT_LIMITS, Limits
 
@@ -17,7 +17,7 @@ DEADLINE_SECONDS = 3.0
 
 class Listing(NamedTuple):
     models: list[str]
-    reason: str | None = None  # why there are none
+    reason: str | None = None  # This says why there are no models.
 
 
 async def discover_models(
@@ -62,7 +62,7 @@ async def ask(
 
 
 async def _all_pages(provider: Provider, timeout: float, limits: Limits) -> list[str]:
-    limit = limits.document  # for all pages together
+    limit = limits.document  # It holds for all pages together.
     paged = provider.kind == "anthropic"
     url = provider.endpoint("models")
     if paged:
@@ -72,7 +72,7 @@ async def _all_pages(provider: Provider, timeout: float, limits: Limits) -> list
     while True:
         data = await ask(provider, url, timeout, limit)
         limit -= len(data)
-        page = parse_json(data, limits.json_depth)
+        page = await read_json(data, limits.json_depth)
         models += _ids(page)
         cursor = paged and isinstance(page, dict) and page.get("has_more") and page.get("last_id")
         if not isinstance(cursor, str) or cursor in cursors or len(cursor) > 1000:
@@ -83,9 +83,9 @@ async def _all_pages(provider: Provider, timeout: float, limits: Limits) -> list
 
 def _ids(page: Any) -> list[str]:
     match page:
-        case {"data": None}:  # Ollama, with no models
+        case {"data": None}:  # Ollama answers so when it has no models.
             return []
-        case {"data": list(entries)} | list(entries):  # Together sends a bare array
+        case {"data": list(entries)} | list(entries):  # Together AI sends a bare array.
             ids = (entry.get("id") for entry in entries if isinstance(entry, dict))
             return [ident for ident in ids if ident and isinstance(ident, str)]
     raise DownloadFailed("not_a_model_list")

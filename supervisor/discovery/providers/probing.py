@@ -10,7 +10,8 @@ from supervisor.runtime.errors import SupervisorError
 from supervisor.runtime.fetch import DownloadFailed, fetch, read_body
 from supervisor.runtime.urls import redact
 
-_SECONDS = {"ollama": 0.5, "openai": 2.0, "anthropic": 2.0}  # to connect, and again to read
+# A provider has this long to accept the connection, and as long again to answer.
+_SECONDS = {"ollama": 0.5, "openai": 2.0, "anthropic": 2.0}
 
 
 class ProviderUnreachable(SupervisorError):
@@ -29,7 +30,7 @@ async def probe(provider: Provider) -> Provider:
     url = provider.tags if ollama else provider.endpoint("models")
     try:
         async with (
-            asyncio.timeout(2 * seconds),  # a server that drips bytes meets no other limit
+            asyncio.timeout(2 * seconds),  # No other limit ends an answer that trickles in.
             fetch(url, provider.headers, timeout=seconds) as response,
         ):
             reason = await refusal(response)

@@ -43,7 +43,7 @@ class Provider:
 
     @property
     def base(self) -> httpx.URL:
-        bare = "://" not in self.url  # as people write OLLAMA_HOST
+        bare = "://" not in self.url  # OLLAMA_HOST is often written without a scheme.
         url = httpx.URL(f"http://{self.url}" if bare else self.url)
         if bare and self.kind == "ollama" and not re.search(r":\d+(/|$)", self.url):
             url = url.copy_with(port=11434)

@@ -21,7 +21,10 @@ class Peer(Protocol):
 
 
 class Channel(Protocol):
-    """JSON-RPC to one server. `request` raises `RpcError` or `CallFailed`."""
+    """JSON-RPC to one server. `request` raises `RpcError` or `CallFailed`.
+
+    The content of a large result is a `Bulk`.
+    """
 
     async def request(
         self, method: str, params: Json, peer: Peer | None = None, on_send: OnSend | None = None

@@ -3,12 +3,14 @@
 import asyncio
 import contextlib
 import itertools
+from codecs import BOM_UTF8
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
 
 import httpx
 
 from supervisor.protocol import jsonrpc, sse
 from supervisor.protocol.jsonrpc import Message, Notification, Request, Response
+from supervisor.protocol.mcp import payloads
 from supervisor.protocol.mcp.channel import Notify, OnSend, Peer, answer_without_client
 from supervisor.protocol.mcp.constants import MCP_PROTOCOL_VERSION_HEADER
 from supervisor.protocol.mcp.http_rules import routing_headers
@@ -17,15 +19,15 @@ from supervisor.runtime.errors import Failure, RpcError
 from supervisor.runtime.fetch import (
     DownloadFailed,
     build_request,
-    classified,
-    parse_json,
+    network_errors_as_failures,
     read_body,
     send,
 )
 from supervisor.runtime.types import Json
 
 _SESSION = "mcp-session-id"
-_UNREACHABLE = ("connection_refused", "dns", "tls")  # one broken connection leaves the others be
+# These failures mean that the server is gone. Any other one fails only its own request.
+_UNREACHABLE = ("connection_refused", "dns", "tls")
 _NOTICE_SECONDS = 10.0
 _REOPEN_SECONDS = 5.0
 
@@ -57,16 +59,16 @@ class HttpChannel:
     async def request(
         self, method: str, params: Json, peer: Peer | None = None, on_send: OnSend | None = None
     ) -> Json:
-        if self._notices:  # `initialized` must arrive before any request
+        if self._notices:  # `initialized` must arrive before any request.
             await asyncio.wait(self._notices)
         ident = next(self._ids)
         message = Request(ident, method, params)
-        headers = routing_headers(method, params, self._input_schema)
+        headers = await routing_headers(method, params, self._input_schema)
         try:
             async with self._exchange(message, headers, on_send) as response:
                 result = await self._result(response, ident)
         except asyncio.CancelledError:
-            if _SESSION in self._headers:  # otherwise closing the stream has said it
+            if _SESSION in self._headers:  # Without a session, closing the stream cancels.
                 self.notify("notifications/cancelled", {"requestId": ident})
             raise
         if method == "initialize":
@@ -82,14 +84,14 @@ class HttpChannel:
         return await asyncio.shield(self._lost)
 
     async def listen(self) -> None:
-        """Hear a 2025-era server's notifications, for as long as it offers a stream of them."""
+        """Receive a 2025-era server's notifications, for as long as it offers a stream of them."""
         while True:
             with contextlib.suppress(CallFailed):
                 async with self._exchange(None, {}) as response:
                     if not _is_stream(response):
                         return
                     async for message in self._messages(response):
-                        self._hear(message)
+                        self._receive(message)
             await asyncio.sleep(_REOPEN_SECONDS)
 
     async def aclose(self) -> None:
@@ -103,7 +105,7 @@ class HttpChannel:
     ) -> AsyncIterator[httpx.Response]:
         body = message and jsonrpc.encode(message)
         try:
-            with classified():
+            with network_errors_as_failures():
                 headers = self._headers | extra
                 request = build_request(
                     self._url, headers, timeout=None, body=body, address=self._address
@@ -116,7 +118,7 @@ class HttpChannel:
                     f"Its answer is over {self._limit} bytes ([limits] mcp_result)."
                 ) from None
             if error.reason in _UNREACHABLE and message is not None:
-                raise self._lose(f"The connection failed: {error}.") from None
+                raise self._mark_lost(f"The connection failed: {error}.") from None
             raise CallFailed(f"Its answer cannot be read: {error}.") from None
 
     async def _result(self, response: httpx.Response, ident: int) -> Json:
@@ -126,13 +128,13 @@ class HttpChannel:
         if response.is_redirect:
             raise CallFailed("It redirects, and no redirect is followed. Name its final URL.")
         if status in (400, 404) and _SESSION in self._headers:
-            raise self._lose("It has ended our session.")
+            raise self._mark_lost("It has ended our session.")
         if not response.is_success and "json" not in response.headers.get("content-type", ""):
             raise RpcError(0, f"it answered {status}")
         async with contextlib.aclosing(self._messages(response)) as messages:
             async for message in messages:
                 if not isinstance(message, Response):
-                    self._hear(message)
+                    self._receive(message)
                 elif message.id == ident or not response.is_success:
                     if isinstance(message.outcome, RpcError):
                         raise message.outcome
@@ -143,7 +145,7 @@ class HttpChannel:
 
     async def _messages(self, response: httpx.Response) -> AsyncGenerator[Message, None]:
         if not _is_stream(response):
-            if message := _as_message(await read_body(response, self._limit)):
+            if message := await _as_message(await read_body(response, self._limit)):
                 yield message
             return
         parser = sse.EventParser(self._limit)
@@ -153,10 +155,10 @@ class HttpChannel:
             except sse.EventTooLarge:
                 raise DownloadFailed("too_large") from None
             for event in events:
-                if event.data.strip() and (message := _as_message(event.data)):
+                if event.data.strip() and (message := await _as_message(event.data)):
                     yield message
 
-    def _hear(self, message: Message) -> None:
+    def _receive(self, message: Message) -> None:
         if isinstance(message, Request):
             self._post_later(Response(message.id, answer_without_client(message.method)))
         elif isinstance(message, Notification):
@@ -172,7 +174,7 @@ class HttpChannel:
             self._notices.add(task := asyncio.create_task(post()))
             task.add_done_callback(self._notices.discard)
 
-    def _lose(self, reason: str) -> CallFailed:
+    def _mark_lost(self, reason: str) -> CallFailed:
         if not self._lost.done():
             self._lost.set_result(Failure(reason))
         return CallFailed(reason)
@@ -182,9 +184,11 @@ def _is_stream(response: httpx.Response) -> bool:
     return response.is_success and sse.MEDIA_TYPE in response.headers.get("content-type", "")
 
 
-def _as_message(data: bytes) -> Message | None:
-    """None for JSON that is no JSON-RPC."""
+async def _as_message(data: bytes) -> Message | None:
+    """Return None for JSON that is no JSON-RPC. Raises `DownloadFailed` for what is not JSON."""
     try:
-        return jsonrpc.from_value(parse_json(data))
-    except RpcError:
+        return await jsonrpc.decode_in_turns(data.removeprefix(BOM_UTF8), unpack=payloads.unpack)
+    except RpcError as error:
+        if error.code == jsonrpc.PARSE_ERROR:
+            raise DownloadFailed("not_json", f"it {error}") from None
         return None

@@ -10,6 +10,7 @@ from typing import Any
 from mcp.shared import inbound
 
 from supervisor.protocol.mcp import constants
+from supervisor.runtime import bulk
 from supervisor.runtime.errors import RpcError
 from supervisor.runtime.types import Json
 
@@ -29,12 +30,14 @@ def check_envelope(message: Json, headers: Mapping[str, str]) -> Any:
     return verdict.client_capabilities
 
 
-def check_argument_headers(schema: Json, arguments: Json, headers: Mapping[str, str]) -> None:
+async def check_argument_headers(schema: Json, arguments: Json, headers: Mapping[str, str]) -> None:
     """Raise `RpcError` unless the headers repeat the arguments that `schema` wants repeated."""
+    if bulk.is_within(arguments):
+        arguments = await _with_repeated_parsed(schema, arguments)
     _raise(inbound.validate_mcp_param_headers(schema, arguments, headers))
 
 
-def routing_headers(method: str, params: Json, input_schema: Callable[[str], Json]) -> Json:
+async def routing_headers(method: str, params: Json, input_schema: Callable[[str], Json]) -> Json:
     """The headers for a request of ours. One of the 2025 era needs none."""
     version = params.get("_meta", {}).get(constants.PROTOCOL_VERSION_META_KEY)
     if version is None:
@@ -42,13 +45,20 @@ def routing_headers(method: str, params: Json, input_schema: Callable[[str], Jso
     headers = {constants.MCP_PROTOCOL_VERSION_HEADER: version, constants.MCP_METHOD_HEADER: method}
     if method == "tools/call":
         headers[constants.MCP_NAME_HEADER] = inbound.encode_header_value(params["name"])
-        repeated = inbound.x_mcp_header_map(input_schema(params["name"]))
-        headers |= inbound.mcp_param_headers(repeated, params["arguments"])
+        schema = input_schema(params["name"])
+        arguments = await _with_repeated_parsed(schema, params["arguments"])
+        headers |= inbound.mcp_param_headers(inbound.x_mcp_header_map(schema), arguments)
     return headers
 
 
 def status_of(error: RpcError) -> int:
     return inbound.ERROR_CODE_HTTP_STATUS.get(error.code, 200)
+
+
+async def _with_repeated_parsed(schema: Json, arguments: Json) -> Json:
+    """A header may repeat a value from inside a large argument, which must then be parsed."""
+    names = {path[0] for path in inbound.x_mcp_header_map(schema)} & arguments.keys()
+    return arguments | {name: await bulk.expanded(arguments[name]) for name in names}
 
 
 def _raise(rejection: inbound.InboundLadderRejection | None) -> None:

@@ -56,7 +56,7 @@ class Kernel(Generic[R]):
         if handler is None:
             raise shapes.unknown_method(method)
         try:
-            result = shapes.shape_result(method, call.version, await handler(call))
+            result = await shapes.shape_result(method, call.version, await handler(call))
         except RpcError:
             raise
         except SupervisorError as error:

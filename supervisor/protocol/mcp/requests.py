@@ -25,7 +25,7 @@ class ClientRequest:
         return self.version not in constants.HANDSHAKE_PROTOCOL_VERSIONS
 
 
-def read_message(
+async def read_message(
     value: Any,
     headers: Mapping[str, str],
     client: Peer,
@@ -45,5 +45,5 @@ def read_message(
     if modern and message.method == "tools/call":
         name, arguments = message.params.get("name"), message.params.get("arguments") or {}
         if isinstance(name, str) and isinstance(arguments, dict) and (schema := input_schema(name)):
-            http_rules.check_argument_headers(schema, arguments, headers)
+            await http_rules.check_argument_headers(schema, arguments, headers)
     return ClientRequest(*message, version, client, capabilities)

@@ -16,6 +16,7 @@ from supervisor.protocol.mcp.constants import (
     PROTOCOL_VERSION_META_KEY,
 )
 from supervisor.protocol.stdio import CallFailed
+from supervisor.runtime import bulk
 from supervisor.runtime.errors import Failure, RpcError
 from supervisor.runtime.types import Json
 
@@ -45,7 +46,10 @@ class Session:
     async def request(
         self, method: str, params: Json, peer: Peer | None = None, on_send: OnSend | None = None
     ) -> Json:
-        """Send a request from a caller of either era."""
+        """Send a request from a caller of either era.
+
+        With `peer` or `on_send`, the result is for somebody else, and may have `Bulk` in it.
+        """
         params = dict(params)
         meta = params.pop("_meta", None) or {}
         if self.modern:
@@ -54,27 +58,28 @@ class Session:
             meta = {key: value for key, value in meta.items() if key not in _MODERN_ONLY}
         if meta:
             params["_meta"] = meta
-        return await self.channel.request(method, params, peer, on_send)
+        result = await self.channel.request(method, params, peer, on_send)
+        return result if peer or on_send else await bulk.expanded(result)
 
     async def list_tools(self) -> tuple[dict[str, Json], str | None]:
         """Every tool on every page, by name, and what is wrong with the list, if anything."""
         tools: dict[str, Json] = {}
         cursors: set[str] = set()
-        cursor = trouble = None
+        cursor = fault = None
         for _ in range(_MOST_PAGES):
             page, known = await self._page_of_tools(cursor), len(tools)
             for tool in page["tools"]:
                 if isinstance(tool, dict) and isinstance(tool.get("name"), str):
                     tools.setdefault(tool["name"], tool)
                 else:
-                    trouble = "Its list of tools has malformed entries, which are left out."
+                    fault = "Its list of tools has malformed entries, which are left out."
             if len(tools) > _MOST_TOOLS:
                 raise CallFailed(f"It has over {_MOST_TOOLS} tools.")
             if cursor == "" and len(tools) == known:
-                return tools, trouble
+                return tools, fault
             cursor = page.get("nextCursor")
             if not cursor and cursor != "":
-                return tools, trouble
+                return tools, fault
             if cursor and str(cursor) in cursors:
                 break
             cursors.add(str(cursor))
@@ -96,7 +101,7 @@ class Session:
         return page
 
     async def listen(self) -> None:
-        """Ask to hear when the tools change. A 2025-era server tells us unasked."""
+        """Ask to be told when the tools change. A 2025-era server tells us unasked."""
         if self.modern:
             with contextlib.suppress(RpcError, CallFailed):
                 wanted = {"notifications": {"toolsListChanged": True}}

@@ -4,6 +4,8 @@ The shapes are the SDK's published models, and no other module imports those.
 """
 
 import logging
+from collections.abc import AsyncIterator, Callable
+from functools import partial
 from typing import Any
 
 from mcp_types import CallToolResult, RequestParams, methods
@@ -12,12 +14,16 @@ from pydantic import ValidationError
 from supervisor.protocol.jsonrpc import INTERNAL_ERROR, INVALID_PARAMS, METHOD_NOT_FOUND
 from supervisor.protocol.mcp.constants import MODERN_PROTOCOL_VERSIONS
 from supervisor.protocol.mcp.session import unmet_need
+from supervisor.runtime import bulk, jsontext
+from supervisor.runtime.bulk import Bulk
 from supervisor.runtime.errors import RpcError
+from supervisor.runtime.tasks import Turns
 from supervisor.runtime.types import Json
 
 log = logging.getLogger(__name__)
 
 _DO_NOT_CACHE = {"ttlMs": 0, "cacheScope": "private"}
+_SLICE_ITEMS = 200
 
 
 class Malformed(RpcError):
@@ -45,7 +51,7 @@ def check_request(method: str, version: str, params: Json) -> None:
         raise Malformed(INVALID_PARAMS, f"Wrong {method}: {explain(error)}") from None
 
 
-def shape_result(method: str, version: str, result: Json) -> Json:
+async def shape_result(method: str, version: str, result: Json) -> Json:
     """Return `result` with the fields that `version` requires, and none that it does not know.
 
     Raises `RpcError` if it is not valid.
@@ -60,25 +66,29 @@ def shape_result(method: str, version: str, result: Json) -> Json:
     if from_extension or not is_standard(method):
         return result
     try:
-        return methods.serialize_server_result(method, version, result)
+        return await _in_slices(result, partial(methods.serialize_server_result, method, version))
     except ValidationError as error:
         message = f"The result of {method} is not valid MCP {version}: {explain(error)}"
         log.warning("%s", message)
         raise RpcError(INTERNAL_ERROR, message) from None
 
 
-def is_tool_result(result: Json) -> bool:
+async def is_tool_result(result: Json) -> bool:
     try:
-        CallToolResult.model_validate(result, by_name=False)
+        CallToolResult.model_validate(shell := _shell(result), by_name=False)
+        if _is_long(content := result.get("content")):
+            async for blocks in _slices(content):
+                CallToolResult.model_validate({**shell, "content": blocks}, by_name=False)
     except ValidationError:
         return False
     return True
 
 
-def usable_tools(tools: list[Any], version: str) -> list[Any]:
+async def usable_tools(tools: list[Any], version: str) -> list[Any]:
     """Leave out the tools that cannot be called, or that would cost a client the whole list."""
-    usable = []
+    usable, turns = [], Turns()
     for tool in tools:
+        await turns.share()
         if why := _fault_of_tool(tool, version):
             name = tool.get("name") if isinstance(tool, dict) else None
             log.warning("the tool %.100r is left out of the list: %s", name, why)
@@ -94,6 +104,46 @@ def explain(error: ValidationError) -> str:
         for fault in error.errors()[:3]
     )
     return "; ".join(faults) + "."
+
+
+async def _in_slices(result: Json, shape: Callable[[Json], Json]) -> Json:
+    """Apply `shape` to the result without its long fields, and then to each slice of those."""
+    shaped = shape(shell := _shell(result))
+    for name in shaped.keys() & result.keys():
+        if not _is_long(value := result[name]):
+            continue
+        if name == "structuredContent":  # MCP says nothing of what is inside it.
+            shaped[name] = value
+        elif shell[name] == {}:
+            shaped[name] = shape({**shell, name: await bulk.expanded(value)})[name]
+        else:
+            pieces = [
+                jsontext.encode(shape({**shell, name: s})[name]) async for s in _slices(value)
+            ]
+            shaped[name] = Bulk(pieces, is_object=False)
+    return shaped
+
+
+def _shell(result: Json) -> Json:
+    """The result with an empty value of the same kind in place of each long one."""
+    long = {name: value for name, value in result.items() if _is_long(value)}
+    return result | {n: v.empty() if isinstance(v, Bulk) else [] for n, v in long.items()}
+
+
+def _is_long(value: Any) -> bool:
+    return isinstance(value, Bulk) or (isinstance(value, list) and len(value) > _SLICE_ITEMS)
+
+
+async def _slices(items: Any) -> AsyncIterator[list[Any]]:
+    """A long list in short ones, each of them parsed in full. Other tasks run in between."""
+    if isinstance(items, Bulk):
+        async for piece in items.parsed_pieces():
+            yield await bulk.expanded(piece)
+        return
+    turns = Turns()
+    for start in range(0, len(items), _SLICE_ITEMS):
+        await turns.share()
+        yield items[start : start + _SLICE_ITEMS]
 
 
 def _fault_of_tool(tool: Any, version: str) -> str | None:

@@ -4,6 +4,7 @@ import asyncio
 from typing import Any, NamedTuple
 
 from supervisor.protocol.jsonrpc import INTERNAL_ERROR, Id, Notification, Outcome, Request, Response
+from supervisor.protocol.mcp import payloads
 from supervisor.protocol.mcp.channel import Notify, OnSend, Peer, answer_without_client
 from supervisor.protocol.mcp.constants import SUBSCRIPTION_ID_META_KEY
 from supervisor.protocol.stdio import StdioConnection, Unreadable
@@ -16,7 +17,7 @@ _CANCELLED_SECONDS = 30.0
 class _Call(NamedTuple):
     peer: Peer | None
     progress_token: Any
-    questions: dict[Id, asyncio.Task[None]]  # The child's open requests, by their id.
+    questions: dict[Id, asyncio.Task[None]]  # These are the child's open requests, by id.
 
 
 class StdioChannel:
@@ -31,11 +32,12 @@ class StdioChannel:
     def __init__(self, on_notification: Notify) -> None:
         self._on_notification = on_notification
         self._calls: dict[int, _Call] = {}
-        self._causes: set[int] = set()  # The clients' calls that the child may be working on.
+        self._causes: set[int] = set()  # The child may be working on these clients' calls.
 
     def attach(self, connection: StdioConnection) -> None:
         """Use `connection`, whose handler is `receive`."""
         self._connection = connection
+        connection.unpack = payloads.unpack
         connection.on_answer = self._causes.discard
 
     async def request(

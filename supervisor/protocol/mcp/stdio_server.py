@@ -35,7 +35,7 @@ class StdioStarter:
         probe: bool = True,
         offers: Json | None = None,
     ) -> None:
-        self.pid: int | None = None  # The running process's, even before it has been greeted.
+        self.pid: int | None = None  # It is set even before the process has been greeted.
         self._prepare = prepare
         self._on_notification = on_notification
         self._start_timeout = start_timeout
