@@ -9,7 +9,7 @@ from collections.abc import Collection
 import httpx
 import psutil
 
-from supervisor.runtime.fetch import DownloadFailed, network_errors_as_failures
+from supervisor.runtime.fetch import DownloadFailed, classified
 
 Address = ipaddress.IPv4Address | ipaddress.IPv6Address
 
@@ -65,7 +65,7 @@ def same_origin(one: httpx.URL, other: httpx.URL) -> bool:
 
 
 async def resolve(host: str, port: int) -> list[Address]:
-    with network_errors_as_failures():
+    with classified():
         found = await asyncio.get_running_loop().getaddrinfo(host, port, type=socket.SOCK_STREAM)
     return list(dict.fromkeys(ipaddress.ip_address(entry[4][0]) for entry in found))
 

@@ -64,7 +64,7 @@ async def fetch(
     It goes straight to httpx's transport, because httpx's client logs every URL.
     """
     request = build_request(url, headers or {}, timeout=timeout, body=body, address=address)
-    with network_errors_as_failures():
+    with classified():
         transport = await transport_for(url, direct=address is not None)
         async with transport, send(transport, request) as response:
             yield response
@@ -142,7 +142,7 @@ def build_request(
 async def transport_for(url: httpx.URL, *, direct: bool = False) -> httpx.AsyncHTTPTransport:
     secure = url.scheme == "https"
     proxy = None if direct else proxy_for(url.scheme, url.host)
-    with network_errors_as_failures():
+    with classified():
         trust = await asyncio.to_thread(httpx.create_ssl_context) if secure else False
     try:
         return httpx.AsyncHTTPTransport(verify=trust, proxy=proxy, limits=httpx.Limits())
@@ -151,7 +151,7 @@ async def transport_for(url: httpx.URL, *, direct: bool = False) -> httpx.AsyncH
 
 
 @contextlib.contextmanager
-def network_errors_as_failures() -> Iterator[None]:
+def classified() -> Iterator[None]:
     """Turn whatever a network can raise into a `DownloadFailed`."""
     try:
         yield

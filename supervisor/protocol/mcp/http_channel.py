@@ -19,7 +19,7 @@ from supervisor.runtime.errors import Failure, RpcError
 from supervisor.runtime.fetch import (
     DownloadFailed,
     build_request,
-    network_errors_as_failures,
+    classified,
     read_body,
     send,
 )
@@ -105,7 +105,7 @@ class HttpChannel:
     ) -> AsyncIterator[httpx.Response]:
         body = message and jsonrpc.encode(message)
         try:
-            with network_errors_as_failures():
+            with classified():
                 headers = self._headers | extra
                 request = build_request(
                     self._url, headers, timeout=None, body=body, address=self._address
