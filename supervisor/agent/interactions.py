@@ -3,9 +3,13 @@
 import asyncio
 import contextlib
 import logging
+import math
 import re
+import time
+from collections import deque
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from dataclasses import dataclass
 
 from supervisor.agent.run import Rejected, Run, Worker
 from supervisor.journal.events import NOWHERE, Origin
@@ -23,6 +27,17 @@ Hook = Callable[[str], AbstractAsyncContextManager[object]]
 OnOutput = Callable[[int, str], None]  # Gets the output's length so far, and what is new in it.
 
 _STREAM_PAUSE_SECONDS = 0.05
+_MOST_SPANS = 1000
+_TICK_SECONDS = 0.01  # The kernel rounds a process's start down to this.
+
+
+@dataclass
+class _Span:
+    """When an interaction's work began and ended."""
+
+    interaction: int
+    began: float
+    ended: float = math.inf
 
 
 class _Lane:
@@ -47,6 +62,7 @@ class Interactions:
         self._open: dict[int, Run] = {}
         self._lanes: dict[str | None, _Lane] = {}
         self._had_work = False
+        self._spans: deque[_Span] = deque(maxlen=_MOST_SPANS)
 
     def around(self, hook: Hook) -> None:
         """Have each interaction's work happen within `hook(interaction_id)`."""
@@ -132,6 +148,11 @@ class Interactions:
         """Those whose work has begun and has not ended."""
         return [run.origin for run in self._open.values() if run.begun and not run.work.done()]
 
+    def running_ago(self, seconds: float) -> list[int]:
+        """The interactions whose work was under way so long ago, as far as is remembered."""
+        then = time.monotonic() - seconds
+        return [s.interaction for s in self._spans if s.began - _TICK_SECONDS <= then <= s.ended]
+
     def origin_of_work(self, conversation: str | None = None) -> Origin:
         """The interaction behind something that the agent does, as far as that can be told.
 
@@ -188,6 +209,8 @@ class Interactions:
         async with AsyncExitStack() as stack:
             for hook in self._hooks:
                 await stack.enter_async_context(hook(str(run.origin.interaction)))
+            self._spans.append(span := _Span(run.origin.interaction or 0, time.monotonic()))
+            stack.callback(lambda: setattr(span, "ended", time.monotonic()))
             if seconds := self._settings.timeout:
                 why = f"It was stopped after {seconds:g} s ([agent] timeout)."
                 loop = asyncio.get_running_loop()

@@ -19,6 +19,7 @@ from supervisor.agent.permissions import Permissions
 from supervisor.agent.ports import ViewFinder
 from supervisor.agent.released_history import import_released
 from supervisor.agent.views import Views, arrange
+from supervisor.journal.actions import Action
 from supervisor.journal.events import NOWHERE, Kind, Origin, notice
 from supervisor.journal.service import Journal
 from supervisor.runtime.errors import Problem, StorageError, SupervisorError
@@ -59,7 +60,7 @@ class Agent:
         self.log = self._keeper.history
         self._sources: list[Callable[[], Iterable[Family]]] = [self._driver.families]
         uid = self.launch.user.uid if self.launch.user else None
-        self._finder = ViewFinder(self._families, self._driver.private_pids, uid)
+        self._finder = ViewFinder(self._families, self._driver.private_pids, uid, self._note_view)
         self._warnings: dict[str, str] = {}
         self._origin: str | None = None
         self._environments: list[Environment] = [lambda ours: {"SUPERVISOR_MCP_URL": f"{ours}/mcp"}]
@@ -163,6 +164,13 @@ class Agent:
         """See `Interactions.origin_of_work`."""
         return self.interactions.origin_of_work(conversation) if self.interactions else NOWHERE
 
+    def begin_action(self) -> Callable[[Action, Json], None]:
+        """Return a function that keeps one action on the receipts of what is running now."""
+        origins = self.interactions.running() if self.interactions else []
+        causes = [each.interaction for each in origins if each.interaction is not None]
+        name = secrets.token_hex(8)
+        return lambda kind, data: self._journal.actions.note(causes, kind, name, data)
+
     async def permit(self, title: str, detail: str) -> bool:
         """Put something that the agent wants to do to `[agent] permissions`."""
         answer = await self._permissions.decide(title, detail, self.origin_of_work())
@@ -239,6 +247,12 @@ class Agent:
     async def _fetch_views(self) -> list[Json]:
         listed = await self.mcp.views() if self.mcp else []
         return arrange(listed, await self._finder.views(), self._settings.web)
+
+    def _note_view(self, view: Json, age: float) -> None:
+        """A view goes on the receipts of the interactions during which its program was started."""
+        if self.interactions and view["port"] not in self._settings.web.hidden:
+            causes = self.interactions.running_ago(age)
+            self._journal.actions.note(causes, Action.VIEW, str(view["port"]), view)
 
     def _refreshing_views(self, interaction: str) -> contextlib.AsyncExitStack:
         """An interaction may have opened or closed a view by the time it ends."""

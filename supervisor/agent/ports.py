@@ -1,6 +1,8 @@
 """Finding views: the ports on which the agent's processes listen and speak HTTP."""
 
 import asyncio
+import sys
+import time
 from collections.abc import Callable, Collection, Iterable
 from typing import NamedTuple
 
@@ -16,20 +18,30 @@ _POLL_SECONDS = 0.4
 _FIRST_ANSWER_SECONDS = 0.2
 
 
+class _Program(NamedTuple):
+    name: str
+    started: float  # On the monotonic clock.
+
+
 class _Port(NamedTuple):
     name: str
     probe: Probe
 
 
 class ViewFinder:
-    """Looks through `families`, but for `private_pids`. `uid` is the agent's own user, if any."""
+    """Looks through `families`, but for `private_pids`. `uid` is the agent's own user, if any.
+
+    `on_view` is told of each new view, and of how many seconds ago its program was started.
+    """
 
     def __init__(
         self,
         families: Callable[[], Iterable[Family]],
         private_pids: Callable[[], Iterable[int]],
         uid: int | None,
+        on_view: Callable[[Json, float], None],
     ) -> None:
+        self._on_view = on_view
         self._families = families
         self._private_pids = private_pids
         self._uid = uid
@@ -82,12 +94,21 @@ class ViewFinder:
                 ]
             )
             new = {
-                port: _Port(name, Probe(port))
-                for port, name in found.items()
+                port: self._probe(port, program)
+                for port, program in found.items()
                 if port not in self._ports
             }
             self._ports |= new
             return [entry.probe for entry in new.values()]
+
+    def _probe(self, port: int, program: _Program) -> _Port:
+        def report(look: asyncio.Task[None]) -> None:
+            if probe.is_view:
+                self._on_view(view_entry(program.name, port), time.monotonic() - program.started)
+
+        probe = Probe(port)
+        probe.first_look.add_done_callback(report)
+        return _Port(program.name, probe)
 
     def _moved(self, families: set[Family]) -> bool:
         """A new family may have opened its port before we heard of it."""
@@ -100,22 +121,38 @@ class ViewFinder:
 
 def _ports_of(
     families: set[Family], private: set[int], listening: set[Listener], uid: int | None
-) -> dict[int, str]:
-    """Each port with its program's name, those of older programs first."""
+) -> dict[int, _Program]:
+    """Each port with its program, those of older programs first."""
     found: list[tuple[float, int, int, int, str]] = []
     hidden = set()
     for process in {process for family in families for process in family.members()}:
         try:
-            age, name = (process.create_time(), process.pid), process.name()
+            age, name = (_started(process), process.pid), process.name()
             sockets = [s for s in process.net_connections("tcp") if s.status == psutil.CONN_LISTEN]
         except psutil.AccessDenied:
             # In a container, even root may not look into another user's process.
             found += (
-                (float("inf"), 0, at.inode, at.port, "agent") for at in listening if at.uid == uid
+                (time.monotonic(), 0, at.inode, at.port, "agent")
+                for at in listening
+                if at.uid == uid
             )
         except psutil.Error:
             continue
         else:
             found += ((*age, sock.fd, sock.laddr.port, name) for sock in sockets)
             hidden |= {sock.laddr.port for sock in sockets if process.pid in private}
-    return {port: name for *_, port, name in sorted(found) if port not in hidden}
+    return {
+        port: _Program(name, started)
+        for started, _, _, port, name in sorted(found)
+        if port not in hidden
+    }
+
+
+def _started(process: psutil.Process) -> float:
+    """When it began, on the monotonic clock, to a hundredth of a second."""
+    if sys.platform == "linux":  # There, psutil adds the time of boot in whole seconds only.
+        since_boot = process.create_time() - psutil.boot_time()
+        ahead = time.clock_gettime(time.CLOCK_BOOTTIME) - time.monotonic()
+    else:
+        since_boot, ahead = process.create_time(), time.time() - time.monotonic()
+    return round(since_boot - round(ahead, 2), 2)

@@ -4,6 +4,7 @@ import asyncio
 from typing import Protocol
 
 from supervisor.agent.output import Output
+from supervisor.journal.actions import Action
 from supervisor.journal.events import Kind, Origin, notice
 from supervisor.journal.history import Ending
 from supervisor.journal.service import Journal
@@ -27,6 +28,7 @@ class Run:
         self.stop_reason: str | None = None  # The limit that cut the work short, if one did.
         self.verdict: Ending | None = None  # How it ends, if it was stopped from outside.
         self._log = journal.log
+        self._actions = journal.actions
         self._allowance = journal.limit
 
     def record(self, kind: Kind, data: Json) -> None:
@@ -36,6 +38,13 @@ class Run:
             if self._allowance <= 0:
                 text = "It has filled [agent] history_mb, so no more of its steps are recorded."
                 self._log.add(self.origin, Kind.NOTICE, notice("too_much", text))
+
+    def note_tool_call(self, call: Json) -> None:
+        """Put an ACP tool call on the receipt, as the agent has described it so far."""
+        assert self.origin.interaction is not None
+        told = {key: str(call[key])[:500] for key in ("title", "kind", "status") if key in call}
+        name = ascii(call.get("toolCallId"))[:200]
+        self._actions.note([self.origin.interaction], Action.TOOL_CALL, name, told)
 
     def stop(self, verdict: Ending) -> bool:
         """End the work early. Returns False if it is over, or is being stopped already."""

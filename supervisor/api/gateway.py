@@ -11,8 +11,10 @@ from supervisor.api.mcp.tools import Arguments, Tool, success
 from supervisor.api.routes import Route, json_route
 from supervisor.door.access.principal import Scope
 from supervisor.gateway.refusal import Refusal
+from supervisor.gateway.screening import clean
 from supervisor.gateway.service import Gateway
 from supervisor.gateway.trace import TraceDraft
+from supervisor.journal.actions import Action
 from supervisor.journal.questions import ALLOW, DENY, Answer
 from supervisor.names import CONVERSATION_HEADER, NAME, STAGES
 from supervisor.runtime.errors import Problem
@@ -46,17 +48,28 @@ async def call_capability(gateway: Gateway, agent: Agent, asked: Json, call: Cal
     """Call a tool, and give a refusal as a result. `asked` has `capability_call`'s fields."""
     draft = TraceDraft(id=asked["trace_id"]) if asked.get("trace_id") else TraceDraft()
     claimed = call.caller.fields.get(CONVERSATION_HEADER, b"")[:64].decode("latin-1")
+    note = agent.begin_action()
+    action = {"capability": clean(asked["id"], 100), "traceId": draft.id, "wrote": False}
+    action["outcome"] = "unfinished"
+
+    def report(**changes: object) -> None:
+        action.update(changes)
+        note(Action.GATEWAY_WRITE if action["wrote"] else Action.GATEWAY_CALL, action)
 
     async def attempt() -> Json:
-        fresh = TraceDraft(id=draft.id)
-        return await gateway.calls.call(fresh, asked["id"], asked["arguments"], asked.get("reason"))
+        made = TraceDraft(id=draft.id), asked["id"], asked["arguments"], asked.get("reason")
+        return await gateway.calls.call(*made, on_write=lambda: report(wrote=True))
 
     try:
         result = await gateway.inbox.call(attempt, agent.origin_of_work(claimed or None))
+        action["outcome"] = "tool_error" if result.get("isError") else "ok"
     except Refusal as refusal:
+        action["outcome"] = refusal.code
         content = {"stage": refusal.stage, "code": refusal.code, "message": str(refusal)}
         approval = {"approvalId": refusal.approval} if refusal.approval else {}
         result = {**success({**content, **approval, "traceId": draft.id}), "isError": True}
+    finally:
+        report()
     meta = {k: v for k, v in (result.get("_meta") or {}).items() if not k.endswith("/serverInfo")}
     return {**result, "_meta": {**meta, f"{NAME}/traceId": draft.id}}
 

@@ -13,6 +13,7 @@ from supervisor.agent.workspace.files import Files
 from supervisor.agent.workspace.snapshots import Snapshots
 from supervisor.api.mcp.message import Call
 from supervisor.api.mcp.tools import Arguments, Tool, success
+from supervisor.api.receipts import Receipts
 from supervisor.door.access.principal import Scope
 from supervisor.runtime.errors import SupervisorError
 from supervisor.runtime.types import Json
@@ -102,7 +103,7 @@ def file_tools(files: Files, commands: Commands) -> list[Tool]:
     ]
 
 
-def snapshot_tools(snapshots: Snapshots | str) -> list[Tool]:
+def snapshot_tools(snapshots: Snapshots | str, receipts: Receipts | None) -> list[Tool]:
     """In place of the snapshots, it takes a sentence that says why there are none."""
 
     def available() -> Snapshots:
@@ -117,12 +118,16 @@ def snapshot_tools(snapshots: Snapshots | str) -> list[Tool]:
     async def workspace_undo(arguments: _Undo, call: Call) -> Json:
         """Take back an interaction's changes to files, or an earlier undo.
 
-        If one of those files has changed since, this changes nothing.
+        If one of those files has changed since, this changes nothing. `notUndone` lists the gateway's
+        writes and the hosts that it reached, which no undo takes back.
         """
         ident = arguments.interaction_id or arguments.undo_id
         if not ident or (arguments.interaction_id and arguments.undo_id):
             raise SupervisorError("Give either interactionId or undoId.")
-        return success(_legible(await available().undo(ident, call.principal.name)))
+        undone = await available().undo(ident, call.principal.name)
+        if receipts and ident.isdecimal() and (outside := await receipts.outside_writes(ident)):
+            undone["notUndone"] = outside
+        return success(_legible(undone))
 
     return [
         Tool(workspace_diff, _Diff, needs=Scope.READ),

@@ -2,7 +2,7 @@
 
 import click
 
-from supervisor.cli import discovery, gateway, interactions, serve, setup, workspace
+from supervisor.cli import discovery, gateway, interactions, receipt, serve, setup, workspace
 from supervisor.names import VERSION
 
 _EPILOG = """\b
@@ -26,6 +26,7 @@ def main() -> None:
 for _command in (
     serve.serve,
     *interactions.COMMANDS,
+    receipt.receipt,
     *workspace.COMMANDS,
     *discovery.COMMANDS,
     *gateway.COMMANDS,

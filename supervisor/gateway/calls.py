@@ -4,6 +4,7 @@ import asyncio
 import logging
 import math
 import sqlite3
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
@@ -34,12 +35,15 @@ class _Attempt:
     arguments: Json
     draft: TraceDraft
     reason: str | None
+    on_write: Callable[[], None] | None
     claim: Claim | None = None
     event: int | None = None  # For a write, the number of its `sent` event in the trace.
     sent: bool = False  # Whether the server may have seen it.
 
     def mark_sent(self) -> None:
         self.sent = True
+        if self.on_write and self.tool.access is not Access.READ:
+            self.on_write()
 
 
 class Calls:
@@ -58,16 +62,24 @@ class Calls:
         self._trace = trace
 
     async def call(
-        self, draft: TraceDraft, ident: str, arguments: Json, reason: str | None
+        self,
+        draft: TraceDraft,
+        ident: str,
+        arguments: Json,
+        reason: str | None,
+        on_write: Callable[[], None] | None = None,
     ) -> Json:
-        """Return the tool's own result, or raise a `Refusal`. Either way it is recorded."""
+        """Return the tool's own result, or raise a `Refusal`. Either way it is recorded.
+
+        `on_write` is called when a call to a tool that writes is sent.
+        """
         draft.capability, reason = clean(ident, 100), reason and clean(reason, 500)
         try:
             upstream, tool = await self._select(ident)
             draft.add("selection", "ok", reason=reason)
             await self._validate(tool, arguments)
             draft.add("validation", "ok")
-            attempt = _Attempt(upstream, tool, arguments, draft, reason)
+            attempt = _Attempt(upstream, tool, arguments, draft, reason, on_write)
             await self._authorize(attempt)
         except Refusal as refusal:
             await self._record_refusal(draft, refusal, reason)

@@ -30,7 +30,12 @@ _MIGRATIONS = [
         id TEXT PRIMARY KEY, kind TEXT, conversation TEXT, interaction INTEGER
     );
     CREATE TABLE notes (name TEXT PRIMARY KEY, value)
+    """,
     """
+    CREATE TABLE actions (
+        interaction INTEGER, kind TEXT, name TEXT, data BLOB, UNIQUE (interaction, kind, name)
+    )
+    """,
 ]
 
 

@@ -98,6 +98,11 @@ class History:
         rows = await self._database.read(query, ident)
         return Ending(rows[0][0], json.loads(rows[0][1])) if rows else None
 
+    async def input_of(self, ident: int, characters: int) -> str:
+        query = "SELECT substr(input, 1, ?) FROM interaction_texts WHERE id = ?"
+        ((text,),) = await self._database.read(query, characters, ident)
+        return str(text)
+
     async def summary_of(self, ident: int) -> str | None:
         """The start of its input."""
         rows = await self._database.read("SELECT summary FROM interactions WHERE id = ?", ident)

@@ -5,6 +5,7 @@ import contextlib
 import time
 from typing import Any
 
+from supervisor.journal.actions import Actions
 from supervisor.journal.file import open_journal
 from supervisor.journal.history import History
 from supervisor.journal.log import EventLog
@@ -24,6 +25,7 @@ class Journal:
         self.database = open_journal(settings.state_dir)
         self.log = EventLog(self.database, wall_clock)
         self.history = History(self.log)
+        self.actions = Actions(self.log)
         self.questions = Questions(self.log)
         self.close = self.database.close
         self._pruner = Pruner(self.limit)
@@ -39,6 +41,11 @@ class Journal:
                         await self._prune()
                     await news
                 await asyncio.sleep(_PRUNE_PAUSE_SECONDS)
+
+    async def flush(self) -> None:
+        """Store all that is still on its way to the file."""
+        await self.actions.flush()
+        await self.log.flush()
 
     def warnings(self) -> list[str]:
         return [f"The history is not being stored. {self.log.trouble}"] if self.log.trouble else []

@@ -83,7 +83,7 @@ class Services:
                         seconds, self.lifetime, self.agent.was_working, time.monotonic
                     )
         finally:
-            await self.journal.log.flush()
+            await self.journal.flush()
 
     def close(self) -> None:
         self._pool.close()

@@ -26,6 +26,7 @@ from supervisor.gateway.ranking import Embedder
 from supervisor.gateway.remote import Network
 from supervisor.gateway.service import Gateway
 from supervisor.startup.early import Services
+from supervisor.startup.receipts import make_receipts
 from supervisor.startup.workspace_surfaces import WorkspaceSurfaces
 
 
@@ -73,12 +74,14 @@ def _surfaces(services: Services, gateway: Gateway) -> dict[Flow, Surface]:
     rules, links = services.rules, services.links
     questions = services.journal.questions
     events = Events(agent, services.journal.log, services.lifetime, settings.heartbeat)
-    workspace = WorkspaceSurfaces(settings, services.workspace)
+    receipts = make_receipts(services)
+    workspace = WorkspaceSurfaces(settings, services.workspace, receipts)
     tools = []
     if agent.interactions:
         tools += interaction_tools(agent, agent.interactions, questions)
         tools += conversation_tools(agent, agent.interactions)
     tools += [
+        *([receipts.tool()] if receipts else []),
         *lifecycle_tools(agent, services.lifetime),
         *link_tools(settings, rules, links, agent, services.own_ports),
         *gateway_api.operator_tools(gateway),

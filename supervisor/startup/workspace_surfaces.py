@@ -3,6 +3,7 @@
 from supervisor.agent.services.store import Owner
 from supervisor.api.files import file_routes
 from supervisor.api.mcp.tools import Tool
+from supervisor.api.receipts import Receipts
 from supervisor.api.routes import Route
 from supervisor.api.services import service_tools
 from supervisor.api.workspace import file_tools, snapshot_tools
@@ -11,14 +12,16 @@ from supervisor.startup.workspace import Workspace
 
 
 class WorkspaceSurfaces:
-    def __init__(self, settings: Settings, workspace: Workspace) -> None:
+    def __init__(self, settings: Settings, workspace: Workspace, receipts: Receipts | None) -> None:
         self.routes: list[Route] = []
         self.operator_tools: list[Tool] = []
         self.agent_tools: list[Tool] = []
         if settings.workspace:
             self.routes += file_routes(workspace.files, settings.limits.client_timeout)
             self.operator_tools += file_tools(workspace.files, workspace.commands)
-            self.operator_tools += snapshot_tools(workspace.snapshots or workspace.why_no_snapshots)
+            self.operator_tools += snapshot_tools(
+                workspace.snapshots or workspace.why_no_snapshots, receipts
+            )
         if workspace.services:
             self.operator_tools += service_tools(workspace.services, Owner.OPERATOR)
             if settings.agent.services:

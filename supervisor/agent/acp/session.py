@@ -68,7 +68,9 @@ class Session:
             return
         kind = update["sessionUpdate"]
         if kind in ("tool_call", "tool_call_update"):
-            self.tool_calls.merge(update)
+            call = self.tool_calls.merge(update)
+            if self._run and update.keys() & {"title", "kind", "status"}:
+                self._run.note_tool_call(call)
         elif kind in ("current_mode_update", "current_model_update", "config_option_update"):
             self.learn(update)
         logged, words = self._turn.read(update)

@@ -25,8 +25,10 @@ class ToolCalls:
         merged = known | {key: value for key, value in fields.items() if value is not None}
         if isinstance(known.get("_meta"), dict) and isinstance(fields.get("_meta"), dict):
             merged["_meta"] = _merged(known["_meta"], fields["_meta"])
-        if merged.get("status") not in ("completed", "failed"):
-            self._open[ident] = merged
+        is_over = merged.get("status") in ("completed", "failed")
+        self._open[ident] = {
+            k: v for k, v in merged.items() if not is_over or k in ("title", "kind")
+        }
         if len(self._open) > _MOST_KEPT:
             del self._open[next(iter(self._open))]
         return merged

@@ -95,6 +95,13 @@ class Snapshots:
                 patch = b"".join([chunk async for chunk in worker.download()])
         return _with_notes({**diff, "patch": patch.decode()}, notes + diff["notes"])
 
+    async def files_of(self, ident: str) -> tuple[list[Json], list[str]]:
+        """The files in an interaction's diff, marked if they may be another's, and its notes."""
+        diff = await self.diff(ident)
+        async with self._exclusively():
+            shared = bool(await self._store.overlapping(await self._find(ident)))
+        return [file | {"shared": shared} for file in diff["files"]], diff.get("notes", [])
+
     async def undo(self, ident: str, who: str) -> Json:
         """Take back an interaction or an undo. It goes on if its caller leaves."""
         return await uninterrupted(self._undo(ident, who))

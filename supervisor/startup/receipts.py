@@ -1,0 +1,28 @@
+"""Who is asked for which part of a receipt."""
+
+from typing import Any
+
+from supervisor.api.receipts import Receipts, Witness
+from supervisor.startup.early import Services
+
+
+def make_receipts(services: Services) -> Receipts | None:
+    """None for an agent that runs its interactions itself."""
+    if services.agent.interactions is None:
+        return None
+    witnesses = {
+        "files": _files(services),
+        "hosts": "Hosts are recorded only with a [network] table.",
+        "usage": "Tokens are counted only for a provider with `relay = true`.",
+    }
+    return Receipts(services.agent.interactions, services.journal, witnesses)
+
+
+def _files(services: Services) -> Witness:
+    if (snapshots := services.workspace.snapshots) is None:
+        return "Changes to files are recorded only with [workspace] snapshots."
+
+    async def files(number: int) -> tuple[Any, list[str]]:
+        return await snapshots.files_of(str(number))
+
+    return files

@@ -1,0 +1,84 @@
+"""What an interaction did, from outside."""
+
+import sys
+
+import pytest
+from tests.support.puppet import REMOVE, puppet, question, start, value
+
+from supervisor.cli.receipt import describe
+from tests.support.commands import output
+from tests.support.running import closed_port, eventually
+from tests.support.toolbox import Toolbox, tool
+
+CALL = {"sessionUpdate": "tool_call", "toolCallId": "5", "title": "Write\x1b[2J", "kind": "edit"}
+DONE = {"sessionUpdate": "tool_call_update", "toolCallId": "5", "status": "completed"}
+
+
+@pytest.fixture(scope="module")
+def supervisor(launch_shared, tmp_path_factory):
+    box = Toolbox(tmp_path_factory.mktemp("box"), "box", tool("look"), tool("save"))
+    work = str(tmp_path_factory.mktemp("work"))
+    settings = puppet(cwd=work) + "[workspace]\n" + box.entry(read=["look"], write=["save"])
+    supervisor = launch_shared(settings).ready()
+    supervisor.call("file_write", path=".gitignore", content="methods\n")
+    return supervisor
+
+
+def receipt(supervisor, started):
+    return output("receipt", started["interactionId"], against=supervisor)
+
+
+def test_a_receipt_has_all_that_one_interaction_did_and_an_undo_says_what_stays(supervisor):
+    port = closed_port()
+    started = start(
+        supervisor,
+        *(["update", CALL], ["shell", "echo hi >page.html"], ["update", DONE], ["act", REMOVE]),
+        *(["gateway", f"box__{name}", {}] for name in ("look", "save", "absent")),
+        ["shell", f"{sys.executable} -m http.server -b 127.0.0.1 {port} >/dev/null 2>&1 &"],
+    )
+    supervisor.call("question_answer", id=question(supervisor)["id"], option="deny")
+    value(supervisor, started)
+    found = eventually(lambda: (found := receipt(supervisor, started))["views"] and found)
+    assert (found["state"], found["hosts"], found["usage"]) == ("completed", None, None)
+    assert found["files"] == [{"path": "page.html", "status": "added", "shared": False}]
+    own, *through_gateway = found["toolCalls"]
+    assert own == {"title": CALL["title"], "kind": "edit", "status": "completed", "shared": False}
+    assert [(each["capability"], each["outcome"], each["wrote"]) for each in through_gateway] == [
+        ("box__look", "ok", False),
+        ("box__save", "ok", True),
+        ("box__absent", "not_offered", False),
+    ]
+    assert [(each["title"], each["state"]) for each in found["questions"]] == [
+        ("Tidy up", "denied")
+    ]
+    assert [(view["port"], view["shared"]) for view in found["views"]] == [(port, False)]
+    assert "Write\\x1b[2J" in "".join(describe(found))
+
+    stays = supervisor.call("workspace_undo", **started)["notUndone"]
+    assert [each["capability"] for each in stays] == ["box__save"]
+    value(supervisor, later := start(supervisor, ["say", "nothing"]))
+    assert [receipt(supervisor, later)[part] for part in ("files", "toolCalls", "views")] == [
+        []
+    ] * 3
+
+
+def test_what_cannot_be_tied_to_one_interaction_is_on_each_as_shared(supervisor):
+    other = supervisor.call("conversation_new")
+    waiting = start(supervisor, ["say", "begun"], ["gate", "go"], **other)
+    eventually(lambda: len(supervisor.call("event_list", **waiting)["events"]) == 2)
+    acting = start(supervisor, ["gateway", "box__save", {}], ["shell", "touch go"])
+    for started in (acting, waiting):
+        value(supervisor, started)
+        found = receipt(supervisor, started)
+        assert [each["shared"] for each in found["toolCalls"] + found["files"]] == [True, True]
+
+
+def test_a_flood_of_calls_is_bounded_and_pushes_out_no_write(supervisor):
+    flood = (["update", {**CALL, "toolCallId": str(number)}] for number in range(1100))
+    value(supervisor, started := start(supervisor, *flood, ["gateway", "box__save", {}]))
+    *listed, more, write = receipt(supervisor, started)["toolCalls"]
+    assert (len(listed), more, write["wrote"]) == (1000, {"truncated": True}, True)
+
+
+def test_an_unknown_interaction_is_named(supervisor):
+    assert "Unknown interaction" in supervisor.refusal("interaction_receipt", interactionId="99")
