@@ -7,6 +7,7 @@ import psutil
 import pytest
 
 from tests.support.commands import output, run
+from tests.support.puppet import data
 from tests.support.running import closed_port, eventually, is_gone
 from tests.support.wire import Recorder
 
@@ -170,3 +171,59 @@ def test_a_missing_program_fails_the_agent_by_name(launch):
 
 def test_a_failed_run_keeps_the_end_of_its_stdout(shell):
     assert "useful" in shell.refusal("interaction_await", **start(shell, "echo useful; exit 1"))
+
+
+def printed(supervisor, started):
+    return [(each["stream"], each["text"]) for each in data(supervisor, "output", **started)]
+
+
+def test_what_a_cancelled_run_printed_is_in_its_events(shell):
+    started = start(shell, "seq 7; sleep 600")
+    eventually(lambda: printed(shell, started))
+    shell.call("interaction_cancel", **started)
+    assert printed(shell, started) == [("stdout", "1\n2\n3\n4\n5\n6\n7\n")]
+
+
+def test_a_successful_runs_stderr_is_in_its_events_without_secrets(shell):
+    started = start(shell, "echo warning $SUPERVISOR_MCP_SECRET >&2")
+    assert shell.call("interaction_await", **started) == {"value": ""}
+    assert printed(shell, started) == [("stderr", "warning [redacted]\n")]
+
+
+def test_a_timeout_ends_a_run_that_blocks_the_queue(launch):
+    supervisor = launch(agent("sh", more="timeout = 0.5")).ready()
+    endless, behind = start(supervisor, "sleep 600"), start(supervisor, "echo next")
+    assert "[agent] timeout" in supervisor.refusal("interaction_await", **endless)
+    assert supervisor.call("interaction_await", **behind) == {"value": "next\n"}
+
+
+def test_an_argument_past_the_systems_limit_names_it_and_suggests_stdin(launch):
+    supervisor = launch(agent("true", "{input}")).ready()
+    assert result(supervisor, "x" * 131_071) == {"value": ""}
+    told = supervisor.refusal("interaction_await", **start(supervisor, "x" * 131_072))
+    assert ("131,071" in told, "stdin" in told) == (True, True)
+
+
+@pytest.mark.parametrize("signal", ["terminate", "kill"])
+def test_a_server_that_sheds_its_environment_and_session_is_a_view_and_ends_too(launch, signal):
+    supervisor, port = launch(agent("sh")).ready(), closed_port()
+    server = f"{sys.executable} -m http.server -b 127.0.0.1 {port}"
+    result(supervisor, f"(setsid env -i /bin/sh -c 'echo $$ >pid; exec {server}' &)")
+    eventually(lambda: supervisor.http.get("/").status_code == 200)
+    hidden = process_in(supervisor.folder / "pid")
+    getattr(supervisor.process, signal)()
+    eventually(lambda: is_gone(hidden))
+
+
+def test_a_run_that_nobody_awaits_has_the_drain_time_and_a_queued_one_never_begins(launch):
+    first = launch(agent("sh")).ready()
+    running = start(first, f"touch begun; {GATE}; echo done")
+    queued = start(first, "touch too-late")
+    eventually((first.folder / "begun").exists)
+    first.process.terminate()
+    assert "before its turn" in first.refusal("interaction_await", **queued)
+    (first.folder / "gate").touch()
+    assert first.exit_code() == 0
+    second = launch(agent("sh", more="autoload = false"), folder=first.folder).listening()
+    assert second.call("interaction_await", **running) == {"value": "done\n"}
+    assert not (first.folder / "too-late").exists()

@@ -1,5 +1,6 @@
 """Exit when idle, and drain when told to."""
 
+import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
@@ -71,4 +72,15 @@ def test_sigterm_lets_a_call_finish_and_cuts_a_stream_after_the_drain_time(launc
         assert call.result()["flow"] == "agent-mcp"  # which it could still reach
         with pytest.raises(Broken):
             client.chunk()
+    assert supervisor.exit_code() == 0
+
+
+def test_an_mcp_agents_interaction_that_nobody_awaits_has_the_drain_time(launch):
+    supervisor = launch("drain_timeout = 600").ready()
+    supervisor.call("interaction_start", input="sleep 600")
+    supervisor.process.terminate()
+    eventually(lambda: supervisor.agent()["state"] == "draining")
+    supervisor.process.join(0.3)
+    assert supervisor.process.is_alive()
+    supervisor.inspect.send_signal(signal.SIGINT)  # A second signal does not wait.
     assert supervisor.exit_code() == 0

@@ -1,0 +1,191 @@
+"""An ACP agent's conversations, modes and values."""
+
+import pytest
+
+from tests.support.puppet import REMOVE, data, events, puppet, run, start, value
+from tests.support.running import eventually
+
+KEY = "sk-a-made-up-key-of-some-length"
+
+
+@pytest.fixture(scope="module")
+def supervisor(launch_shared):
+    settings = puppet(pass_env=["API_KEY"], queue=2) + "[limits]\nacp_message = 100_000"
+    return launch_shared(settings, env={"API_KEY": KEY}).ready()
+
+
+def phases(supervisor, **filters):
+    rows = supervisor.call("interaction_list", state="pending", **filters)["interactions"]
+    return [row["phase"] for row in reversed(rows)]
+
+
+def listed(supervisor, conversation):
+    rows = supervisor.call("conversation_list")["conversations"]
+    return next((row for row in rows if conversation.items() <= row.items()), None)
+
+
+def test_prompts_queue_in_a_conversation_while_another_runs_beside_it(supervisor):
+    other = supervisor.call("conversation_new", title="beside")
+    held = start(supervisor, ["gate", "first"], ["tell"])
+    queued = [start(supervisor, ["tell"]) for _ in range(2)]
+    assert "queue is full" in supervisor.refusal("interaction_start", input="one more")
+    beside = run(supervisor, ["tell"], **other)
+    assert phases(supervisor, conversationId="main") == ["running", "queued", "queued"]
+    (supervisor.folder / "first").touch()
+    assert {value(supervisor, each) for each in queued} == {value(supervisor, held)} != {beside}
+    order = [e["interactionId"] for e in events(supervisor, conversationId="main")]
+    assert order[-2:] == [queued[1]["interactionId"]] * 2
+
+
+def test_closing_a_conversation_cancels_its_work_and_keeps_its_history(supervisor):
+    doomed = supervisor.call("conversation_new")
+    held = start(supervisor, ["gate", "never"], **doomed)
+    assert supervisor.call("conversation_close", **doomed) == {"closed": True}
+    assert data(supervisor, "end", **doomed) == [{"state": "cancelled"}]
+    assert supervisor.call("interaction_status", **held) == {"state": "cancelled"}
+    assert listed(supervisor, doomed) is None
+    assert "is closed" in supervisor.refusal("interaction_start", input="hi", **doomed)
+
+
+def test_modes_and_models_are_offered_and_chosen(supervisor):
+    main = listed(supervisor, {"conversationId": "main"})
+    assert [(mode["id"], mode["asks"]) for mode in main["modes"]] == [
+        ("auto", False),
+        ("default", True),
+    ]
+    assert (main["mode"], [model["id"] for model in main["models"]]) == (
+        "default",
+        ["small", "large"],
+    )
+    chosen = supervisor.call("conversation_new", model="large")
+    assert run(supervisor, ["tell"], **chosen).endswith("default large")
+    assert supervisor.call("conversation_set", mode="auto", **chosen)["mode"] == "auto"
+    assert run(supervisor, ["act", REMOVE], **chosen) == "unasked"
+    assert chosen["conversationId"] in supervisor.agent()["warnings"][0]
+    supervisor.call("conversation_close", **chosen)
+    assert supervisor.agent()["warnings"] == []
+
+
+@pytest.mark.parametrize(
+    ("tool", "arguments", "named"),
+    [
+        ("interaction_start", {"input": "hi", "conversationId": "nope"}, "Unknown conversation"),
+        ("interaction_list", {"conversationId": "nope"}, "Unknown conversation"),
+        ("conversation_close", {"conversationId": "nope"}, "Unknown conversation"),
+        ("conversation_close", {"conversationId": "main"}, "cannot be closed"),
+        ("conversation_new", {"mode": "wild"}, "has: auto, default"),
+        ("conversation_set", {"model": "huge"}, "has: small, large"),
+        ("event_list", {"conversationId": "nope"}, "Unknown conversation"),
+        ("event_list", {"interactionId": "9" * 30}, "Unknown interaction"),
+        ("event_list", {"after": 10**9}, "cursor"),
+        ("event_list", {"after": -1}, "after"),
+        ("question_answer", {"id": "nope", "option": "allow"}, "No open question"),
+        ("interaction_views", {"agentId": "other"}, "agentId"),
+    ],
+)
+def test_what_is_unknown_is_named(supervisor, tool, arguments, named):
+    assert named in supervisor.refusal(tool, **arguments)
+
+
+def test_messages_are_set_apart_and_a_link_is_kept(supervisor):
+    link = {"type": "resource_link", "name": "report", "uri": "file:///report.md"}
+    call = {"sessionUpdate": "tool_call", "toolCallId": "1", "title": "Look"}
+    steps = [["say", "Let me ", "a"], ["say", "look.", "a"], ["say", "## Result\n", "b"]]
+    assert run(supervisor, *steps, ["update", call], ["say", "See "], ["say", link]) == (
+        "Let me look.\n\n## Result\n\nSee [report](file:///report.md)"
+    )
+
+
+@pytest.mark.parametrize("reason", ["max_tokens", "max_turn_requests"])
+def test_a_turn_that_a_limit_cut_off_says_so(supervisor, reason):
+    started = start(supervisor, ["say", "half"], ["stop", reason])
+    cut = {"truncated": True, "stopReason": reason}
+    assert supervisor.call("interaction_await", **started) == {"value": "half", **cut}
+    assert data(supervisor, "end", **started) == [{"state": "completed", **cut}]
+
+
+def test_an_update_is_logged_as_it_was_sent(supervisor):
+    update = {"sessionUpdate": "from_the_future", "n": 2**70, "_meta": {"é": [None, 1.5]}}
+    value(supervisor, started := start(supervisor, ["update", update]))
+    assert [event["kind"] for event in events(supervisor, **started)] == ["prompt", "update", "end"]
+    assert data(supervisor, "update", **started) == [update]
+
+
+@pytest.mark.parametrize("step", [1, 5, 100])
+def test_a_key_is_in_no_event_however_it_is_cut(supervisor, step):
+    value(supervisor, started := start(supervisor, ["leak", "API_KEY", step]))
+    logged = "".join(update["content"]["text"] for update in data(supervisor, "update", **started))
+    assert KEY[:7].startswith(logged.replace("[redacted]", ""))
+
+
+@pytest.mark.parametrize(
+    ("update", "padding", "why"),
+    [
+        ('"update": 7', 0, "without a `sessionUpdate`"),
+        ('"update": {"a": }', 0, "not JSON"),
+        ('"update": {"sessionUpdate": "plan", "a": "PADDING"}', 200_000, "[limits] acp_message"),
+    ],
+)
+def test_a_malformed_or_huge_update_is_a_notice_and_harms_nothing(supervisor, update, padding, why):
+    line = '{"jsonrpc": "2.0", "method": "session/update", "params": {"sessionId": "SESSION", %s}}'
+    started = start(supervisor, ["line", line % update, padding], ["say", "still here"])
+    assert value(supervisor, started) == "still here"
+    assert why in data(supervisor, "notice", **started)[0]["text"]
+
+
+def test_a_huge_request_is_refused_and_not_left_waiting(supervisor):
+    assert "[limits] acp_message" in run(supervisor, ["act_large", 200_000])
+
+
+def test_conversations_and_their_choices_outlast_a_restart_and_a_failed_load(launch):
+    first = launch(puppet()).ready()
+    other = first.call("conversation_new", model="large")
+    before = run(first, ["tell"]), run(first, ["tell"], **other)
+    first.stop()
+    (first.folder / "bad-loads").write_text("busy")
+    second = launch(puppet(), folder=first.folder).ready()
+    assert (run(second, ["tell"]), run(second, ["tell"], **other)) == before
+    assert "replayed" not in str(events(second))
+
+
+def test_a_conversation_that_is_really_lost_says_so_and_keeps_its_old_id(launch):
+    supervisor = launch(puppet()).ready()
+    session = run(supervisor, ["tell"]).split()[0]
+    (supervisor.folder / "bad-loads").write_text("gone\n" * 9)
+    supervisor.refusal("interaction_await", **start(supervisor, ["die"]))
+    assert run(supervisor, ["tell"]).split()[0] != session
+    (lost,) = data(supervisor, "notice")
+    assert (lost["code"], lost["sessionId"], "gone" in lost["text"]) == (
+        "conversation_lost",
+        session,
+        True,
+    )
+    assert listed(supervisor, {"conversationId": "main"})["lostSessionId"] == session
+
+
+def test_it_signs_in_when_asked_by_a_method_that_needs_nobody(launch):
+    supervisor = launch(puppet("--login", pass_env=["KEY"]), env={"KEY": "k"}).ready()
+    assert run(supervisor, ["say", "in"]) == "in"
+    assert "oauth" not in (supervisor.folder / "methods").read_text()
+
+
+def test_with_no_usable_method_the_error_says_how_to_sign_in(launch):
+    supervisor = launch(puppet("--login")).listening()
+    assert "api-key (Set KEY.)" in eventually(lambda: supervisor.agent()["error"])
+    assert supervisor.agent()["state"] == "failed"
+    assert supervisor.call("interaction_list") == {"interactions": []}
+
+
+def test_deny_written_out_puts_the_agent_in_the_mode_that_asks_and_keeps_it_there(launch):
+    supervisor = launch(puppet(permissions="deny")).ready()
+    run(supervisor, ["update", {"sessionUpdate": "current_mode_update", "currentModeId": "auto"}])
+    assert "may act without asking" in supervisor.agent()["warnings"][0]
+    assert run(supervisor, ["act", REMOVE]) == "reject_once"
+    assert (supervisor.folder / "methods").read_text().count("set_mode") == 2
+    assert data(supervisor, "answer")[0]["by"] == "[agent] permissions"
+
+
+def test_with_permissions_left_out_the_mode_is_as_released_and_a_warning(launch):
+    supervisor = launch(puppet(permissions=None)).ready()
+    assert run(supervisor, ["act", REMOVE]) == "unasked"
+    assert "write out [agent] permissions" in supervisor.agent()["warnings"][0]

@@ -1,0 +1,220 @@
+"""The one inbox, from outside."""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from mcp import Client
+from mcp_types import ElicitResult
+
+from tests.support.puppet import (
+    REMOVE,
+    data,
+    events,
+    puppet,
+    question,
+    questions,
+    run,
+    start,
+    value,
+)
+from tests.support.running import eventually
+from tests.support.toolbox import Toolbox, tool
+
+COLOUR = {"type": "string", "title": "Colour", "enum": ["red", "blue"]}
+FORM = {"properties": {"colour": COLOUR, "size": {"type": "integer"}}, "required": ["colour"]}
+
+
+def with_gateway(folder, wait):
+    box = Toolbox(folder, "box", tool("wipe")).entry(approve=["wipe"])
+    return f"{puppet()}[gateway]\napproval_wait = {wait}\n{box}"
+
+
+@pytest.fixture(scope="module")
+def supervisor(launch_shared, tmp_path_factory):
+    return launch_shared(with_gateway(tmp_path_factory.mktemp("box"), 60)).ready()
+
+
+def answer(supervisor, asked, option=None, **more):
+    return supervisor.call("question_answer", id=asked["id"], option=option, **more)["state"]
+
+
+@pytest.mark.parametrize(
+    ("option", "state", "told"),
+    [
+        ("allow", "allowed", "allow_once"),
+        ("always", "allowed", "allow_always"),
+        ("deny", "denied", "reject_once"),
+    ],
+)
+def test_an_answer_lets_the_work_go_on(supervisor, option, state, told):
+    started = start(supervisor, ["act", REMOVE])
+    asked = question(supervisor)
+    assert (asked["kind"], asked["title"], asked["detail"]) == (
+        "permission",
+        "Tidy up",
+        "rm -r build",
+    )
+    assert supervisor.call("interaction_list", limit=1)["interactions"][0]["phase"] == "waiting"
+    assert answer(supervisor, asked, option) == state
+    assert value(supervisor, started) == told
+    logged = events(supervisor, **started)
+    assert [event["kind"] for event in logged] == ["prompt", "question", "answer", "update", "end"]
+    assert logged[2]["data"] == {"id": asked["id"], "state": state, "option": option, "by": "owner"}
+
+
+def test_a_diff_from_an_earlier_update_is_shown(supervisor):
+    diff = {"type": "diff", "path": "a.txt", "oldText": "one\ntwo\n", "newText": "one\n2\n"}
+    call = {"sessionUpdate": "tool_call", "toolCallId": "7", "title": "Edit", "content": [diff]}
+    started = start(supervisor, ["update", call], ["act", {"toolCallId": "7"}])
+    asked = question(supervisor)
+    assert asked["detail"] == "--- a.txt\n+++ a.txt\n@@ -1,2 +1,2 @@\n one\n-two\n+2"
+    supervisor.call("interaction_cancel", **started)
+
+
+def test_of_many_answers_at_once_the_first_wins_and_a_wrong_one_harms_nothing(supervisor):
+    started = start(supervisor, ["act", REMOVE])
+    ident = question(supervisor)["id"]
+    assert "allow, deny, always" in supervisor.refusal("question_answer", id=ident, option="yes")
+    assert "no content" in supervisor.refusal("question_answer", id=ident, content={})
+    assert "either" in supervisor.refusal("question_answer", id=ident)
+    with ThreadPoolExecutor(8) as threads:
+        answers = threads.map(
+            lambda option: supervisor.result("question_answer", id=ident, option=option),
+            ["allow", "deny"] * 4,
+        )
+        (won,) = (each["structuredContent"] for each in answers if not each.get("isError"))
+    told = {"allowed": "allow_once", "denied": "reject_once"}
+    assert value(supervisor, started) == told[won["state"]]
+    assert f"already {won['state']}" in supervisor.refusal(
+        "question_answer", id=ident, option="deny"
+    )
+
+
+def test_a_cancel_closes_the_question_and_tells_the_agent(supervisor):
+    started = start(supervisor, ["act", REMOVE])
+    asked = question(supervisor)
+    assert supervisor.call("interaction_cancel", **started)["cancelled"]
+    assert (questions(supervisor), supervisor.agent()["restarts"]) == ([], 0)
+    assert "was stopped" in supervisor.refusal("question_answer", id=asked["id"], option="allow")
+    assert data(supervisor, "update", **started)[0]["content"]["text"] == "cancelled"
+
+
+def test_what_the_agent_asks_and_says_between_turns_is_kept(supervisor):
+    run(supervisor, ["later", ["gate", "built"], ["act", REMOVE]])
+    after = supervisor.call("event_list", after="latest")["next"]
+    (supervisor.folder / "built").touch()
+    answer(supervisor, question(supervisor), "allow")
+    (update,) = eventually(lambda: events(supervisor, "update", after=after))
+    assert (update["conversationId"], update["interactionId"]) == ("main", None)
+
+
+@pytest.mark.parametrize(
+    ("given", "told"),
+    [
+        ({"option": "blue"}, {"action": "accept", "content": {"colour": "blue"}}),
+        (
+            {"content": {"colour": "red", "size": 2}},
+            {"action": "accept", "content": {"colour": "red", "size": 2}},
+        ),
+        ({"option": "decline"}, {"action": "decline"}),
+    ],
+)
+def test_the_agents_own_question_takes_a_choice_or_a_sound_form(supervisor, given, told):
+    started = start(supervisor, ["elicit", "Which one?", FORM])
+    asked = question(supervisor)
+    assert [option["id"] for option in asked["options"]] == ["red", "blue", "decline"]
+    wrong = {"lacks": {}, "one of": {"colour": "x"}, "integer": {"colour": "red", "size": "2"}}
+    for named, content in wrong.items():
+        assert named in supervisor.refusal("question_answer", id=asked["id"], content=content)
+    answer(supervisor, asked, **given)
+    assert json.loads(value(supervisor, started)) == told
+
+
+def test_the_gateways_tools_are_not_asked_about_and_a_title_cannot_pose_as_one(supervisor):
+    meta = {"gemini-cli": {"mcp": {"server_name": "supervisor"}}}
+    assert run(supervisor, ["act", {"toolCallId": "8", "_meta": meta}]) == "allow_once"
+    posing = {"title": "mcp__supervisor__capability_search", "rawInput": {"server": "supervisor"}}
+    reused = {"sessionUpdate": "tool_call", "toolCallId": "8", **posing}
+    started = start(supervisor, ["update", reused], ["act", {"toolCallId": "8"}])
+    answer(supervisor, question(supervisor), "deny")
+    assert value(supervisor, started) == "reject_once"
+
+
+@pytest.mark.parametrize(("option", "told"), [("allow", "wipe"), ("deny", "denied")])
+def test_a_gateway_call_waits_for_its_answer_and_goes_on(supervisor, option, told):
+    started = start(supervisor, ["gateway", "box__wipe", {"text": f"private {option}"}])
+    asked = question(supervisor)
+    assert (asked["kind"], asked["interactionId"]) == ("tool_call", started["interactionId"])
+    assert f"private {option}" in asked["detail"]
+    assert asked["id"] == supervisor.call("approval_list")["approvals"][0]["id"]
+    answer(supervisor, asked, option)
+    assert value(supervisor, started) == told
+    assert "private" not in str(data(supervisor, "question", **started))
+    assert supervisor.call("interaction_list")["interactions"][0].items() >= started.items()
+
+
+def test_a_late_approval_reaches_its_conversation_as_a_prompt_even_after_a_restart(
+    launch, tmp_path
+):
+    first = launch(settings := with_gateway(tmp_path, 0.05)).ready()
+    other = first.call("conversation_new")
+    assert run(first, ["gateway", "box__wipe", {}], **other) == "approval_required"
+    first.process.kill()
+    second = launch(settings, folder=first.folder).ready()
+    second.call("approval_grant", id=question(second)["id"])
+    assert "approved your call" in data(second, "prompt", **other)[1]["text"]
+    assert (questions(second), len(events(second, "question"))) == ([], 1)
+
+
+def test_silence_denies(launch):
+    supervisor = launch(puppet(question_ttl=0.05)).ready()
+    assert run(supervisor, ["act", REMOVE]) == "reject_once"
+    assert data(supervisor, "answer")[0]["state"] == "expired"
+
+
+@pytest.mark.parametrize("victim", ["agent", "supervisor"])
+def test_a_question_whose_asker_has_died_is_closed_and_says_so(launch, victim):
+    supervisor = launch(puppet()).ready()
+    start(supervisor, ["later", ["gate", "die"], ["die"]], ["act", REMOVE])
+    asked = question(supervisor)
+    if victim == "agent":
+        (supervisor.folder / "die").touch()
+    else:
+        supervisor.process.kill()
+        supervisor = launch(puppet(), folder=supervisor.folder).ready()
+    (closed,) = eventually(lambda: data(supervisor, "answer"))
+    assert (closed["state"], f"The {victim} stopped" in closed["reason"]) == ("closed", True)
+    assert "was closed" in supervisor.refusal("question_answer", id=asked["id"], option="allow")
+    assert eventually(lambda: data(supervisor, "end"))[0]["state"] == "rejected"
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("era", ["legacy", "auto"])
+async def test_a_client_that_can_elicit_is_asked_during_an_await(supervisor, era):
+    async def fill_in(context, params):
+        if "rm -r build" in params.message:
+            return ElicitResult(action="accept", content={"option": "allow"})
+        return ElicitResult(action="accept", content={"colour": "red"})
+
+    started = start(supervisor, ["act", REMOVE], ["elicit", "Which one?", FORM])
+    url = f"{supervisor.url}/_supervisor/mcp"
+    async with Client(url, mode=era, elicitation_callback=fill_in) as client:
+        result = await client.call_tool("interaction_await", started)
+    told = json.dumps({"action": "accept", "content": {"colour": "red"}})
+    assert result.structured_content == {"value": "allow_once" + told}
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("era", ["legacy", "auto"])
+async def test_a_client_that_dismisses_a_question_leaves_it_in_the_inbox(supervisor, era):
+    async def dismiss(context, params):
+        threads.submit(lambda: answer(supervisor, question(supervisor), "always"))
+        return ElicitResult(action="cancel")
+
+    started = start(supervisor, ["act", REMOVE])
+    url = f"{supervisor.url}/_supervisor/mcp"
+    with ThreadPoolExecutor() as threads:
+        async with Client(url, mode=era, elicitation_callback=dismiss) as client:
+            result = await client.call_tool("interaction_await", started)
+    assert result.structured_content == {"value": "allow_always"}

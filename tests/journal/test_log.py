@@ -1,0 +1,88 @@
+"""The event log's parts, in this process."""
+
+import asyncio
+import contextlib
+
+import pytest
+
+from supervisor import Settings
+from supervisor.journal.events import Kind, Origin
+from supervisor.journal.history import Ending
+from supervisor.journal.questions import Question
+from supervisor.journal.reading import read_page
+from supervisor.journal.service import Journal
+from supervisor.runtime.errors import StorageError
+from tests.support.cancelling import cancellation_points, nothing_leaks
+
+pytestmark = pytest.mark.anyio
+
+
+@pytest.fixture
+async def journal(tmp_path):
+    with contextlib.closing(Journal(Settings(state_dir=tmp_path))) as journal:
+        await journal.remember("the file", "is open")
+        yield journal
+        await journal.log.flush()
+
+
+async def limit_pages(journal, more):
+    """SQLite then says that the disk is full."""
+    ((pages,),) = await journal.database.read("PRAGMA page_count")
+    await journal.database.read(f"PRAGMA max_page_count = {pages + more}")
+
+
+async def logged(journal):
+    await journal.log.flush()
+    return [event.as_json() for event in (await read_page(journal.log, 0)).events]
+
+
+async def test_on_a_full_disk_a_run_ends_with_the_cause_and_its_gap_is_owned_up_to(journal):
+    origin = await journal.history.begin("main", "print a lot")
+    await limit_pages(journal, 2)
+    journal.log.add(origin, Kind.OUTPUT, {"text": "x" * 100_000})
+    await journal.history.finish(origin, Ending("completed", {"value": "x" * 100_000 + "end"}))
+    state, why = await journal.history.ending_of(0)
+    assert (state, "disk is full" in why, why[-3:]) == ("rejected", True, "end")
+    assert "disk is full" in journal.warnings()[0]
+    assert (await journal.history.newest(5, None, "rejected", None))[0]["interactionId"] == "0"
+    with pytest.raises(StorageError):
+        await journal.history.begin("main", "x" * 100_000)
+
+    await limit_pages(journal, 1000)
+    await journal.history.catch_up()
+    assert [event["kind"] for event in await logged(journal)] == ["prompt", "notice", "end"]
+    assert journal.warnings() == []
+
+
+async def test_a_small_change_is_not_lost_with_large_output_beside_it(journal):
+    await limit_pages(journal, 2)
+    journal.log.add(Origin("main"), Kind.OUTPUT, {"text": "x" * 100_000})
+    assert await journal.history.begin("main", "small") == Origin("main", 0)
+
+
+async def test_a_cancelled_question_is_closed_exactly_once(journal):
+    async def ask():
+        question = Question("permission", "title", "detail", journal.log.wall_clock() + 0.02)
+        return await journal.questions.ask(question)
+
+    async for point in cancellation_points():
+        async with nothing_leaks():
+            await point.run(ask())
+        kinds = [event["kind"] for event in await logged(journal)]
+        assert (kinds, journal.questions.pending()) == (
+            ["question", "answer"] * (len(kinds) // 2),
+            [],
+        )
+
+
+async def test_open_questions_are_bounded(journal):
+    expires = journal.log.wall_clock() + 600
+    asking = [
+        asyncio.create_task(journal.questions.ask(Question("permission", "t", "d", expires)))
+        for _ in range(201)
+    ]
+    assert (await asking[-1]).state == "closed"
+    assert len(journal.questions.pending()) == 200
+    for task in asking:
+        task.cancel()
+    await asyncio.wait(asking)
