@@ -46,6 +46,7 @@ class Agent:
         self.launch = plan_agent(settings)
         self.secret = secrets.token_urlsafe(32)
         self.views = Views(self._fetch_views, clock)
+        self.never_views: set[int] = set()  # Ports of ours, which the agent may still list.
         self.needs: list[str] = []  # What it seemed to lack at its last launch.
         self.conversations = Conversations(journal.log)
         self.mcp: McpAgent | None = None
@@ -246,6 +247,7 @@ class Agent:
 
     async def _fetch_views(self) -> list[Json]:
         listed = await self.mcp.views() if self.mcp else []
+        listed = [view for view in listed if view["port"] not in self.never_views]
         return arrange(listed, await self._finder.views(), self._settings.web)
 
     def _note_view(self, view: Json, age: float) -> None:

@@ -2,7 +2,7 @@
 
 import click
 
-from supervisor.cli import discovery, gateway, interactions, receipt, serve, setup, workspace
+from supervisor.cli import discovery, gateway, interactions, network, receipt, serve, setup, workspace
 from supervisor.names import VERSION
 
 _EPILOG = """\b
@@ -30,6 +30,7 @@ for _command in (
     *workspace.COMMANDS,
     *discovery.COMMANDS,
     *gateway.COMMANDS,
+    *network.COMMANDS,
     *setup.COMMANDS,
 ):
     main.add_command(_command)

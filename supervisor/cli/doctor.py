@@ -74,6 +74,7 @@ def _for_a_trial(settings: Settings, scratch: Path) -> Settings:
         "state_dir": state,
         "agent": agent.model_copy(update=moved),
         "gateway": settings.gateway.model_copy(update={"wait": 3 * settings.gateway.wait}),
+        "is_trial": True,
         "log": "warning",
         "webhooks": (),
     }

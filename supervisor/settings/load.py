@@ -27,6 +27,7 @@ VARIABLES: dict[str, tuple[str, ...]] = {
     "SUPERVISOR_PRESET": ("agent", "preset"),
     "SUPERVISOR_AGENT_USER": ("agent", "user"),
     "SUPERVISOR_SERVER_USER": ("gateway", "user"),
+    "SUPERVISOR_NETWORK": ("network", "otherwise"),
     "SUPERVISOR_IDLE_TIMEOUT": ("idle_timeout",),
     "SUPERVISOR_TOKEN": ("token",),
     "FLY_APP_NAME": ("fly_app",),
@@ -105,6 +106,8 @@ def _override(data: Json) -> dict[Key, str]:
         table = data if len(key) == 1 else data.setdefault(key[0], {})
         if not isinstance(table, dict):
             continue  # validation reports it
+        if name == "SUPERVISOR_NETWORK" and key[-1] in table:
+            continue  # An image sets this variable as a default, so the file wins.
         # A path in the file is relative to the file, but one in a variable to the working folder.
         table[key[-1]] = Path(value).expanduser().absolute() if name.endswith("_DIR") else value
         if name == "SUPERVISOR_AGENT":

@@ -7,6 +7,7 @@ from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from supervisor.names import DEFAULT_MCP_PORT, DEFAULT_PORT, INPUT_ARGUMENT
 from supervisor.runtime.jsontext import MOST_DEPTH
+from supervisor.settings.network import NetworkSettings
 from supervisor.settings.providers import ProviderSettings
 from supervisor.settings.values import (
     AsText,
@@ -184,12 +185,14 @@ class Settings(Table):
     webhooks: tuple[WebhookSettings, ...] = ()
     workspace: WorkspaceSettings | None = Field(None, validate_default=True)
     services: Annotated[tuple[ServiceSettings, ...], Distinct] = ()
+    network: NetworkSettings | None = None
     limits: Limits = DEFAULT_LIMITS
 
     # Never in the file.
     token: Token | None = Field(None, exclude=True)
     fly_app: Name | None = Field(None, exclude=True)
     machine: Name | None = Field(None, exclude=True)
+    is_trial: bool = Field(False, exclude=True)  # `doctor` leaves no kernel rule behind.
     file: Path | None = Field(None, exclude=True)  # where the rest was looked for
 
     @property

@@ -26,6 +26,7 @@ from supervisor.runtime.lifetime import Lifetime
 from supervisor.runtime.urls import local_ports
 from supervisor.settings.model import Settings
 from supervisor.startup.containment import contain
+from supervisor.startup.network import AgentNetwork
 from supervisor.startup.workspace import Workspace
 
 log = logging.getLogger(__name__)
@@ -52,6 +53,8 @@ class Services:
         reserved = local_ports(urls + [s.url or s.card or "" for s in settings.servers])
         reserved.update(filter(None, [settings.metrics_port]))
         self.own_ports: set[int] = set()
+        self.network = AgentNetwork(settings, self.agent, self.journal, self.own_ports)
+        reserved |= self.network.ports
         self.reserved_ports = reserved  # These are never proxied.
         Store(settings.state_dir).close()  # A file that the gateway cannot use stops start-up.
 
@@ -72,6 +75,7 @@ class Services:
             await webhook.open()
         try:
             async with self.workspace.closing(), asyncio.TaskGroup() as tasks:
+                tasks.create_task(self.network.run())
                 tasks.create_task(self.agent.run(url, self.directory.unmet_requirement))
                 tasks.create_task(self.journal.run())
                 tasks.create_task(self.workspace.run())
@@ -87,6 +91,7 @@ class Services:
 
     def close(self) -> None:
         self._pool.close()
+        self.network.close()
         self.links.close()
         self.journal.close()
 

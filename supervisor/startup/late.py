@@ -15,6 +15,7 @@ from supervisor.api.mcp.agent_side import AgentSideService
 from supervisor.api.mcp.bridge import Bridge
 from supervisor.api.mcp.operator import OperatorService, lifecycle_tools
 from supervisor.api.mcp.transport import McpEndpoint
+from supervisor.api.network import network_tools
 from supervisor.api.questions import question_tools
 from supervisor.api.status import health_routes, metrics_route
 from supervisor.discovery.cards.read import read_card
@@ -88,6 +89,7 @@ def _surfaces(services: Services, gateway: Gateway) -> dict[Flow, Surface]:
         events.tool(),
         *question_tools(questions),
         *workspace.operator_tools,
+        *network_tools(services.network.guard),
     ]
     servers = gateway.catalog.servers
     discovery = Discovery(settings, agent, services.directory, services.publisher, tools, servers)
