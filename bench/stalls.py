@@ -68,7 +68,7 @@ def scene_for(rig: Rig, case: Case, view: int) -> Iterator[Scene]:
         server = psutil.Popen(rig.pinned(command), env=env, cwd=rig.folder, stderr=subprocess.PIPE)
         stack.enter_context(server)
         stack.callback(server.terminate)
-        expect(b"listening" in server.stderr.readline(), "a start")
+        expect(b"listening" in (line := server.stderr.readline()), f"a start, but {line!r}")
         await_ready(port)
         url = f"http://127.0.0.1:{port}"
         client = httpx.Client(base_url=url, headers=OPERATOR, timeout=120, trust_env=False)

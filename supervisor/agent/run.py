@@ -42,7 +42,9 @@ class Run:
     def note_tool_call(self, call: Json) -> None:
         """Put an ACP tool call on the receipt, as the agent has described it so far."""
         assert self.origin.interaction is not None
-        told = {key: str(call[key])[:500] for key in ("title", "kind", "status") if key in call}
+        told: Json = {
+            key: str(call[key])[:500] for key in ("title", "kind", "status") if key in call
+        }
         name = ascii(call.get("toolCallId"))[:200]
         self._actions.note([self.origin.interaction], Action.TOOL_CALL, name, told)
 

@@ -118,8 +118,8 @@ def snapshot_tools(snapshots: Snapshots | str, receipts: Receipts | None) -> lis
     async def workspace_undo(arguments: _Undo, call: Call) -> Json:
         """Take back an interaction's changes to files, or an earlier undo.
 
-        If one of those files has changed since, this changes nothing. `notUndone` lists the gateway's
-        writes and the hosts that it reached, which no undo takes back.
+        If one of those files has changed since, this changes nothing. `notUndone` lists the
+        gateway's writes and the hosts that it reached, which no undo takes back.
         """
         ident = arguments.interaction_id or arguments.undo_id
         if not ident or (arguments.interaction_id and arguments.undo_id):

@@ -2,7 +2,16 @@
 
 import click
 
-from supervisor.cli import discovery, gateway, interactions, network, receipt, serve, setup, workspace
+from supervisor.cli import (
+    discovery,
+    gateway,
+    interactions,
+    network,
+    receipt,
+    serve,
+    setup,
+    workspace,
+)
 from supervisor.names import VERSION
 
 _EPILOG = """\b

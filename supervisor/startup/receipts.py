@@ -12,7 +12,7 @@ def make_receipts(services: Services) -> Receipts | None:
         return None
     witnesses = {
         "files": _files(services),
-        "hosts": "Hosts are recorded only with a [network] table.",
+        "hosts": _hosts(services),
         "usage": "Tokens are counted only for a provider with `relay = true`.",
     }
     return Receipts(services.agent.interactions, services.journal, witnesses)
@@ -26,3 +26,15 @@ def _files(services: Services) -> Witness:
         return await snapshots.files_of(str(number))
 
     return files
+
+
+def _hosts(services: Services) -> Witness:
+    if (guard := services.network.guard) is None:
+        return "Hosts are recorded only with a [network] table."
+    advice = "Without [agent] user, a program may have reached hosts past the network guard."
+    notes = [] if services.agent.launch.user else [advice]
+
+    async def hosts(number: int) -> tuple[Any, list[str]]:
+        return await guard.hosts_of_interaction(number), notes
+
+    return hosts

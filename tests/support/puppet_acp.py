@@ -8,6 +8,7 @@ import itertools
 import json
 import os
 import queue
+import subprocess
 import sys
 import threading
 import time
@@ -85,6 +86,9 @@ class Session:
 
     def line(self, text, padding=0):
         write(text.replace("SESSION", self.id).replace("PADDING", "x" * padding))
+
+    def shell(self, line):
+        subprocess.run(line, shell=True, check=True, stdin=subprocess.DEVNULL)
 
     def tell(self):
         self.say(f"{self.id} {self.mode} {self.model}")
