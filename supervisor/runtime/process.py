@@ -6,6 +6,7 @@ Starting, reaping and ending it happen in threads, and its pipes are read at the
 import asyncio
 import contextlib
 import errno
+import os
 import subprocess
 from collections.abc import AsyncIterator
 from typing import IO
@@ -111,6 +112,26 @@ class InputPipe(asyncio.Protocol):
         self.closed.set()
 
 
+class _LoopsPipe:
+    """A pipe's descriptor, which the event loop owns.
+
+    uvloop closes the descriptor and then its file object. With a real file object, that second
+    close could hit a descriptor that another thread has opened in between.
+    """
+
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor = descriptor
+        self._must_close = isinstance(asyncio.get_running_loop(), asyncio.BaseEventLoop)
+
+    def fileno(self) -> int:
+        return self._descriptor
+
+    def close(self) -> None:
+        if self._must_close:
+            self._must_close = False
+            os.close(self._descriptor)
+
+
 class Process:
     """One run of a program."""
 
@@ -142,15 +163,21 @@ class Process:
             popen = await in_thread(lambda: self._fork(stdin))
             self.exited = in_thread(popen.wait)
             self._unconnected = [popen.stdin, popen.stderr, popen.stdout]
-            await loop.connect_read_pipe(lambda: self.stdout, self._unconnected.pop())
-            await loop.connect_read_pipe(lambda: self.stderr, self._unconnected.pop())
+            await loop.connect_read_pipe(lambda: self.stdout, self._hand_over())
+            await loop.connect_read_pipe(lambda: self.stderr, self._hand_over())
             if stdin:
-                await loop.connect_write_pipe(lambda: self.stdin, self._unconnected.pop())
+                await loop.connect_write_pipe(lambda: self.stdin, self._hand_over())
         except OSError as error:
             raise SpawnFailed(_explain(self.launch, error), error.errno) from None
         except ValueError:
             message = f"cannot run {self.launch.command[0]!r}: an argument cannot hold a NUL."
             raise SpawnFailed(message) from None
+
+    def _hand_over(self) -> _LoopsPipe:
+        pipe = self._unconnected.pop()
+        assert pipe is not None
+        with pipe:
+            return _LoopsPipe(os.dup(pipe.fileno()))
 
     def _fork(self, stdin: bool) -> subprocess.Popen[bytes]:
         launch, marker = self.launch, family.new_marker()
