@@ -21,11 +21,14 @@ P = ParamSpec("P")
 class Client(client.Client):
     """On a terminal, it shows a spinner until a call gives its first sign of life."""
 
+    spins = True  # A command that draws on the terminal itself turns this off.
+
     def call(
         self, tool: str, arguments: Json | None = None, on_progress: OnProgress | None = None
     ) -> Json:
         with contextlib.ExitStack() as waiting:
-            waiting.enter_context(spinner(f"waiting for {tool}"))
+            if self.spins:
+                waiting.enter_context(spinner(f"waiting for {tool}"))
 
             def stop_spinning_and_show(text: str) -> None:
                 waiting.close()

@@ -1,40 +1,42 @@
 """Commands that drive the agent."""
 
 import json
-import sys
 
 import click
 
+from supervisor.cli import conversations, history, questions
 from supervisor.cli.client import Client, with_client
-from supervisor.cli.output import FAILED, Failure, emit, say
-from supervisor.protocol.interactions import AWAIT, CANCEL, START, STATUS
+from supervisor.cli.following import follow
+from supervisor.cli.options import conversation_option
+from supervisor.cli.output import emit
+from supervisor.client.calls import given
+from supervisor.protocol.interactions import START, STATUS
 
 
 @click.command()
 @click.argument("text")
+@conversation_option
 @with_client
-def start(client: Client, text: str) -> None:
+def start(client: Client, text: str, conversation: str | None) -> None:
     """Start an interaction, and print its id."""
-    emit(client.call(START, {"input": text}))
+    emit(client.call(START, given(input=text, conversationId=conversation)))
 
 
 @click.command("await")
 @click.argument("ident", metavar="ID")
 @with_client
 def wait(client: Client, ident: str) -> None:
-    """Wait for an interaction, and print its value."""
-    _wait(client, ident)
+    """Follow an interaction to its end, and print its value."""
+    follow(client, ident, is_new=False)
 
 
 @click.command()
 @click.argument("text")
+@conversation_option
 @with_client
-def run(client: Client, text: str) -> None:
-    """Start an interaction, show its output as it comes, and print its value."""
-    started = client.call(START, {"input": text})
-    if "interactionId" not in started:
-        raise Failure(FAILED, f"The agent's {START} returned no interactionId.")
-    _wait(client, started["interactionId"])
+def run(client: Client, text: str, conversation: str | None) -> None:
+    """Give the agent a task, see each step, and answer what it asks."""
+    follow(client, client.start(text, conversation=conversation), is_new=True)
 
 
 @click.command()
@@ -42,7 +44,7 @@ def run(client: Client, text: str) -> None:
 @with_client
 def cancel(client: Client, ident: str) -> None:
     """Cancel an interaction."""
-    emit(client.call(CANCEL, {"interactionId": ident}))
+    emit(client.cancel(ident))
 
 
 @click.command()
@@ -102,26 +104,9 @@ def call(client: Client, tool: str, arguments: str) -> None:
     emit(client.call(tool, parsed))
 
 
-def _wait(client: Client, ident: str) -> None:
-    """Output goes to stderr as it comes, so stdout stays one JSON value."""
-    shown: list[str] = []
-
-    def show(text: str) -> None:
-        shown.append(text)
-        say(text.replace("\r\n", "\n"), end="")
-
-    try:
-        try:
-            result = client.call(AWAIT, {"interactionId": ident}, show)
-        finally:
-            if shown and not shown[-1].endswith("\n"):
-                say("")
-    except KeyboardInterrupt:
-        say(f"Interaction {ident} goes on. To end it: supervisor cancel {ident}")
-        raise click.exceptions.Exit(130) from None
-    seen = shown and sys.stdout.isatty() and sys.stderr.isatty()
-    if not (seen and result == {"value": "".join(shown)}):
-        emit(result)
-
-
-COMMANDS = (start, wait, run, cancel, status, views, link, call)
+COMMANDS = (
+    *(start, wait, run, cancel, status, views, link, call),
+    *conversations.COMMANDS,
+    *history.COMMANDS,
+    *questions.COMMANDS,
+)

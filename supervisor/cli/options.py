@@ -1,4 +1,4 @@
-"""What the commands that read the settings share."""
+"""Options that several commands share."""
 
 import contextlib
 from collections.abc import Iterator
@@ -13,6 +13,9 @@ config_option = click.option(
     "--config",
     type=click.Path(path_type=Path),
     help="The settings. Default: SUPERVISOR_CONFIG, else supervisor.toml if it exists.",
+)
+conversation_option = click.option(
+    "--conversation", metavar="ID", help="One from `supervisor conversations`."
 )
 
 

@@ -8,11 +8,13 @@ from typing import IO, Any
 
 import click
 
+from supervisor.cli.screen import RED, Margin, Screen
 from supervisor.runtime.logs import printable
 
 FAILED = 1
 USAGE = 2
 UNREACHABLE = 3
+INTERRUPTED = 130
 
 
 class Failure(click.ClickException):
@@ -21,7 +23,11 @@ class Failure(click.ClickException):
         self.exit_code = exit_code  # type: ignore[misc]
 
     def show(self, file: IO[Any] | None = None) -> None:
-        say(f"supervisor: {self.message}")
+        """The message may quote an agent, so on a terminal its further lines are indented."""
+        if sys.stderr.isatty():
+            Screen(sys.stderr).line(self.message, margin=Margin("supervisor: ", "  ", RED))
+        else:
+            say(f"supervisor: {self.message}")
 
 
 def say(message: str, end: str = "\n") -> None:

@@ -1,0 +1,161 @@
+"""Commands that show what the agent has done, and what it is doing."""
+
+import contextlib
+import json
+import sys
+from collections.abc import Iterator
+from datetime import datetime
+
+import click
+
+from supervisor.cli.client import Client, with_client
+from supervisor.cli.following import show_without_asking, still_open
+from supervisor.cli.options import conversation_option
+from supervisor.cli.output import FAILED, INTERRUPTED, Failure, emit, say
+from supervisor.cli.screen import DIM, GREEN, PLAIN, RED, YELLOW, Margin, Screen, mark, shorten
+from supervisor.cli.transcript import Transcript
+from supervisor.client import Event, Refused
+from supervisor.client.calls import given
+from supervisor.runtime.types import Json
+
+_SIGNS = {"completed": ("✓", GREEN), "rejected": ("✗", RED), "cancelled": ("✗", DIM)}
+_ROOM_FOR_INPUT = 24
+
+
+@click.command()
+@click.argument("ident", metavar="[ID]", required=False)
+@conversation_option
+@click.option("--limit", type=click.IntRange(1, 1000), help="How many to list. Default: 50.")
+@click.option("--before", metavar="ID", help="List only those older than this one.")
+@with_client
+def history(
+    client: Client, ident: str | None, conversation: str | None, limit: int | None, before: str | None
+) -> None:
+    """List the latest interactions, or show all the steps of one."""
+    filters = given(conversationId=conversation, limit=limit, before=before)
+    if ident is None:
+        _show_list(client.call("interaction_list", filters))
+    elif filters:
+        raise click.UsageError("--conversation, --limit and --before go with the list, not an ID.")
+    else:
+        with _explaining_refusals():
+            _show_one(client, ident)
+
+
+@click.command()
+@conversation_option
+@click.option("--after", type=click.IntRange(0), metavar="SEQ", help="0 is the start. Default: now.")
+@with_client
+def watch(client: Client, conversation: str | None, after: int | None) -> None:
+    """Follow all that the agent does, until Ctrl-C. A pipe gets one event a line."""
+    transcript = Transcript(Screen(sys.stdout))
+
+    def tell_outage(is_gone: bool) -> None:
+        transcript.screen.end_line()
+        say("The supervisor is gone. Waiting for it to come back." if is_gone else "It is back.")
+
+    try:
+        with _explaining_refusals():
+            start = client.newest_seq() if after is None else after
+            events = client.events(start, conversation=conversation, on_outage=tell_outage)
+            if transcript.screen.is_terminal:
+                _show_live(client, transcript, events, conversation)
+            for event in events:
+                emit(event)
+    except KeyboardInterrupt:
+        transcript.screen.end_line()
+        raise click.exceptions.Exit(INTERRUPTED) from None
+
+
+def _show_live(
+    client: Client, transcript: Transcript, events: Iterator[Event], conversation: str | None
+) -> None:
+    screen, above, client.spins = transcript.screen, None, False
+    waiting = [q for q in client.questions() if conversation in (None, q["conversationId"])]
+    if waiting:
+        transcript.notice("Something already waits for an answer. See: supervisor questions")
+    screen.line("Watching. Ctrl-C stops.", DIM)
+    for event in events:
+        ident, origin = event["interactionId"], (event["conversationId"], event["interactionId"])
+        if origin != above and Transcript.may_show(event):
+            transcript.begin_block()
+            place = f" in {event['conversationId']}" if event["conversationId"] else ""
+            name = "Between interactions" if ident is None else f"Interaction {ident}"
+            screen.line(f"{name}{place}, {_local_time(event['time'])}", DIM, mark("─"))
+            above = origin
+        show_without_asking(transcript, event, still_open(client, event))
+        if event["kind"] == "end" and event["data"]["state"] == "completed":
+            transcript.begin_block()
+            screen.line(f"Interaction {ident} is completed.", GREEN, mark("✓", GREEN))
+
+
+def _show_one(client: Client, ident: str) -> None:
+    events = client.events(interaction=ident, follow=False)
+    if not sys.stdout.isatty():
+        emit({"events": list(events)})
+        return
+    screen, state, client.spins = Screen(sys.stdout), "pending", False
+    transcript = Transcript(screen, whole=True)
+    for event in events:
+        if event["kind"] == "prompt":
+            when = _local_time(event["time"])
+            screen.line(f"Interaction {ident} in {event['conversationId']}, {when}", DIM, mark("─"))
+        state = event["data"]["state"] if event["kind"] == "end" else state
+        show_without_asking(transcript, event, still_open(client, event))
+    if state == "pending":
+        transcript.notice(f"It goes on. To follow it: supervisor await {ident}")
+    elif state == "completed" and not transcript.has_shown_value:
+        # Its steps were pruned, or it comes from a release that kept none.
+        if value := client.wait(ident)["value"]:
+            screen.gap()
+            screen.line(value.rstrip("\n") if isinstance(value, str) else json.dumps(value))
+
+
+def _show_list(listing: Json) -> None:
+    if not sys.stdout.isatty() or not isinstance(rows := listing.get("interactions"), list):
+        emit(listing)
+        return
+    screen = Screen(sys.stdout)
+    if not rows:
+        screen.line("Nothing yet. Start with: supervisor run 'your task'", DIM)
+        return
+    table = [_cells(row) for row in rows]
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    for row, cells in reversed(list(zip(rows, table, strict=True))):  # The newest is in sight.
+        facts = "  ".join(c.ljust(width) for c, width in zip(cells, widths, strict=True) if width)
+        margin = mark(*_SIGNS.get(row.get("state"), ("…", YELLOW)))
+        text, room = str(row.get("input", "")), screen.size.columns - len(facts) - 5
+        if room >= _ROOM_FOR_INPUT:
+            screen.line(f"{facts}  {shorten(text, room)}", PLAIN, margin)
+        else:
+            screen.line(" ".join(facts.split()), DIM, margin)
+            screen.line(shorten(text, screen.size.columns - 5), PLAIN, Margin("    ", "    "))
+    screen.line("To read one: supervisor history ID", DIM)
+
+
+def _cells(row: Json) -> list[str]:
+    state = row.get("phase") or row.get("state")
+    facts = (row.get("interactionId"), state, _local_time(row.get("startedAt")))
+    return [str(fact or "") for fact in (*facts, row.get("conversationId"))]
+
+
+def _local_time(timestamp: object) -> str:
+    try:
+        return datetime.fromisoformat(str(timestamp)).astimezone().strftime("%b %d %H:%M")
+    except ValueError:
+        return ""
+
+
+@contextlib.contextmanager
+def _explaining_refusals() -> Iterator[None]:
+    try:
+        yield
+    except Refused as refusal:
+        if refusal.code == "bad_request":
+            raise Failure(FAILED, refusal.detail) from None
+        if refusal.code == "not_found":
+            raise Failure(FAILED, "This supervisor keeps no events. Upgrade it.") from None
+        raise
+
+
+COMMANDS = (history, watch)
