@@ -17,12 +17,12 @@ from supervisor.names import VERSION
 from supervisor.protocol import jsonrpc
 from supervisor.protocol.acp import text_of_block
 from supervisor.protocol.jsonrpc import Notification, Request, Response
-from supervisor.runtime.environment import variable
 from supervisor.runtime.errors import RpcError
 from supervisor.runtime.types import Json
 
 _NOT_FOUND = -32002
 _FORMAT = 1
+_MOST_KEPT = 100  # So many sessions are saved, with so many prompts each.
 _MODES = {"default": "Ask before each step", "plan": "Only make a plan"}
 
 
@@ -37,7 +37,7 @@ class Session:
         self.turn: asyncio.Task[None] | None = None
         self._agent = agent
 
-    def update(self, kind: str, **fields: object) -> None:
+    def update(self, kind: str, /, **fields: object) -> None:
         update = {"sessionUpdate": kind, **fields}
         _send(Notification("session/update", {"sessionId": self.id, "update": update}))
 
@@ -89,8 +89,8 @@ class DemoAgent:
             outcome = await self._dispatch(request.method, request.params)
         except RpcError as error:
             outcome = error
-        except OSError as error:
-            outcome = RpcError(jsonrpc.INTERNAL_ERROR, str(error))
+        except Exception as error:  # A request without an answer would leave its client waiting.
+            outcome = RpcError(jsonrpc.INTERNAL_ERROR, repr(error))
         _send(Response(request.id, outcome))
 
     async def _dispatch(self, method: str, params: Json) -> Json:
@@ -102,9 +102,7 @@ class DemoAgent:
                     "agentInfo": {"name": "demo", "title": "Demo script", "version": VERSION},
                 }
             case "session/new", {"cwd": str(cwd)}:
-                session = Session(self, secrets.token_hex(8), cwd, [])
-                self._save(session)
-                return self._open(session)
+                return self._open(Session(self, secrets.token_hex(8), cwd, []))
             case "session/load", {"sessionId": str(ident), "cwd": str(cwd)}:
                 session = Session(self, ident, cwd, self._saved_prompts(ident))
                 for text in session.prompts:
@@ -114,16 +112,19 @@ class DemoAgent:
                 self._session(params).mode = mode
                 return {}
             case "session/prompt", {"prompt": list(blocks)}:
-                return await self._prompt(self._session(params), "".join(map(text_of_block, blocks)))
+                return await self._prompt(
+                    self._session(params), "".join(map(text_of_block, blocks))
+                )
             case ("session/new" | "session/load" | "session/set_mode" | "session/prompt", _):
                 raise RpcError(jsonrpc.INVALID_PARAMS, f"Wrong parameters for {method}.")
         raise RpcError(jsonrpc.METHOD_NOT_FOUND, f"Method not found: {method[:99]}")
 
     async def _prompt(self, session: Session, text: str) -> Json:
         session.turn = asyncio.create_task(Script(session, self._server, text).play())
+        session.prompts = [*session.prompts, text[:200]][-_MOST_KEPT:]
+        with contextlib.suppress(OSError):  # Without a home folder, it forgets at a restart.
+            self._save(session)
         await asyncio.wait([session.turn])
-        session.prompts.append(text[:200])
-        self._save(session)
         if session.turn.cancelled():
             return {"stopReason": "cancelled"}
         session.turn.result()
@@ -145,8 +146,11 @@ class DemoAgent:
     def _save(self, session: Session) -> None:
         self._folder.mkdir(parents=True, exist_ok=True)
         draft = self._folder / f"{session.id}.draft"
-        draft.write_text(json.dumps({"version": _FORMAT, "prompts": session.prompts[-100:]}))
+        draft.write_text(json.dumps({"version": _FORMAT, "prompts": session.prompts}))
         draft.replace(draft.with_suffix(".json"))
+        saved = sorted(self._folder.glob("*.json"), key=lambda file: file.stat().st_mtime)
+        for old in saved[:-_MOST_KEPT]:
+            old.unlink()
 
     def _saved_prompts(self, ident: str) -> list[str]:
         with contextlib.suppress(OSError, ValueError):
@@ -171,4 +175,4 @@ def _send(message: jsonrpc.Message) -> None:
 
 
 if __name__ == "__main__":
-    asyncio.run(DemoAgent(Path(variable("SUPERVISOR_DATA_DIR") or ".", "demo-sessions")).serve())
+    asyncio.run(DemoAgent(Path.home() / ".cache" / "supervisor-demo").serve())

@@ -32,9 +32,9 @@ _PAGE = """\
 class Conversation(Protocol):
     cwd: Path
     mode: str
-    prompts: list[str]  # Those before this one.
+    prompts: list[str]
 
-    def update(self, kind: str, **fields: object) -> None: ...
+    def update(self, kind: str, /, **fields: object) -> None: ...
 
     async def ask(self, method: str, **params: object) -> Json: ...
 
@@ -81,13 +81,14 @@ class Script:
         self._conversation = conversation
         self._server = server
         self._prompt = " ".join(prompt.split())[:200]
+        self._last_prompt = conversation.prompts[-1] if conversation.prompts else None
         self._page = conversation.cwd / _FOLDER / "index.html"
         self._call_id = ""
 
     async def play(self) -> None:
         await self._think("Whatever the prompt says, I know one job: a page that says hello.")
-        if earlier := self._conversation.prompts:
-            await self._say(f'Still a script. Last time you asked: "{earlier[-1]}"')
+        if self._last_prompt is not None:
+            await self._say(f'Still a script. Last time you asked: "{self._last_prompt}"')
         else:
             await self._say("I am a script, not a model. I show you how a real agent's work looks.")
         self._plan(done=0)

@@ -46,7 +46,7 @@ class Dialog:
         self._transcript.show_question(self._question)
         if (rows := self._screen.rows_written - top) > self._screen.size.lines - 3:
             self._screen.line(f"That was {rows:,} lines. Scroll up to read them all.", DIM, OURS)
-        with contextlib.closing(self._feed), keyboard.echoing(True):
+        with contextlib.closing(self._feed):
             try:
                 while not self._send(*self._ask()):
                     pass
@@ -109,6 +109,7 @@ class Dialog:
             except ValueError as error:
                 self._screen.line(str(error), DIM)
 
+    @keyboard.echoing(True)
     def _read(self, prompt: str) -> str:
         self._prompt(prompt)
         while (line := keyboard.read(_POLL_SECONDS)) is None:

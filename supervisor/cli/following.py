@@ -17,7 +17,7 @@ from supervisor.cli.output import INTERRUPTED, emit, say
 from supervisor.cli.question_text import show_how_to_answer
 from supervisor.cli.screen import Screen, shorten
 from supervisor.cli.transcript import Transcript
-from supervisor.client import ClientError, Event, Question, Refused, ToolError
+from supervisor.client import ClientError, Event, Question, Refused, ToolError, Unreachable
 from supervisor.protocol.interactions import STATUS
 from supervisor.runtime.types import Json
 
@@ -81,13 +81,11 @@ class _Follower:
                 end = self._show_steps()
         finally:
             self._screen.end_line()
+        if self._screen.is_terminal and not (end and end["state"] == "completed"):
+            self._screen.gap()
         try:
             result = self._result.result()
-        except ToolError:
-            if self._screen.is_terminal:
-                self._screen.gap()
-            raise
-        except ClientError:
+        except (Unreachable, Refused):
             if end and end["state"] != "completed":
                 why = f"Interaction {self._ident} was {end['state']}. {end.get('error', '')}"
                 raise ToolError(why.strip()) from None
@@ -112,7 +110,9 @@ class _Follower:
         # Live work is followed unfiltered, for the questions and notices that name no interaction.
         only = self._ident if self._was_over else None
         began = time.monotonic()
-        with contextlib.closing(Feed(self._client, self._prompt["seq"], only, self._is_end)) as feed:
+        with contextlib.closing(
+            Feed(self._client, self._prompt["seq"], only, self._is_end)
+        ) as feed:
             while not (self._is_cut_off and self._has_result()):
                 item = feed.take(_TICK_SECONDS)
                 if item is None:

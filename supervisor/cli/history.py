@@ -29,7 +29,11 @@ _ROOM_FOR_INPUT = 24
 @click.option("--before", metavar="ID", help="List only those older than this one.")
 @with_client
 def history(
-    client: Client, ident: str | None, conversation: str | None, limit: int | None, before: str | None
+    client: Client,
+    ident: str | None,
+    conversation: str | None,
+    limit: int | None,
+    before: str | None,
 ) -> None:
     """List the latest interactions, or show all the steps of one."""
     filters = given(conversationId=conversation, limit=limit, before=before)
@@ -44,7 +48,9 @@ def history(
 
 @click.command()
 @conversation_option
-@click.option("--after", type=click.IntRange(0), metavar="SEQ", help="0 is the start. Default: now.")
+@click.option(
+    "--after", type=click.IntRange(0), metavar="SEQ", help="0 is the start. Default: now."
+)
 @with_client
 def watch(client: Client, conversation: str | None, after: int | None) -> None:
     """Follow all that the agent does, until Ctrl-C. A pipe gets one event a line."""
@@ -106,9 +112,9 @@ def _show_one(client: Client, ident: str) -> None:
         transcript.notice(f"It goes on. To follow it: supervisor await {ident}")
     elif state == "completed" and not transcript.has_shown_value:
         # Its steps were pruned, or it comes from a release that kept none.
-        if value := client.wait(ident)["value"]:
-            screen.gap()
-            screen.line(value.rstrip("\n") if isinstance(value, str) else json.dumps(value))
+        value = client.wait(ident)["value"]
+        screen.gap()
+        screen.line(value.rstrip("\n") if isinstance(value, str) else json.dumps(value))
 
 
 def _show_list(listing: Json) -> None:

@@ -12,6 +12,8 @@ from supervisor.runtime.types import Json
 
 OURS = Margin("┃ ", "┃   ", YELLOW)
 THEIRS = Margin("┃   ", "┃   ", YELLOW)
+_EXACT = Margin("┃   ", "┃ ↪ ", YELLOW)  # In a command, a wrapped line must not pass for two.
+_CHOICE = Margin("┃     ", "┃        ", YELLOW)
 
 _HEADINGS = {
     "permission": "The agent asks for permission",
@@ -24,13 +26,16 @@ _HEADINGS = {
 def show_question(screen: Screen, question: Question, *, with_title: bool = True) -> None:
     heading = _HEADINGS.get(question["kind"], "A question")
     title, detail = " ".join(question["title"].split()), question["detail"]
+    if listed := forms.describe(question.get("schema") or {}):
+        detail = detail.removesuffix("\n".join(["", *listed]))  # `show_field` shows them better.
     is_named = with_title and not detail.startswith(question["title"])
     screen.line(f"{heading}: {title if is_named else ''}".strip(), BOLD, OURS)
     if detail:
-        show_with_diffs(screen, detail, THEIRS)
+        show_with_diffs(screen, detail, THEIRS if question["kind"] == "input" else _EXACT)
 
 
 def show_field(screen: Screen, name: str, field: Json) -> None:
+    screen.line("", margin=OURS)
     screen.line(label_of(name, field), BOLD, THEIRS)
     if description := field.get("description"):
         screen.line(str(description), DIM, THEIRS)
@@ -42,7 +47,7 @@ def show_field(screen: Screen, name: str, field: Json) -> None:
     }
     for number, (value, label) in enumerate(forms.choices(field).items(), 1):
         text = label if label.lower() == value.lower() else f"{label} ({value})"
-        screen.line(f"{number}. {text}{notes.get(value, '')}", PLAIN, THEIRS)
+        screen.line(f"{number}. {text}{notes.get(value, '')}", PLAIN, _CHOICE)
 
 
 def show_how_to_answer(screen: Screen, question: Question) -> None:
@@ -56,6 +61,7 @@ def show_how_to_answer(screen: Screen, question: Question) -> None:
     elif schema is not None and len(ways) == 1:
         ways.insert(0, shlex.quote(json.dumps(dict.fromkeys(fields, "..."))))
     labels = {o["id"]: o["label"] for o in question["options"] if o["label"].lower() != o["id"]}
+    screen.line("", margin=OURS)
     screen.line("Answer with one of:", DIM, OURS)
     for way in ways:
         note = f"  # {labels[way]}" if way in labels and schema is None else ""

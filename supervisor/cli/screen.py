@@ -73,7 +73,7 @@ class Screen:
 
     def flow(self, text: str, style: Style = PLAIN, margin: Margin = INDENT) -> None:
         """Write text that goes on from the last call's, and may end in the middle of a word."""
-        room = max(self.size.columns - max(len(margin.first), len(margin.rest)) - 1, 4)
+        room = max(self.size.columns - len(margin.rest) - 1, 4)
         escaped = printable(text, keep="\n\t")
         before, parts = margin.first, []
         for piece, ending in re.findall(r"(?=.|\n)(.*)(\n?)", escaped):

@@ -24,6 +24,8 @@ class _Call:
     streamed: str = ""
     shown_title: str | None = None
     diff_is_shown: bool = False
+    command_is_shown: bool = False
+    was_denied: bool = False
 
     @property
     def title(self) -> str:
@@ -46,7 +48,7 @@ class ToolCalls:
 
     @property
     def title_above(self) -> str | None:
-        return self._current and self._current.shown_title
+        return self._current.shown_title if self._current else None
 
     def interrupt(self) -> None:
         """Something else is being written, so a call's end must repeat its title."""
@@ -56,10 +58,16 @@ class ToolCalls:
         self._open = {key: call for key, call in self._open.items() if key[0] != conversation}
 
     def note_shown(self, detail: str) -> None:
-        """A diff that a question has shown need not be shown again."""
+        """A diff or a command that a question has shown need not be shown again."""
         for call in self._open.values():
+            call.command_is_shown |= bool(_command(call)) and detail.startswith(_command(call))
             if call.diffs and all(unified_diff(diff) in detail for diff in call.diffs):
                 call.diff_is_shown = True
+
+    def note_denied(self) -> None:
+        """The question about the call above was denied, so its failure is no news."""
+        if self._current:
+            self._current.was_denied = True
 
     def show(self, conversation: str | None, update: Json) -> None:
         key = (conversation, str(update.get("toolCallId")))
@@ -85,9 +93,11 @@ class ToolCalls:
         call.shown_title, self._current = call.title, call
 
     def _show_end(self, call: _Call, *, failed: bool) -> None:
+        if failed and call.was_denied:
+            return
         if call is not self._current or call.shown_title != call.title:
             self._show_title(call)
-        if (command := _command(call)) and command not in call.title:
+        if (command := _command(call)) and command not in call.title and not call.command_is_shown:
             self._screen.line(self._cut(f"$ {command}", _OUTPUT_LINES), PLAIN, _QUOTED)
         for diff in () if call.diff_is_shown or failed else call.diffs:
             show_with_diffs(self._screen, self._cut(unified_diff(diff), _DIFF_LINES), _QUOTED)

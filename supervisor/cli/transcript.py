@@ -79,14 +79,17 @@ class Transcript:
         self._titles[question["id"]] = question["title"]
         if len(self._titles) > _MOST_TITLES:
             del self._titles[next(iter(self._titles))]
-        is_about_call = question["title"] == self.tool_calls.title_above
+        above = self.tool_calls.title_above
+        is_about_call = above is not None and question["kind"] == "permission"
+        is_about_call |= above == question["title"]
         if not is_about_call:
             self.screen.gap()
+            self.tool_calls.interrupt()
         self._flowing = ()
         if question.get("automatic"):
-            self._question_above = question["id"] if is_about_call else None
+            self._question_above = question["id"] if above == question["title"] else None
             return
-        show_question(self.screen, question, with_title=not is_about_call)
+        show_question(self.screen, question, with_title=above != question["title"])
         self.tool_calls.note_shown(question["detail"])
         self._question_above = question["id"]
 
@@ -110,7 +113,9 @@ class Transcript:
         sign, style = ("✓", GREEN) if state in ("allowed", "answered") else ("✗", RED)
         if self._question_above != ident:
             self.begin_block()
-            text += f" It was: {title}"
+            text += f"\nThe question was: {title}"
+        elif state == "denied" and title == self.tool_calls.title_above:
+            self.tool_calls.note_denied()
         self.screen.line(text, style, mark(sign, style))
         self._flowing, self._question_above = (), None
 
@@ -187,8 +192,7 @@ class Transcript:
 
 
 def _who(name: str | None) -> str:
-    """In local mode callers have no names, and the supervisor records them as `anyone`."""
-    return "a local client" if name in (None, "anyone") else str(name)
+    return "the owner" if name == "owner" else name or "somebody"
 
 
 def _filled_in(content: Json) -> str:
