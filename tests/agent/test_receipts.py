@@ -3,10 +3,10 @@
 import sys
 
 import pytest
-from tests.support.puppet import REMOVE, puppet, question, start, value
 
 from supervisor.cli.receipt import describe
 from tests.support.commands import output
+from tests.support.puppet import REMOVE, puppet, question, start, value
 from tests.support.running import closed_port, eventually
 from tests.support.toolbox import Toolbox, tool
 
