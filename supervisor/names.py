@@ -7,6 +7,7 @@ DEFAULT_PORT = 8080
 DEFAULT_MCP_PORT = 442
 FLY_PORTS = range(1024, 65535)  # those that fly.toml carries to views
 CONTROL_PREFIX = "/_supervisor"
+RELAY_PREFIX = f"{CONTROL_PREFIX}/relay/"
 CARD_PATHS = ("/.well-known/mcp-card", "/.well-known/mcp/server-card.json")
 CATALOG_PATH = "/.well-known/ai-catalog.json"
 SERVER_CARD_PATH = "/mcp/server-card"

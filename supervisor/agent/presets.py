@@ -14,6 +14,9 @@ from typing import Any
 
 from supervisor.names import GATEWAY_SERVER
 
+NO_PROVIDER_TOOLS = "SUPERVISOR_NO_PROVIDER_TOOLS"
+"""This variable is set if the relay refuses the tools that OpenAI would run for the agent."""
+
 # A gateway call may wait for a person's approval, so the agent must not give up on it first.
 _GATEWAY_TIMEOUT_SECONDS = 24 * 60 * 60
 
@@ -116,6 +119,8 @@ def _codex_variables(given: Mapping[str, str], deny: bool) -> dict[str, str]:
         # This hides the ChatGPT sign-in, which would open a browser on the agent's machine.
         "NO_BROWSER": "1",
     }
+    if given.get(NO_PROVIDER_TOOLS):
+        config["web_search"] = "disabled"  # Codex otherwise offers it in every call.
     if url := given.get("SUPERVISOR_MCP_URL"):
         # A server in ACP's `mcpServers` cannot have a time-out of its own, and loses to one of
         # the same name in the project's settings. This one wins.

@@ -1,4 +1,4 @@
-"""The control flow: MCP for every POST, and Starlette's router for the rest."""
+"""The control flow: the relay, MCP for every other POST, and Starlette's router for the rest."""
 
 from collections.abc import Sequence
 from typing import NoReturn
@@ -8,23 +8,28 @@ from starlette.routing import Router
 from starlette.types import Receive, Scope, Send
 
 from supervisor.api.mcp.transport import McpEndpoint
+from supervisor.api.relay import RelayEndpoint
 from supervisor.api.routes import CALLER, PRINCIPAL, Route
 from supervisor.door.access.rules import Grant
 from supervisor.door.exchange import Exchange
-from supervisor.names import CONTROL_PREFIX
+from supervisor.names import CONTROL_PREFIX, RELAY_PREFIX
 from supervisor.runtime.errors import ClientGone, Problem
 
 _MCP_PATHS = ("", "/", "/mcp")
 
 
 class Control:
-    def __init__(self, mcp: McpEndpoint, routes: Sequence[Route]) -> None:
+    def __init__(self, mcp: McpEndpoint, relay: RelayEndpoint, routes: Sequence[Route]) -> None:
         self.routes = routes
         self._mcp = mcp
+        self._relay = relay
         self._router = Router(routes, redirect_slashes=False, default=self._not_found)
 
     async def serve(self, exchange: Exchange, grant: Grant) -> None:
         caller = exchange.caller
+        if caller.path.startswith(RELAY_PREFIX):
+            await self._relay.serve(exchange)
+            return
         path = caller.path.removeprefix(CONTROL_PREFIX)
         if caller.method == "POST" or caller.websocket or path in _MCP_PATHS:
             await self._mcp.serve(exchange, grant)

@@ -10,6 +10,7 @@ from supervisor.cli import (
     receipt,
     serve,
     setup,
+    usage,
     workspace,
 )
 from supervisor.names import VERSION
@@ -41,5 +42,6 @@ for _command in (
     *gateway.COMMANDS,
     *network.COMMANDS,
     *setup.COMMANDS,
+    usage.usage,
 ):
     main.add_command(_command)

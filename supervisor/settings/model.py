@@ -152,6 +152,7 @@ class Limits(Table):
     mcp_request: Count = 32 * MIB
     mcp_result: Count = 64 * MIB
     acp_message: Count = 8 * MIB
+    relay_request: Count = 64 * MIB
     websocket_message: Count = 128 * MIB
     document: Count = 8 * MIB
     json_depth: Annotated[Count, Field(le=MOST_DEPTH)] = MOST_DEPTH

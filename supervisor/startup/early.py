@@ -27,6 +27,8 @@ from supervisor.runtime.urls import local_ports
 from supervisor.settings.model import Settings
 from supervisor.startup.containment import contain
 from supervisor.startup.network import AgentNetwork
+from supervisor.startup.relay import Relays
+from supervisor.startup.relayed_providers import with_relayed_providers
 from supervisor.startup.workspace import Workspace
 
 log = logging.getLogger(__name__)
@@ -36,13 +38,14 @@ class Services:
     def __init__(self, settings: Settings) -> None:
         clock, limits = time.monotonic, settings.limits
         user = contain(settings)
-        self.settings = settings
+        self.settings = settings = with_relayed_providers(settings)
         self.lifetime = Lifetime()
         self.journal = Journal(settings)
         self.agent = Agent(settings, self.journal, self.lifetime, clock)
         self.webhooks = [Webhook(each, self.journal) for each in settings.webhooks]
         self.workspace = Workspace(settings, self.agent)
         self.directory = Directory(settings, clock)
+        self.relays = Relays(settings, self.directory.providers, self.agent)
         self.publisher = Publisher(settings)
         self.links = LinkStore(settings.state_dir, settings.machine or "", time.time)
         self.rules = self._rules()
@@ -79,6 +82,7 @@ class Services:
                 tasks.create_task(self.agent.run(url, self.directory.unmet_requirement))
                 tasks.create_task(self.journal.run())
                 tasks.create_task(self.workspace.run())
+                tasks.create_task(self.relays.run())
                 for webhook in self.webhooks:
                     self.agent.add_warnings(webhook.warnings)
                     tasks.create_task(webhook.run())
@@ -92,6 +96,7 @@ class Services:
     def close(self) -> None:
         self._pool.close()
         self.network.close()
+        self.relays.usage.close()
         self.links.close()
         self.journal.close()
 

@@ -17,7 +17,9 @@ from supervisor.api.mcp.operator import OperatorService, lifecycle_tools
 from supervisor.api.mcp.transport import McpEndpoint
 from supervisor.api.network import network_tools
 from supervisor.api.questions import question_tools
+from supervisor.api.relay import RelayEndpoint
 from supervisor.api.status import health_routes, metrics_route
+from supervisor.api.usage import UsageMetrics, usage_route
 from supervisor.discovery.cards.read import read_card
 from supervisor.discovery.providers.embeddings import embed
 from supervisor.discovery.providers.probing import probe
@@ -48,6 +50,7 @@ class LateServices:
             services.journal.questions,
             services.agent.follow_up,
         )
+        services.metrics.registry.register(UsageMetrics(services.relays.usage))
         self.surfaces = _surfaces(services, self.gateway)
 
     async def open(self) -> None:
@@ -100,6 +103,7 @@ def _surfaces(services: Services, gateway: Gateway) -> dict[Flow, Surface]:
         *health_routes(agent),
         events.route(),
         *discovery.routes(),
+        usage_route(services.relays.usage),
         *gateway_api.routes(gateway),
         *workspace.routes,
         *console.routes(settings, agent, gateway),
@@ -107,7 +111,8 @@ def _surfaces(services: Services, gateway: Gateway) -> dict[Flow, Surface]:
     ]
     agent_tools = [*gateway_api.agent_tools(gateway, agent), *discovery.agent_tools()]
     agent_tools += workspace.agent_tools
+    relay = RelayEndpoint(services.relays.by_name)
     return {
-        Flow.SUPERVISOR_MCP: Control(McpEndpoint(operator, settings), routes).serve,
+        Flow.SUPERVISOR_MCP: Control(McpEndpoint(operator, settings), relay, routes).serve,
         Flow.AGENT_MCP: McpEndpoint(AgentSideService(agent_tools, gateway, agent), settings).serve,
     }

@@ -113,3 +113,20 @@ def test_the_agents_own_tools_and_urls_in_its_text_pass(call):
 async def test_a_body_that_a_provider_could_read_otherwise_is_an_error(body, cause, padding):
     with pytest.raises(ValueError, match=cause):
         await examine(body + b" " * padding, way_out)
+
+
+GUARD = '[network]\notherwise = "deny"\n'
+SEARCH = tools({"type": "web_search_20250305", "name": "web_search"})
+
+
+@pytest.mark.parametrize("path", ["/v1/messages", "/v1/messages/count_tokens"])
+def test_with_a_guard_the_relay_refuses_such_a_call(launch_relay, provider, path):
+    got = launch_relay(provider.table("anthropic") + GUARD).call("anthropic", path, json=SEARCH)
+    assert (got.status_code, provider.requests) == (400, [])
+    assert "'web_search_20250305'" in got.text
+
+
+@pytest.mark.parametrize("more", ["", "relay_tools = true\n" + GUARD], ids=["no guard", "allowed"])
+def test_otherwise_such_a_call_passes(launch_relay, provider, more):
+    relay = launch_relay(provider.table("anthropic", more))
+    assert relay.call("anthropic", json=SEARCH).status_code == 200

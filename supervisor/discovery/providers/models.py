@@ -15,6 +15,19 @@ from supervisor.settings.model import DEFAULT_LIMITS, Limits
 DEADLINE_SECONDS = 3.0
 
 
+class _Paging(NamedTuple):
+    size: str  # This and the next are a request's parameters.
+    after: str
+    more: str  # This and the next are an answer's fields.
+    cursor: str
+
+
+_PAGING = {
+    "anthropic": _Paging("limit", "after_id", "has_more", "last_id"),
+    "gemini": _Paging("pageSize", "pageToken", "nextPageToken", "nextPageToken"),
+}
+
+
 class Listing(NamedTuple):
     models: list[str]
     reason: str | None = None  # This says why there are no models.
@@ -63,22 +76,24 @@ async def ask(
 
 async def _all_pages(provider: Provider, timeout: float, limits: Limits) -> list[str]:
     limit = limits.document  # It holds for all pages together.
-    paged = provider.kind == "anthropic"
+    paging = _PAGING.get(provider.kind)
     url = provider.endpoint("models")
-    if paged:
-        url = url.copy_set_param("limit", 1000)
+    if paging:
+        url = url.copy_set_param(paging.size, 1000)
     models: list[str] = []
     cursors = set()
     while True:
         data = await ask(provider, url, timeout, limit)
         limit -= len(data)
         page = await read_json(data, limits.json_depth)
-        models += _ids(page)
-        cursor = paged and isinstance(page, dict) and page.get("has_more") and page.get("last_id")
+        models += _gemini_ids(page) if provider.kind == "gemini" else _ids(page)
+        if not (paging and isinstance(page, dict) and page.get(paging.more)):
+            return models
+        cursor = page.get(paging.cursor)
         if not isinstance(cursor, str) or cursor in cursors or len(cursor) > 1000:
             return models
         cursors.add(cursor)
-        url = url.copy_set_param("after_id", cursor)
+        url = url.copy_set_param(paging.after, cursor)
 
 
 def _ids(page: Any) -> list[str]:
@@ -89,3 +104,12 @@ def _ids(page: Any) -> list[str]:
             ids = (entry.get("id") for entry in entries if isinstance(entry, dict))
             return [ident for ident in ids if ident and isinstance(ident, str)]
     raise DownloadFailed("not_a_model_list")
+
+
+def _gemini_ids(page: Any) -> list[str]:
+    # Gemini leaves out a list that is empty.
+    entries = page.get("models", None if page else []) if isinstance(page, dict) else None
+    if not isinstance(entries, list):
+        raise DownloadFailed("not_a_model_list")
+    names = (entry.get("name") for entry in entries if isinstance(entry, dict))
+    return [name.removeprefix("models/") for name in names if name and isinstance(name, str)]

@@ -11,7 +11,12 @@ from supervisor.runtime.fetch import DownloadFailed, fetch, read_body
 from supervisor.runtime.urls import redact
 
 # A provider has this long to accept the connection, and as long again to answer.
-_SECONDS = {"ollama": 0.5, "openai": 2.0, "anthropic": 2.0}
+_SECONDS = {
+    "ollama": 0.5,
+    "openai": 2.0,
+    "anthropic": 2.0,
+    "gemini": 2.0,
+}
 
 
 class ProviderUnreachable(SupervisorError):
@@ -47,10 +52,12 @@ async def refusal(response: httpx.Response) -> str | None:
     """Why a provider that answered is of no use, going by its status."""
     if response.status_code >= 500:
         return "server_error"
-    if response.status_code not in (401, 403):
+    if response.status_code not in (400, 401, 403):
         return None
+    said = b""
     with contextlib.suppress(DownloadFailed):
-        # A restricted OpenAI key may not list models, and may work all the same.
-        if b"missing scopes" in (await read_body(response, 65536)).lower():
-            return "missing_scopes"
-    return "unauthorized"
+        said = (await read_body(response, 65536)).lower()
+    if response.status_code == 400:  # This is Gemini's status for a wrong key.
+        return "unauthorized" if b"api_key_invalid" in said else None
+    # A restricted OpenAI key may not list models, and may work all the same.
+    return "missing_scopes" if b"missing scopes" in said else "unauthorized"

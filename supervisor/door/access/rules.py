@@ -17,6 +17,7 @@ from supervisor.names import (
     CONTROL_PREFIX,
     METRICS_PATH,
     OPEN_PATHS,
+    RELAY_PREFIX,
     TOKEN_HEADER,
 )
 from supervisor.runtime.errors import Problem
@@ -24,6 +25,7 @@ from supervisor.runtime.types import Clock
 
 _LOOPBACK_NAMES = frozenset({b"localhost", b"127.0.0.1", b"[::1]"})
 _READS = frozenset({"GET", "HEAD", "OPTIONS"})
+_EDGE_HEADERS = (b"forwarded", b"x-forwarded-", b"x-real-ip", b"via", b"fly-")
 _WEB = Flow.WEB
 
 
@@ -72,6 +74,8 @@ _PREFLIGHT = Grant(preflight=True, passive=True)
 
 def admit(route: Route, caller: Caller, rules: Rules) -> Grant:
     """Return the request's grant, or raise the `Problem` that refuses it."""
+    if route.flow is Flow.SUPERVISOR_MCP and caller.path.startswith(RELAY_PREFIX):
+        return _admit_to_relay(caller)
     grant = (_admit_by_token if rules.token else _admit_local)(route, caller, rules)
     if route.flow is not _WEB:
         return (
@@ -106,6 +110,14 @@ def may_be_live(link: Link, rules: Rules) -> bool:
     if link.machine != rules.machine:
         return bool(link.machine and rules.machine)
     return link.id in rules.live_links
+
+
+def _admit_to_relay(caller: Caller) -> Grant:
+    """The relay checks its own keys. An edge may be on this machine too, and shows in headers."""
+    by_edge = any(name.startswith(_EDGE_HEADERS) for name in caller.fields)
+    if by_edge or not caller.local or caller.hostname not in _LOOPBACK_NAMES:
+        raise Problem("peer_not_local", "The relay answers only its own machine, and no edge.")
+    return Grant()
 
 
 def _admit_local(route: Route, caller: Caller, rules: Rules) -> Grant:

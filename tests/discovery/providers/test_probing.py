@@ -88,7 +88,7 @@ async def test_a_key_that_no_header_can_hold_is_a_failure_that_does_not_show_it(
 
 
 @pytest.mark.parametrize(
-    ("kind", "url"), [("gemini", ""), ("openai", "ftp://x"), ("openai", "h:x")]
+    ("kind", "url"), [("unheard-of", ""), ("openai", "ftp://x"), ("openai", "h:x")]
 )
 async def test_an_unknown_kind_or_a_broken_url_is_a_programming_error(kind, url):
     with pytest.raises(ValueError, match="provider"):
