@@ -13,7 +13,7 @@ def make_receipts(services: Services) -> Receipts | None:
     witnesses = {
         "files": _files(services),
         "hosts": _hosts(services),
-        "usage": "Tokens are counted only for a provider with `relay = true`.",
+        "usage": _usage(services),
     }
     return Receipts(services.agent.interactions, services.journal, witnesses)
 
@@ -38,3 +38,13 @@ def _hosts(services: Services) -> Witness:
         return await guard.hosts_of_interaction(number), notes
 
     return hosts
+
+
+def _usage(services: Services) -> Witness:
+    if not services.relays.by_name:
+        return "Tokens are counted only for a provider with `relay = true`."
+
+    async def usage(number: int) -> tuple[Any, list[str]]:
+        return await services.relays.usage.of_interaction(number), []
+
+    return usage
