@@ -6,9 +6,10 @@ import dataclasses
 import os
 import re
 import shutil
+import sys
 from pathlib import Path
 
-from supervisor.agent.presets import PRESETS, Preset, preset_of
+from supervisor.agent.presets import PRESETS, Preset, plain_preset_of, preset_of
 from supervisor.runtime import environment
 from supervisor.runtime.keepalive import CannotStart
 from supervisor.runtime.launch import Launch, bundled_command
@@ -16,7 +17,7 @@ from supervisor.runtime.process import SpawnFailed, spawn
 from supervisor.settings.launches import plan_launch
 from supervisor.settings.model import AgentSettings, Settings
 
-_NODE_SECONDS = 10.0
+_ASKING_SECONDS = 10.0
 _GET_NODE = "Install it from https://nodejs.org, or with your package manager."
 
 
@@ -25,6 +26,11 @@ def known_agent(agent: AgentSettings) -> Preset | None:
     if agent.preset:
         return PRESETS.get(agent.preset)  # The demo is no real agent, and has no row.
     return preset_of(agent.command) if agent.kind == "acp" else None
+
+
+def plain_agent(agent: AgentSettings) -> Preset | None:
+    """The preset whose agent runs as a plain command, in which form it can ask nobody."""
+    return plain_preset_of(agent.command) if agent.kind == "command" else None
 
 
 def plan_agent(settings: Settings) -> Launch:
@@ -48,23 +54,43 @@ def complete_launch(agent: AgentSettings, launch: Launch) -> Launch:
     preset = known_agent(agent)
     if preset is None or not agent.must_ask:
         return launch
-    added = preset.environment(launch.env, deny=agent.permissions == "deny")
+    deny = agent.permissions == "deny"
+    added = preset.environment(launch.env, deny=deny)
     command = launch.command or _command_of(preset, launch.env["PATH"])
+    command = preset.denying(command) if deny else command
     return dataclasses.replace(launch, command=command, env=launch.env | added)
 
 
 async def unmet_needs(agent: AgentSettings, launch: Launch) -> list[str]:
     """What a known agent seems to lack, each with its cure. It is started all the same."""
-    if (preset := known_agent(agent)) is None:
+    if (preset := known_agent(agent) or plain_agent(agent)) is None:
         return []
     needs = []
-    if not await asyncio.to_thread(_has_key_or_login, preset, launch):
-        handed = "" if agent.preset else " Name the variable in [agent] pass_env."
-        needs.append(f"{preset.title} has no key and no login. {preset.login_cure}{handed}")
-    if (major := await _node_version(launch)) and major < preset.minimum_node:
-        wanted = f"{preset.title} needs Node.js {preset.minimum_node} or newer"
-        needs.append(f"{wanted}, and the one on PATH is {major}. {_GET_NODE}")
+    if not await can_sign_in(preset, launch):
+        needs.append(f"{preset.title} has no key and no login. {_key_cure(preset, agent)}")
+    if await asyncio.to_thread(_runs_on_node, launch):
+        version = re.match(r"v(\d{1,4})\.", await _output_of(launch, "node", "--version") or "")
+        if version is None:
+            needs.append(_wants_node(preset, "there is none on PATH"))
+        elif int(version[1]) < preset.minimum_node:
+            needs.append(_wants_node(preset, f"the one on PATH is {version[1]}"))
+    if agent.kind == "acp" and agent.must_ask:
+        needs += (
+            f"{name} is not a JSON object, so the settings that {preset.title} needs cannot be "
+            "added to it. Make it plain JSON, with no comments."
+            for name in preset.unreadable_settings(launch.env)
+        )
     return needs
+
+
+def unattended_warning(agent: AgentSettings) -> str | None:
+    """A warning if a coding agent runs as a plain command. An ACP agent's driver has its own."""
+    if (preset := plain_agent(agent)) is None:
+        return None
+    return (
+        f"The agent may act without asking: as a plain command, {preset.title} does all that its "
+        f'arguments and settings allow. With preset = "{preset.name}" it asks you.'
+    )
 
 
 def _command_of(preset: Preset, path: str) -> tuple[str, ...]:
@@ -72,22 +98,55 @@ def _command_of(preset: Preset, path: str) -> tuple[str, ...]:
         return preset.command
     if shutil.which("npx", path=path):
         return preset.npx_command
-    raise CannotStart(
-        f"{preset.title} needs Node.js {preset.minimum_node} or newer: neither {preset.program} "
-        f"nor npx is on PATH. {_GET_NODE}"
-    )
+    raise CannotStart(_wants_node(preset, f"neither {preset.program} nor npx is on PATH"))
 
 
-def _has_key_or_login(preset: Preset, launch: Launch) -> bool:
-    home = Path(launch.env.get("HOME", "/nonexistent"))
-    has_key = any(launch.env.get(name) for name in preset.key_variables)
-    return has_key or any(os.path.lexists(home / file) for file in preset.login_files)
+def _wants_node(preset: Preset, found: str) -> str:
+    return f"{preset.title} needs Node.js {preset.minimum_node} or newer, and {found}. {_GET_NODE}"
 
 
-async def _node_version(launch: Launch) -> int | None:
-    asking = dataclasses.replace(launch, command=("node", "--version"))
+def _key_cure(preset: Preset, agent: AgentSettings) -> str:
+    if agent.preset:
+        return preset.login_cure
+    for name in preset.key_variables:
+        if environment.variable(name):
+            return f'{name} is set, but not handed on. Add pass_env = ["{name}"] to [agent].'
+    return f"{preset.login_cure} Name the variable in [agent] pass_env."
+
+
+async def can_sign_in(preset: Preset, launch: Launch) -> bool:
+    """Whether the agent has a key or a login. Nothing is checked with its provider."""
+    variables = "|".join([*preset.key_variables, preset.other_sign_ins])
+    if any(value and re.fullmatch(variables, name) for name, value in launch.env.items()):
+        return True
+    files = [Path(launch.env.get("HOME", "/nonexistent"), file) for file in preset.login_files]
+    if await asyncio.to_thread(any, map(os.path.lexists, files)):
+        return True
+    if sys.platform == "darwin" and preset.keychain_item:
+        # This finds the item, and does not read its secret.
+        lookup = ("security", "find-generic-password", "-s", preset.keychain_item)
+        return await _output_of(launch, *lookup) is not None
+    return False
+
+
+def _runs_on_node(launch: Launch) -> bool:
+    """Some agents are native programs, and a hand-written command may name a Node of its own."""
+    program = launch.command[0]
+    if program in ("node", "npx"):
+        return True
+    with contextlib.suppress(OSError):
+        found = Path(shutil.which(program, path=launch.env["PATH"]) or "/")
+        if found.is_file():
+            with found.open("rb") as file:
+                return re.match(rb"#!\S*/env (-S )?node\b", file.read(100)) is not None
+    return False
+
+
+async def _output_of(launch: Launch, *command: str) -> str | None:
+    """The start of what a program prints in the agent's environment, or None if it fails."""
+    asking = dataclasses.replace(launch, command=command)
     with contextlib.suppress(SpawnFailed, TimeoutError):
-        async with asyncio.timeout(_NODE_SECONDS), spawn(asking, stdin=False) as node:
-            if found := re.match(rb"v(\d{1,4})\.", await node.stdout.read()):
-                return int(found[1])
+        async with asyncio.timeout(_ASKING_SECONDS), spawn(asking, stdin=False) as process:
+            output = await process.stdout.read()
+            return None if await process.wait() else output.decode(errors="replace")
     return None

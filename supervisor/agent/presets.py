@@ -8,8 +8,8 @@ import json
 import re
 import secrets
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from pathlib import PurePath
+from dataclasses import dataclass, field
+from pathlib import Path, PurePath
 from typing import Any
 
 from supervisor.names import GATEWAY_SERVER
@@ -19,6 +19,9 @@ NO_PROVIDER_TOOLS = "SUPERVISOR_NO_PROVIDER_TOOLS"
 
 # A gateway call may wait for a person's approval, so the agent must not give up on it first.
 _GATEWAY_TIMEOUT_SECONDS = 24 * 60 * 60
+
+# These hold a JSON object of settings. The user's own is laid over ours.
+_SETTINGS_VARIABLES = ("CODEX_CONFIG", "OPENCODE_CONFIG_CONTENT")
 
 _Json = dict[str, Any]
 
@@ -35,6 +38,8 @@ class Preset:
     version: str
     """The package's tested version."""
     minimum_node: int
+    plain_program: str
+    """The program that a person runs in a terminal, and a `command` agent may run too."""
 
     provider_kind: str
     """The API that the first key variable and the base-URL variable are for."""
@@ -49,6 +54,10 @@ class Preset:
     """The method for `authenticate`. Send it only after the agent has asked for a sign-in."""
     login_files: tuple[str, ...]
     """Paths under the home folder. Any one of them shows a login, which stands in for a key."""
+    keychain_item: str | None = None
+    """Where macOS keeps the login, if not in a file."""
+    other_sign_ins: str
+    """A pattern for variables that the user may hand on instead, to use another provider."""
     login_cure: str
 
     asking_mode: str
@@ -57,6 +66,10 @@ class Preset:
     """The modes in which the agent neither writes nor runs a writing command without asking."""
     gateway_in_environment: bool = False
     """Whether `environment` has the gateway, which must then be left out of `mcpServers`."""
+    deny_arguments: tuple[str, ...] = ()
+    """What follows `arguments` when every request for permission will be refused."""
+    trial_variables: Mapping[str, str] = field(default_factory=dict)
+    """These keep a session that `doctor` opens out of the user's own list of sessions."""
 
     variables: Callable[[Mapping[str, str], bool], dict[str, str]]
     meta: Callable[[bool], _Json] | None = None
@@ -67,23 +80,59 @@ class Preset:
         return (self.program, *self.arguments)
 
     @property
+    def requirement(self) -> str:
+        """The package at its tested version, as npm takes it."""
+        return f"{self.package}@{self.version}"
+
+    @property
     def npx_command(self) -> tuple[str, ...]:
         """The command for a machine that has only Node."""
-        return ("npx", "-y", f"{self.package}@{self.version}", *self.arguments)
+        return ("npx", "-y", "--prefer-offline", self.requirement, *self.arguments)
+
+    def denying(self, command: Sequence[str]) -> tuple[str, ...]:
+        """`command` with `deny_arguments`, unless the agent's arguments are inside a script."""
+        for index, word in enumerate(command, start=1):
+            if _FORMER_NAMES.get(word, word) in self.arguments:
+                return (*command[:index], *self.deny_arguments, *command[index:])
+        return tuple(command)
 
     def environment(self, given: Mapping[str, str], *, deny: bool = False) -> dict[str, str]:
         """The variables to add to `given`, which is the rest of the agent's environment.
 
-        They point the agent at its model, make it ask, and make it see the gateway. A variable
-        that `given` has already is left out, so the user's value wins. `deny` says that every
-        request for permission will be refused.
+        They point the agent at its model, make it ask, and make it see the gateway. What `given`
+        has already wins: a whole variable, or each key of a variable that holds settings. `deny`
+        says that every request for permission will be refused.
         """
-        wanted = self.variables(given, deny)
-        return {name: value for name, value in wanted.items() if name not in given}
+        added = {}
+        for name, value in self.variables(given, deny).items():
+            if name not in given:
+                added[name] = value
+            elif name in _SETTINGS_VARIABLES and (own := _settings_in(given[name])) is not None:
+                added[name] = json.dumps(_overlay(json.loads(value), own))
+        return added
+
+    def unreadable_settings(self, given: Mapping[str, str]) -> list[str]:
+        """The variables in `given` to which `environment` cannot add what the preset needs."""
+        names = self.variables(given, False).keys() & _SETTINGS_VARIABLES & given.keys()
+        return [name for name in names if _settings_in(given[name]) is None]
 
     def session_meta(self, *, deny: bool = False) -> _Json:
         """The `_meta` for `session/new`, `session/load` and `session/resume`."""
         return self.meta(deny) if self.meta else {}
+
+
+def _settings_in(text: str) -> _Json | None:
+    try:
+        settings = json.loads(text or "{}")
+    except (ValueError, RecursionError):
+        return None
+    return settings if isinstance(settings, dict) else None
+
+
+def _overlay(below: Any, above: Any) -> Any:
+    if isinstance(below, dict) and isinstance(above, dict):
+        return below | {key: _overlay(below.get(key), value) for key, value in above.items()}
+    return above
 
 
 def _claude_variables(given: Mapping[str, str], deny: bool) -> dict[str, str]:
@@ -140,9 +189,11 @@ def _codex_variables(given: Mapping[str, str], deny: bool) -> dict[str, str]:
             "wire_api": "responses",
         }
         config["model_providers"] = {"supervisor": provider}
-        # A user's own CODEX_CONFIG replaces ours, and then has no provider of this name.
-        if "CODEX_CONFIG" not in given:
+        if "model_provider" not in (_settings_in(given.get("CODEX_CONFIG", "")) or {}):
             variables["MODEL_PROVIDER"] = "supervisor"
+    elif base_url := given.get("OPENAI_BASE_URL"):
+        # With a login, Codex uses its own provider, which does not read the variable.
+        config["openai_base_url"] = base_url
     return variables | {"CODEX_CONFIG": json.dumps(config)}
 
 
@@ -179,8 +230,9 @@ def _opencode_variables(given: Mapping[str, str], deny: bool) -> dict[str, str]:
             if given.get(variable)
         },
     }
-    if any(given.get(name) for name in _OPENCODE_KEYS):
-        # Even with a key, opencode would choose its maker's free model, and send the work there.
+    if not given.get("OPENCODE_API_KEY"):
+        # With or without a key, opencode would choose its maker's free model, and send the work
+        # there. Setting the maker's own key is how a user asks for those models.
         config["disabled_providers"] = ["opencode"]
     variables = {
         "OPENCODE_PERMISSION": json.dumps(permission),
@@ -195,7 +247,7 @@ def _opencode_variables(given: Mapping[str, str], deny: bool) -> dict[str, str]:
 
 
 _CODEX_KEYS = ("OPENAI_API_KEY", "CODEX_API_KEY")
-_OPENCODE_KEYS = ("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "GEMINI_API_KEY")
+_OPENCODE_KEYS = ("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "GEMINI_API_KEY", "OPENCODE_API_KEY")
 
 # opencode's base URLs end in the API's version, which two of the usual variables leave out.
 _OPENCODE_BASE_URLS = (
@@ -212,12 +264,14 @@ _ROWS = (
         package="@agentclientprotocol/claude-agent-acp",
         version="0.101.0",
         minimum_node=22,
+        plain_program="claude",
         provider_kind="anthropic",
         key_variables=("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN"),
         base_url_variable="ANTHROPIC_BASE_URL",
         other_variables=("ANTHROPIC_MODEL",),
-        # On macOS the login is in the keychain, and no file shows it.
         login_files=(".claude/.credentials.json",),
+        keychain_item="Claude Code-credentials",
+        other_sign_ins="CLAUDE_CODE_USE_(BEDROCK|VERTEX|FOUNDRY)|CLAUDE_CONFIG_DIR",
         login_cure="Set ANTHROPIC_API_KEY, or run `npx @anthropic-ai/claude-code auth login`.",
         asking_mode="default",
         asking_modes=frozenset({"default", "plan"}),
@@ -231,12 +285,14 @@ _ROWS = (
         package="@agentclientprotocol/codex-acp",
         version="2.13.0",
         minimum_node=22,
+        plain_program="codex",
         provider_kind="openai",
         key_variables=_CODEX_KEYS,
         base_url_variable="OPENAI_BASE_URL",
         base_url_suffix="/v1",
         sign_in_method="api-key",
         login_files=(".codex/auth.json",),
+        other_sign_ins=r"\w+_API_KEY|CODEX_HOME|MODEL_PROVIDER",
         login_cure="Set OPENAI_API_KEY, or run `npx @openai/codex login`.",
         # Commands run unasked in a read-only sandbox with no network. Leaving it is a question.
         asking_mode="read-only",
@@ -252,6 +308,7 @@ _ROWS = (
         package="@google/gemini-cli",
         version="0.72.0",
         minimum_node=20,
+        plain_program="gemini",
         provider_kind="gemini",
         key_variables=("GEMINI_API_KEY",),
         base_url_variable="GOOGLE_GEMINI_BASE_URL",
@@ -259,10 +316,12 @@ _ROWS = (
         # Gemini finds the key by itself. `authenticate` would rewrite the user's settings, and
         # delete their Google login.
         sign_in_method=None,
-        login_files=(".gemini/oauth_creds.json",),
+        login_files=(".gemini/oauth_creds.json", ".gemini/.env"),
+        other_sign_ins="GOOGLE_API_KEY|GOOGLE_GENAI_USE_VERTEXAI|GEMINI_CLI_HOME",
         login_cure="Set GEMINI_API_KEY, or run `npx @google/gemini-cli` and sign in.",
         asking_mode="default",
         asking_modes=frozenset({"default", "plan"}),
+        deny_arguments=(f"--admin-policy={Path(__file__).with_name('gemini_policy.toml')}",),
         variables=_gemini_variables,
     ),
     Preset(
@@ -273,12 +332,14 @@ _ROWS = (
         package="opencode-ai",
         version="1.19.5",
         minimum_node=22,
+        plain_program="opencode",
         provider_kind="openai",
         key_variables=_OPENCODE_KEYS,
         base_url_variable="OPENAI_BASE_URL",
         base_url_suffix="/v1",
         other_variables=("ANTHROPIC_BASE_URL", "GOOGLE_GEMINI_BASE_URL"),
         login_files=(".local/share/opencode/auth.json",),
+        other_sign_ins=r"\w+_API_KEY|XDG_DATA_HOME|OPENCODE_CONFIG",
         login_cure=(
             "Set OPENAI_API_KEY, ANTHROPIC_API_KEY or GEMINI_API_KEY, "
             "or run `npx opencode-ai auth login`."
@@ -286,6 +347,7 @@ _ROWS = (
         # opencode's modes ask only because of the variables.
         asking_mode="build",
         asking_modes=frozenset({"build", "plan"}),
+        trial_variables={"OPENCODE_DB": ":memory:"},
         variables=_opencode_variables,
     ),
 )
@@ -294,6 +356,7 @@ PRESETS: dict[str, Preset] = {preset.name: preset for preset in _ROWS}
 
 # Hand-written commands may still use the names that these had before.
 _FORMER_NAMES = {"claude-code-acp": "claude-agent-acp", "--experimental-acp": "--acp"}
+_LAUNCHERS = ("sh", "bash", "exec", "env", "npx", "bunx")
 
 
 def preset_of(command: Sequence[str]) -> Preset | None:
@@ -306,6 +369,16 @@ def preset_of(command: Sequence[str]) -> Preset | None:
         installed = any(f"node_modules/{preset.package}/" in word for word in words)
         if (named or installed) and names.issuperset(preset.arguments):
             return preset
+    return None
+
+
+def plain_preset_of(command: Sequence[str]) -> Preset | None:
+    """The preset whose agent is the program of a plain command, after any launcher."""
+    words = [word for argument in command for word in argument.split()]
+    for word in words:
+        name = re.sub(r"@[^@]*$|-(ai|cli|code)(@[^@]*)?$", "", PurePath(word).name)
+        if not (name in _LAUNCHERS or word.startswith("-") or "=" in word):
+            return next((preset for preset in _ROWS if preset.plain_program == name), None)
     return None
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from supervisor.agent.presets import PRESETS, mcp_server_of, preset_of
+from supervisor.agent.presets import PRESETS, mcp_server_of, plain_preset_of, preset_of
 
 every_preset = pytest.mark.parametrize("preset", PRESETS.values(), ids=list(PRESETS))
 CODEX, OPENCODE = PRESETS["codex"], PRESETS["opencode"]
@@ -42,6 +42,25 @@ def test_a_variable_that_the_user_set_wins(preset):
         assert name not in preset.environment({name: "mine"})
 
 
+def test_a_users_own_settings_are_laid_over_the_presets_key_by_key():
+    own = {"model": "mine", "features": {"theirs": True}, "mcp_servers": {"notes": {"url": "x"}}}
+    config = codex_config({"CODEX_CONFIG": json.dumps(own), "SUPERVISOR_MCP_URL": "http://gateway"})
+    assert (config["model"], set(config["mcp_servers"])) == ("mine", {"notes", "supervisor"})
+    assert set(config["features"]) == {"theirs", "default_mode_request_user_input"}
+
+
+@pytest.mark.parametrize("text", ["{", "[]", "{} // a comment"])
+def test_settings_that_cannot_be_added_to_are_named(text):
+    assert CODEX.unreadable_settings({"CODEX_CONFIG": text}) == ["CODEX_CONFIG"]
+
+
+@every_preset
+def test_the_guide_names_the_tested_version_and_every_key(preset):
+    guide = (Path(__file__).parents[2] / "docs/agents.md").read_text()
+    (row,) = (line for line in guide.splitlines() if line.startswith(f"| `{preset.name}` |"))
+    assert all(f"`{word}`" in row for word in (preset.requirement, *preset.key_variables))
+
+
 @every_preset
 def test_no_secret_is_copied_into_an_agents_settings(preset):
     given = {preset.key_variables[0]: "hush", "SUPERVISOR_MCP_SECRET": "hush"}
@@ -55,8 +74,10 @@ def test_codex_is_pointed_at_the_given_address_with_the_given_key(key):
     assert (provider["base_url"], provider["env_key"]) == ("http://model/v1", key)
 
 
-@pytest.mark.parametrize("given", [{}, {"OPENAI_API_KEY": "key", "CODEX_CONFIG": "{}"}])
-def test_codex_keeps_its_own_provider_with_no_key_or_with_the_users_settings(given):
+@pytest.mark.parametrize(
+    "given", [{}, {"OPENAI_API_KEY": "key", "CODEX_CONFIG": '{"model_provider": "mine"}'}]
+)
+def test_codex_keeps_its_own_provider_with_no_key_or_if_the_user_names_one(given):
     assert "MODEL_PROVIDER" not in CODEX.environment(given)
 
 
@@ -70,9 +91,38 @@ def test_opencode_gets_base_urls_that_end_in_the_apis_version():
     assert providers == {"anthropic": {"options": {"baseURL": "http://model/v1"}}}
 
 
-def test_opencodes_free_models_are_off_only_when_there_is_a_key():
-    assert opencode_config({"ANTHROPIC_API_KEY": "key"})["disabled_providers"] == ["opencode"]
-    assert "disabled_providers" not in opencode_config({})
+@pytest.mark.parametrize(
+    "given", [{}, {"ANTHROPIC_API_KEY": "k"}, {"OPENCODE_CONFIG_CONTENT": "{}"}]
+)
+def test_opencodes_hosted_models_are_off(given):
+    assert opencode_config(given)["disabled_providers"] == ["opencode"]
+
+
+def test_opencodes_own_key_turns_its_hosted_models_on():
+    assert "disabled_providers" not in opencode_config({"OPENCODE_API_KEY": "key"})
+
+
+def test_geminis_policy_goes_among_its_own_arguments():
+    gemini = PRESETS["gemini"]
+    *before, policy, after = gemini.denying(["npx", "gemini", "--acp", "--debug"])
+    assert (before, after) == (["npx", "gemini", "--acp"], "--debug")
+    assert Path(policy.removeprefix("--admin-policy=")).is_file()
+
+
+@pytest.mark.parametrize(
+    ("command", "name"),
+    [
+        ("claude --print", "claude"),
+        ("npx -y @anthropic-ai/claude-code@2 --print", "claude"),
+        ("sh -c 'exec codex exec -'", "codex"),
+        ("env A=b /usr/bin/gemini --yolo", "gemini"),
+        ("bunx opencode-ai run", "opencode"),
+        ("python agent.py --model claude", None),
+        ("sh", None),
+    ],
+)
+def test_a_plain_command_is_recognised_by_its_program(command, name):
+    assert plain_preset_of(shlex.split(command)) is PRESETS.get(name)
 
 
 def test_opencodes_port_gets_a_new_password_each_time():

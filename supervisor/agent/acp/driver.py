@@ -6,13 +6,14 @@ import logging
 from collections import Counter, defaultdict, deque
 from collections.abc import AsyncIterator, Iterable
 
+from supervisor.agent import npx
 from supervisor.agent.acp import modes, sign_in
 from supervisor.agent.acp.inbound import Inbound
 from supervisor.agent.acp.opening import Opener, explain, initialize
 from supervisor.agent.acp.session import Session
 from supervisor.agent.conversations import MAIN, Conversation, Conversations
 from supervisor.agent.interactions import Interactions
-from supervisor.agent.launching import known_agent
+from supervisor.agent.launching import can_sign_in, known_agent
 from supervisor.agent.permissions import Permissions
 from supervisor.agent.run import Rejected, Run
 from supervisor.journal.history import CUT_OFF
@@ -53,6 +54,7 @@ class AcpAgent:
         self._opening: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._failed_loads: Counter[str] = Counter()
         self._own_pids: list[int] = []
+        self._lacks_key = False
 
     @property
     def pid(self) -> int | None:
@@ -61,6 +63,9 @@ class AcpAgent:
     async def start(
         self, stack: contextlib.AsyncExitStack, launch: Launch, history: deque[str]
     ) -> "AcpAgent":
+        if self._preset:
+            await npx.download(self._preset, launch)
+            self._lacks_key = not await can_sign_in(self._preset, launch)
         self._stuck, self._inbound.sessions = asyncio.Event(), {}
         self._connection = connection = await stack.enter_async_context(
             connect(launch, self._inbound.receive, line_limit=self._line_limit, history=history)
@@ -79,6 +84,8 @@ class AcpAgent:
         await stack.enter_async_context(self._interactions.served_by(self))
         stack.callback(self._withdraw_requests)
         log.info("agent is ready, with pid %d", connection.process.pid)
+        for warning in self.warnings():
+            log.warning("%s", warning)
         return self
 
     async def ended(self) -> Failure:
@@ -233,7 +240,9 @@ class AcpAgent:
             seconds = self._settings.start_timeout
             raise SupervisorError(f"The agent did not answer in {seconds:g} s.") from None
         except RpcError as error:
-            cure = f" {sign_in.cure(None, self._preset)}" if sign_in.is_needed(error) else ""
+            # With no key at all, opencode reports only an internal error.
+            signed_out = sign_in.is_needed(error) or self._lacks_key
+            cure = f" {sign_in.cure(None, self._preset)}" if signed_out else ""
             said = self._journal.log.redactor.text(explain(error))
             raise SupervisorError(f"The agent failed: {said}{cure}") from None
 

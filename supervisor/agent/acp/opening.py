@@ -163,9 +163,7 @@ class Opener:
         if (preset := self._preset) and self._settings.must_ask:
             if meta := preset.session_meta(deny=self._settings.permissions == "deny"):
                 place["_meta"] = meta
-            # If the user has set that variable themselves, the gateway is not in it.
-            ours = preset.variables(launch.env, False).keys()
-            if preset.gateway_in_environment and not ours & self._settings.own_variables:
+            if preset.gateway_in_environment:
                 place["mcpServers"] = []
         return place
 
