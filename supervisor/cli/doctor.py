@@ -12,6 +12,7 @@ from typing import NamedTuple
 import uvicorn
 import uvloop
 
+from supervisor.agent.launching import known_agent, unattended_warning
 from supervisor.app import App
 from supervisor.door.server.listener import listen
 from supervisor.gateway.ranking import Embedder
@@ -43,15 +44,17 @@ class Check(NamedTuple):
     ok: bool
     detail: str
     cure: str = ""
+    warning: bool = False  # It passed, and the user should read it all the same.
 
 
-def diagnose(config: Path | None) -> list[Check]:
+def diagnose(config: Path | None, preset: str | None = None) -> list[Check]:
     logging.disable()
     with contextlib.ExitStack() as stack:
         stack.callback(logging.disable, logging.NOTSET)
         try:
-            settings = load_settings(config)
-            contain(settings)
+            settings = load_settings(config, preset=preset)
+            with _removing_new_folders(settings.state_dir, settings.agent_data_dir):
+                contain(settings)
             scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
             app = App(_for_a_trial(settings, scratch))
         except SupervisorError as error:
@@ -59,8 +62,21 @@ def diagnose(config: Path | None) -> list[Check]:
         return [*_check_settings(settings), *uvloop.run(_check_running(app))]
 
 
+@contextlib.contextmanager
+def _removing_new_folders(*folders: Path) -> Iterator[None]:
+    """Remove each of these and of their parents that the block makes and leaves empty."""
+    paths = {path for folder in folders for path in (folder.absolute(), *folder.absolute().parents)}
+    new = [path for path in paths if not os.path.lexists(path)]
+    try:
+        yield
+    finally:
+        for path in sorted(new, reverse=True):
+            with contextlib.suppress(OSError):
+                path.rmdir()
+
+
 def _for_a_trial(settings: Settings, scratch: Path) -> Settings:
-    """With stores of its own, it pins no tool and disturbs no running supervisor."""
+    """It has stores of its own and no services, so it disturbs no running supervisor."""
     scratch.chmod(0o711)
     (state := scratch / "state").mkdir(0o700)
     for file in settings.state_dir.glob("*.sqlite3"):
@@ -68,9 +84,14 @@ def _for_a_trial(settings: Settings, scratch: Path) -> Settings:
             copy_database(file, state / file.name)
     agent, home = settings.agent, settings.agent_data_dir
     moved: Json = {"data_dir": scratch / "agent"}
-    if agent.user:
-        moved |= {"cwd": agent.cwd or home, "env": {"HOME": str(home), **agent.env}}
+    env = dict(known.trial_variables) if (known := known_agent(agent)) else {}
+    if agent.user and home.exists():  # Its login may be there.
+        moved["cwd"], env["HOME"] = agent.cwd or home, str(home)
+    if agent.user and agent.preset and agent.cwd and not agent.cwd.exists():
+        moved["cwd"] = scratch / "workspace"  # Start-up would make the real one.
+    moved["env"] = env | agent.env
     changes = {
+        "services": (),
         "state_dir": state,
         "agent": agent.model_copy(update=moved),
         "gateway": settings.gateway.model_copy(update={"wait": 3 * settings.gateway.wait}),
@@ -93,6 +114,7 @@ def _check_settings(settings: Settings) -> Iterator[Check]:
         *(name for child in (settings.agent, *settings.servers) for name in child.pass_env),
         *(provider.key_env for provider in settings.providers),
         *(server.token_env for server in settings.servers),
+        *(name for hook in settings.webhooks for name in (hook.url_env, hook.secret_env)),
     ]
     for name in dict.fromkeys(filter(None, named)):
         if environment.variable(name) is None:
@@ -112,7 +134,7 @@ async def _check_running(app: App) -> list[Check]:
             services.directory.report(), late.gateway.catalog.servers()
         )
         return [
-            await _check_agent(services),
+            *await _check_agent(services),
             *map(_check_provider, providers),
             *map(_check_server, servers),
             *await _check_embeddings(late.embedder),
@@ -128,26 +150,31 @@ async def _serving(app: App) -> AsyncIterator[None]:
         server.should_exit = True
 
 
-async def _check_agent(services: Services) -> Check:
+async def _check_agent(services: Services) -> list[Check]:
     agent = services.agent
     agent.load()
-    while agent.state is State.LOADING and not agent.status()["error"]:  # noqa: ASYNC110
+    while agent.state is State.LOADING and not agent.error:  # noqa: ASYNC110
         await asyncio.sleep(0.05)
+    if agent.state is State.DRAINING:
+        return [Check("agent", False, "The check was interrupted.", "Run this again.")]
     status = agent.status()
+    needs = " ".join(agent.needs)  # Each of them says its own cure.
+    warnings = [each for each in status["warnings"] if each != needs]
+    warnings += filter(None, [unattended_warning(services.settings.agent)])
+    checks = [Check("agent needs", False, needs, "Then run this again.")] if needs else []
     if agent.ready:
         tools = f", with {len(agent.mcp.tools)} tools" if agent.mcp else ""
-        told = " ".join([f"Of kind {status['kind']}{tools}.", *status["warnings"]])
-        return Check("agent", True, told)
-    if agent.state is State.DRAINING:
-        return Check("agent", False, "The check was interrupted.", "Run this again.")
-    cure = (
-        "Fix the provider first."
-        if agent.state is State.LOADING
-        else "Check its `kind`, and run its `command` by hand."
-    )
-    return Check(
-        "agent", False, str(agent.why_not_ready() if not status["error"] else status["error"]), cure
-    )
+        told = " ".join([f"Of kind {status['kind']}{tools}.", *warnings])
+        return [*checks, Check("agent", True, told, warning=bool(warnings))]
+    if agent.state is State.LOADING:
+        cure = "Fix the provider first."
+    elif needs:
+        cure = "Give it what it needs first."
+    elif services.settings.agent.preset:
+        cure = "Correct that, and run this again."
+    else:
+        cure = "Check its `kind`, and run its `command` by hand."
+    return [*checks, Check("agent", False, agent.error or str(agent.why_not_ready()), cure)]
 
 
 def _check_provider(report: Json) -> Check:

@@ -8,7 +8,14 @@ import click
 
 from supervisor.cli.options import config_option, settings_errors
 from supervisor.cli.output import FAILED, USAGE, Failure, emit, say, spinner
+from supervisor.cli.serve import preset_option
 from supervisor.runtime.logs import printable
+
+_MARKS = {
+    "ok": click.style("ok  ", "green"),
+    "warn": click.style("warn", "yellow", bold=True),
+    "fail": click.style("FAIL", "red", bold=True),
+}
 
 
 @click.command()
@@ -18,8 +25,9 @@ from supervisor.runtime.logs import printable
     type=click.Path(path_type=Path),
     help="Import the servers in another client's JSON, with `mcpServers` in it.",
 )
+@preset_option
 @config_option
-def init(source: Path | None, config: Path | None) -> None:
+def init(source: Path | None, preset: str | None, config: Path | None) -> None:
     """Write a short, commented settings file. Needs no server.
 
     It never overwrites one. With --from, it adds the servers that an existing file lacks.
@@ -29,7 +37,7 @@ def init(source: Path | None, config: Path | None) -> None:
 
     file = settings_file(config)
     with settings_errors():
-        imported, notes = write_starter(file, source)
+        imported, notes = write_starter(file, source, preset)
     for note in notes:
         say(note)
     say(f"Edit {file}, check it with `supervisor doctor`, and then run `supervisor serve`.")
@@ -37,21 +45,20 @@ def init(source: Path | None, config: Path | None) -> None:
 
 
 @click.command("doctor")
+@preset_option
 @config_option
-def run_doctor(config: Path | None) -> None:
+def run_doctor(preset: str | None, config: Path | None) -> None:
     """Check the settings, the agent, each provider and each server. Needs no server.
 
-    It starts the agent and the servers, and calls none of their tools.
+    It starts the agent and the servers. It sends no prompt, and calls none of their tools.
     """
     from supervisor.cli.doctor import diagnose
 
     with spinner("checking"):
-        checks = diagnose(config)
+        checks = diagnose(config, preset)
     if sys.stdout.isatty():
         for check in checks:
-            mark = (
-                click.style("ok  ", "green") if check.ok else click.style("FAIL", "red", bold=True)
-            )
+            mark = _MARKS["fail" if not check.ok else "warn" if check.warning else "ok"]
             line = printable(f"{check.check}: {check.detail} {check.cure}".strip(), keep="\n")
             click.echo(f"{mark} " + line.replace("\n", "\n     "))
     else:

@@ -5,25 +5,21 @@ import re
 import shutil
 import tomllib
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from pydantic import ValidationError
 
 from supervisor.runtime import textfile
 from supervisor.runtime.errors import SettingsError
 from supervisor.runtime.types import Json
-from supervisor.settings.model import ServerSettings
+from supervisor.settings.model import PresetName, ServerSettings
 
 TEMPLATE = """\
 # fly-supervisor's settings. None is needed; the environment wins over this file.
 # Secrets stay in the environment, and are only named here.
 
 [agent]
-# With no command, a demo agent runs. The kinds: mcp, command, acp.
-# kind = "command"
-# command = ["claude", "--print"]
-# pass_env = ["ANTHROPIC_API_KEY"]
-
+{agent}
 # Where models come from. The kinds: ollama, openai, anthropic.
 # [[providers]]
 # name = "local"
@@ -38,17 +34,39 @@ TEMPLATE = """\
 # write = ["git_add"]
 # approve = ["git_commit"]
 """
+_NO_PRESET = """\
+# With no command, a demo agent runs. For a coding agent that asks before it acts, set `preset`
+# to claude, codex, gemini or opencode. For any other program, set `kind` to mcp, command or acp.
+# This one gets the task on stdin, may write and run anything, and asks nothing:
+# kind = "command"
+# command = ["claude", "--print", "--allowedTools", "Write,Edit,Bash"]
+# pass_env = ["ANTHROPIC_API_KEY"]
+"""
+_PRESET = """\
+preset = "{preset}"
+# It asks before it writes or runs anything. "deny" and "allow" answer for you.
+# permissions = "ask"
+# The folder that it works in. By default, the one in which the supervisor is started.
+# cwd = "."
+"""
 _LISTS = "read = []  # `supervisor doctor` names its tools. Also: write, approve.\n"
 _MAY_HOLD_A_SECRET = re.compile(r"(?i)://[^/]*@|key|token|secret|passw|bearer")
 
 
-def write_starter(file: Path, source: Path | None) -> tuple[list[str], list[str]]:
+def write_starter(
+    file: Path, source: Path | None, preset: str | None = None
+) -> tuple[list[str], list[str]]:
     """Return the imported servers' names, and what is left to do. Raises `SettingsError`."""
+    agent = _agent_lines(preset)
+    if file.exists() and preset:
+        raise SettingsError(
+            f'{file} exists already, and is left alone. Put preset = "{preset}" under its [agent].'
+        )
     if file.exists() and source is None:
         raise SettingsError(
             f"{file} exists already, and is left alone. Name another with --config."
         )
-    text = _read(file) if file.exists() else TEMPLATE
+    text = _read(file) if file.exists() else TEMPLATE.format(agent=agent)
     taken = {server.get("name") for server in _servers_in(text, file)}
     names, notes = [], []
     for title, entry in (_foreign_servers(source) if source else {}).items():
@@ -76,6 +94,14 @@ def write_starter(file: Path, source: Path | None) -> tuple[list[str], list[str]
     except OSError as error:
         raise SettingsError(f"{file}: cannot write it: {error.strerror}") from None
     return names, notes
+
+
+def _agent_lines(preset: str | None) -> str:
+    if preset is None:
+        return _NO_PRESET
+    if preset.lower() not in (known := get_args(PresetName)):
+        raise SettingsError(f"--preset: must be one of {', '.join(known)}.")
+    return _PRESET.format(preset=preset.lower())
 
 
 def _translate(name: str, entry: Any) -> tuple[Json, list[str]]:

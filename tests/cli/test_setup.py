@@ -1,11 +1,14 @@
 import json
 import re
+import sys
+from pathlib import Path
 
 import pytest
 
+from supervisor.agent.presets import PRESETS
 from supervisor.settings.load import load_settings
 from tests.support.commands import run
-from tests.support.running import Supervisor, closed_port, scripted
+from tests.support.running import SCRIPTED, Supervisor, closed_port, eventually, scripted
 from tests.support.toolbox import Toolbox, entry, tool
 from tests.support.wire import Recorder, response
 
@@ -73,9 +76,28 @@ def test_init_writes_nothing_from_a_wrong_file(file, content):
     assert (result.exit_code, "other.json" in result.stderr, file.exists()) == (2, True, False)
 
 
-def doctor(file, settings):
+def test_init_writes_a_preset_whose_examples_are_valid(file):
+    assert run("init", "--preset", "Codex").exit_code == 0
+    assert load_settings(file).agent.preset == "codex"
+    file.write_text(re.sub(r"(?m)^# (?=\[|\w+ = )", "", file.read_text()))
+    assert load_settings(file).agent.permissions == "ask"
+
+
+def test_init_writes_nothing_for_an_unknown_preset(file):
+    result = run("init", "--preset", 'x"')
+    assert (result.exit_code, "claude, codex" in result.stderr, file.exists()) == (2, True, False)
+
+
+def test_init_says_how_to_put_a_preset_into_a_file_that_exists(file):
+    file.write_text("port = 1")
+    result = run("init", "--preset", "claude")
+    assert (result.exit_code, file.read_text()) == (2, "port = 1")
+    assert 'preset = "claude"' in result.stderr
+
+
+def doctor(file, settings, *arguments, env=None):
     """Its output is one line for each check, and then one if any failed."""
-    run = Supervisor(file.parent, settings, server="doctor", arguments=())
+    run = Supervisor(file.parent, settings, server="doctor", arguments=arguments, env=env)
     status, lines = run.exit_code(), run.log.splitlines()
     checks = json.loads("".join(lines[:-1] if status else lines))["checks"]
     assert len(lines) == len(checks) + 2 + bool(status)
@@ -137,3 +159,100 @@ def test_doctor_beside_a_running_supervisor_tries_the_new_settings_against_the_r
     _, checks = doctor(file, '[agent]\nkind = "command"\ncommand = "no-such-program"\n' + servers)
     assert "no-such-program" in checks["agent"]["detail"]
     assert "box__look is held" in checks["server box"]["detail"]
+
+
+def test_doctor_names_the_unset_variables_of_a_webhook(file):
+    _, checks = doctor(file, '[[webhooks]]\nurl_env = "NO_URL"\nsecret_env = "NO_SECRET"\n')
+    assert [name for name, check in checks.items() if not check["ok"]] == [
+        "variable NO_URL",
+        "variable NO_SECRET",
+    ]
+
+
+ACP_AGENT = f"exec {sys.executable} -S {Path(SCRIPTED).with_name('scripted_acp.py')}"
+KEY = {"ANTHROPIC_API_KEY": "made-up-key"}
+PLAIN_CLAUDE = '[agent]\nkind = "command"\ncommand = ["claude", "--print"]\n'
+
+
+@pytest.fixture
+def machine(tmp_path_factory):
+    """Makes the environment of a machine that has no key, and only the given shell scripts."""
+    home = tmp_path_factory.mktemp("home")
+
+    def make(**scripts):
+        for name, script in scripts.items():
+            program = home / name.replace("_", "-")
+            program.write_text(script if script.startswith("#!") else f"#!/bin/sh\n{script}\n")
+            program.chmod(0o755)
+        no_keys = dict.fromkeys(PRESETS["claude"].key_variables, "")
+        return {"PATH": str(home), "HOME": str(home), **no_keys}
+
+    return make
+
+
+def test_doctor_passes_a_preset_with_a_key_and_leaves_no_state(file, machine):
+    env = machine(claude_agent_acp=ACP_AGENT) | KEY
+    status, checks = doctor(file, "", "--preset", "claude", env=env)
+    assert (status, checks["agent"]["warning"]) == (0, False)
+    assert sorted(path.name for path in file.parent.iterdir()) == ["log", "supervisor.toml"]
+
+
+def test_doctor_fails_a_preset_with_no_key(file, machine):
+    status, checks = doctor(file, "", "--preset", "claude", env=machine(claude_agent_acp=ACP_AGENT))
+    assert (status, "Set ANTHROPIC_API_KEY" in checks["agent needs"]["detail"]) == (1, True)
+
+
+@pytest.mark.parametrize(
+    ("scripts", "told"),
+    [
+        ({}, "neither claude-agent-acp nor npx"),
+        ({"claude_agent_acp": "#!/usr/bin/env node"}, "none on PATH"),
+        ({"claude_agent_acp": "#!/usr/bin/env node", "node": "echo v18.1.0"}, "on PATH is 18"),
+    ],
+)
+def test_doctor_names_a_missing_or_old_node(file, machine, scripts, told):
+    status, checks = doctor(file, "", "--preset", "claude", env=machine(**scripts) | KEY)
+    assert (status, told in str(checks), "nodejs.org" in str(checks)) == (1, True, True)
+
+
+def test_doctor_fails_a_plain_command_whose_key_is_not_handed_on(file, machine):
+    status, checks = doctor(file, PLAIN_CLAUDE, env=machine(claude="") | KEY)
+    assert status == 1
+    assert 'pass_env = ["ANTHROPIC_API_KEY"]' in checks["agent needs"]["detail"]
+
+
+def test_doctor_warns_that_a_plain_command_asks_nothing(file, machine):
+    settings = PLAIN_CLAUDE + 'pass_env = ["ANTHROPIC_API_KEY"]'
+    status, checks = doctor(file, settings, env=machine(claude="") | KEY)
+    assert (status, checks["agent"]["warning"]) == (0, True)
+    assert "without asking" in checks["agent"]["detail"]
+
+
+def npx(download):
+    """An npx that has nothing in its cache, and runs `download` to fill it."""
+    return f'case "$1" in --offline) exit 1;; --yes) {download};; *) {ACP_AGENT};; esac'
+
+
+def test_a_download_may_take_longer_than_the_agent_has_to_start(launch, machine):
+    env = machine(node="echo v22.0.0", npx=npx("/bin/sleep 2.5")) | KEY
+    supervisor = launch('[agent]\npreset = "claude"\nstart_timeout = 2', env=env).ready()
+    assert f"downloading {PRESETS['claude'].requirement}" in supervisor.log
+
+
+def test_a_failed_download_is_explained(file, machine):
+    env = machine(node="echo v22.0.0", npx=npx("echo no network >&2; exit 1")) | KEY
+    _, checks = doctor(file, "", "--preset", "claude", env=env)
+    assert re.search("(?s)npm install --global.*no network", checks["agent"]["detail"])
+
+
+def test_serve_says_first_what_to_type_and_then_what_is_missing(launch, machine):
+    settings = '[agent]\npreset = "claude"\npermissions = "allow"'
+    supervisor = launch(settings, env=machine(claude_agent_acp=ACP_AGENT)).ready()
+    assert f"supervisor run --url localhost:{supervisor.port} '" in supervisor.log.splitlines()[0]
+    eventually(lambda: "acts without asking" in supervisor.log)
+    assert "WARNING Claude Code has no key and no login. Set ANTHROPIC" in supervisor.log
+
+
+def test_doctor_starts_no_service(file):
+    status, _ = doctor(file, '[[services]]\nname = "web"\ncommand = ["touch", "started"]\n')
+    assert (status, file.with_name("started").exists()) == (0, False)
