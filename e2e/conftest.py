@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from e2e.scripted_model import ScriptedModel
 from tests.conftest import closing, launch, launch_shared, server  # noqa: F401
 from tests.support.running import eventually
 
@@ -16,6 +17,20 @@ INSTALLED = Path(__file__).parent.parent / ".e2e"
 PATH = os.pathsep.join([f"{INSTALLED}/bin", f"{INSTALLED}/node_modules/.bin", os.environ["PATH"]])
 
 expect.set_options(timeout=60_000)
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "agents(*names): only these agents can do what is tested")
+
+
+def pytest_collection_modifyitems(items):
+    """Drops a test for the agents that it does not name. The rest still share their supervisors."""
+
+    def applies(item):
+        mark = item.get_closest_marker("agents")
+        return mark is None or item.callspec.params["deployment"] in mark.args
+
+    items[:] = filter(applies, items)
 
 
 @pytest.fixture(scope="session")
@@ -40,6 +55,12 @@ def page(browser, tmp_path):
         page = context.new_page()
         yield page
         page.screenshot(path=tmp_path / "page.png")
+
+
+@pytest.fixture
+def model():
+    with ScriptedModel() as model:
+        yield model
 
 
 @pytest.fixture

@@ -5,11 +5,13 @@ A step stands in double square brackets, and steps run in order:
     [[write PATH]]            writes PAGE to the file, with the agent's own tool for that
     [[rm PATH]]               removes the file, with the shell
     [[run COMMAND]]           runs a shell command
+    [[try COMMAND]]           runs it without asking to leave Codex's sandbox
     [[serve PORT]]            serves the working folder on loopback, in the background
     [[search WORDS]]          calls the gateway's `capability_search`
     [[call ID JSON]]          calls the gateway's `capability_call`
     [[ask]]                   asks the user QUESTION, with the agent's tool for that
     [[tool NAME JSON]]        calls any tool by its exact name
+    [[later STEP]]            takes the step only once Claude says that a background job has ended
     [[say TEXT]]              says the text
     [[recall]]                says "Earlier: ", and the text of each `say` in earlier prompts
     [[tools]]                 says which tools it was offered
@@ -33,7 +35,7 @@ QUESTION = "Which colour should the page be?"
 REFUSAL = "The scripted model was told to refuse this request."
 
 STEP = re.compile(
-    r"\[\[(write|rm|run|serve|search|call|ask|tool|say|recall|tools|hang|truncate|fail)"
+    r"\[\[(write|rm|run|try|serve|search|call|ask|tool|later|say|recall|tools|hang|truncate|fail)"
     r"(?: (.*?))?\]\]",
     re.DOTALL,
 )
@@ -48,7 +50,10 @@ class Transcript:
     results: list = field(default_factory=list)  # The tool results since the last of those.
 
     def add_prompt(self, text):
-        if steps := STEP.findall(text):
+        steps = STEP.findall(text)
+        if not steps and self.scripts and "<task-notification>" in text:
+            steps = [rest.partition(" ")[::2] for verb, rest in self.scripts[-1] if verb == "later"]
+        if steps:
             self.scripts.append(steps)
             self.results = []
 
@@ -73,6 +78,8 @@ def next_reply(transcript):
     results = iter(transcript.results)
     report = ["Done."]
     for verb, rest in transcript.scripts[-1]:
+        if verb == "later":
+            continue
         if verb in ("hang", "truncate", "fail"):
             return Reply("This sentence is cut", fault=verb)
         if verb in ("say", "recall", "tools"):
@@ -105,6 +112,8 @@ def _tool_call(verb, rest, offered):
             ways = _shell(f"rm {shlex.quote(rest)}")
         case "run":
             ways = _shell(rest)
+        case "try":
+            ways = _shell(rest) | {"exec_command": {"cmd": rest}}
         case "serve":
             ways = _background(f"{sys.executable} -m http.server {int(rest)} --bind 127.0.0.1")
         case "search":

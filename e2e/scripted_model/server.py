@@ -24,6 +24,13 @@ class Request:
     key: str | None
     body: dict
 
+    @property
+    def offers_tools(self):
+        """Whether it is part of a turn, and not a request for a title or a summary."""
+        items = self.body.get("input")
+        listed = isinstance(items, list) and any(item.get("tools") for item in items)
+        return listed or bool(self.body.get("tools"))
+
 
 class ScriptedModel:
     """Serves inside a `with` block.
