@@ -51,7 +51,6 @@ def _typed_prompts() -> Iterator[str]:
     say("Type a prompt and press Enter. Ctrl-D leaves.")
     while True:
         say("")
-        keyboard.discard_typed()  # A late answer to a question is not a prompt.
         try:
             if not sys.stdout.isatty():  # `input` would put its prompt among the results.
                 say("» ", end="")
@@ -67,6 +66,7 @@ def _typed_prompts() -> Iterator[str]:
         if text.strip():
             say("")
         yield "\n".join([text, *pasted.splitlines()])
+        keyboard.discard_typed()  # A late answer to a question is not a prompt.
 
 
 @click.command()

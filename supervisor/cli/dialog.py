@@ -8,6 +8,7 @@ import time
 
 from supervisor.cli import keyboard
 from supervisor.cli.feed import Feed, Link
+from supervisor.cli.output import GONE
 from supervisor.cli.question_text import OURS, THEIRS, show_field, show_how_to_answer
 from supervisor.cli.screen import BOLD, DIM, PLAIN, YELLOW, mark
 from supervisor.cli.transcript import Transcript
@@ -115,7 +116,7 @@ class Dialog:
         while (line := keyboard.read(_POLL_SECONDS)) is None:
             while item := self._feed.take(0):
                 if item is Link.LOST:
-                    self._transcript.notice("The supervisor is gone. Waiting for it to come back.")
+                    self._transcript.notice(GONE)
                 elif item is Link.BACK:
                     self._prompt(prompt)
                 elif self._is_its_answer(item):

@@ -13,7 +13,7 @@ from supervisor.cli import keyboard
 from supervisor.cli.client import Client
 from supervisor.cli.dialog import Dialog
 from supervisor.cli.feed import Feed, Link
-from supervisor.cli.output import INTERRUPTED, emit, say
+from supervisor.cli.output import GONE, INTERRUPTED, emit, say
 from supervisor.cli.question_text import show_how_to_answer
 from supervisor.cli.screen import Screen, shorten
 from supervisor.cli.transcript import Transcript
@@ -126,7 +126,7 @@ class _Follower:
                 elif self._concerns_us(item):
                     self._show(item)
                 if item is Link.LOST and not self._has_result() and not self._screen.is_terminal:
-                    self._transcript.notice("The supervisor is gone. Waiting for it to come back.")
+                    self._transcript.notice(GONE)
         return None
 
     def _show(self, event: Event) -> None:
@@ -161,7 +161,7 @@ class _Follower:
 
     def _activity(self) -> str:
         if self._is_cut_off:
-            return "The supervisor is gone. Waiting for it to come back."
+            return GONE
         if self._unanswered:
             return "Waiting for an answer"
         return "Queued" if self._is_queued else self._transcript.tool_calls.running or "Working"

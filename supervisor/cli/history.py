@@ -11,7 +11,7 @@ import click
 from supervisor.cli.client import Client, with_client
 from supervisor.cli.following import show_without_asking, still_open
 from supervisor.cli.options import conversation_option
-from supervisor.cli.output import FAILED, INTERRUPTED, Failure, emit, say
+from supervisor.cli.output import FAILED, GONE, INTERRUPTED, Failure, emit, say
 from supervisor.cli.screen import DIM, GREEN, PLAIN, RED, YELLOW, Margin, Screen, mark, shorten
 from supervisor.cli.transcript import Transcript
 from supervisor.client import Event, Refused
@@ -58,7 +58,7 @@ def watch(client: Client, conversation: str | None, after: int | None) -> None:
 
     def tell_outage(is_gone: bool) -> None:
         transcript.screen.end_line()
-        say("The supervisor is gone. Waiting for it to come back." if is_gone else "It is back.")
+        say(GONE if is_gone else "It is back.")
 
     try:
         with _explaining_refusals():

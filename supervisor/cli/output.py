@@ -16,6 +16,8 @@ USAGE = 2
 UNREACHABLE = 3
 INTERRUPTED = 130
 
+GONE = "The supervisor is gone. Waiting for it to come back."
+
 
 class Failure(click.ClickException):
     def __init__(self, exit_code: int, message: str) -> None:
@@ -31,7 +33,7 @@ class Failure(click.ClickException):
 
 
 def say(message: str, end: str = "\n") -> None:
-    """Tell the user something. Text from an agent cannot drive the terminal."""
+    """Tell the user something. Control characters are escaped, as it may quote an agent."""
     click.echo(printable(message, keep="\n\t") + end, err=True, nl=False)
 
 
