@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import dataclasses
 import time
 from collections.abc import Iterator, Mapping
 
@@ -40,6 +41,8 @@ class Relays:
         }
         self._providers = providers
         self._agent = agent
+        self._given = agent.launch.env
+        self._withhold_keys()
         agent.add_environment(self._environment)
         agent.add_warnings(self._warnings)
 
@@ -53,12 +56,19 @@ class Relays:
             for relay in self.by_name.values():
                 await relay.upstream.close()
 
+    def _withhold_keys(self) -> None:
+        """Services and commands run as the agent's user too, and start from the agent's launch."""
+        launch, replaced = self._agent.launch, self._environment("")
+        env = {name: value for name, value in launch.env.items() if name not in replaced}
+        secrets = (*launch.secrets, *launch.credentials)
+        self._agent.launch = dataclasses.replace(launch, env=env, secrets=secrets)
+
     def _running(self) -> list[int]:
         origins = self._agent.interactions.running() if self._agent.interactions else []
         return [origin.interaction for origin in origins if origin.interaction is not None]
 
     def _environment(self, origin: str) -> dict[str, str]:
-        given = self._agent.launch.env
+        given = self._given
         covers: dict[str, str] = {}
         variables: dict[str, str] = {}
         for name, relay in self.by_name.items():

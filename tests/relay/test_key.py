@@ -44,6 +44,14 @@ def test_a_key_that_is_passed_on_under_any_name_is_replaced(launch, provider):
     assert [seen[name] for name in env] == [stand_in, f"Bearer {stand_in}", stand_in]
 
 
+def test_a_command_in_the_workspace_gets_no_key_either(launch, provider):
+    settings = SHELL + 'pass_env = ["HEADER"]\n[workspace]\nsnapshots = false\n'
+    env = {"REAL_KEY": KEY, "HEADER": f"Bearer {KEY}"}
+    supervisor = launch(settings + provider.table("openai"), env=env).ready()
+    printed = supervisor.call("workspace_exec", command=["env"])["stdout"]
+    assert ("PATH=" in printed, "HEADER=" in printed) == (True, False)
+
+
 def test_a_second_provider_of_a_kind_has_variables_of_its_own(launch_relay, provider):
     relay = launch_relay(provider.table("openai") + provider.table("openai", name="my-groq"))
     key = {"authorization": f"Bearer {relay.env['OPENAI_API_KEY_MY_GROQ']}"}

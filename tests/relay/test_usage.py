@@ -10,7 +10,7 @@ import pytest
 from click.testing import CliRunner
 
 from supervisor.cli import main
-from supervisor.gateway.relay.apis import Refusal
+from supervisor.gateway.relay.apis import OverBudget
 from supervisor.gateway.relay.tokens import Tokens
 from supervisor.gateway.relay.usage import Usage
 from tests.support.relaying import KEY, PATHS, SHELL, Relayed, answer, chunked_head, chunks, events
@@ -86,7 +86,7 @@ async def test_an_interaction_keeps_its_usage_past_midnight(usage, clock):
 async def test_the_budget_starts_anew_at_midnight_utc(usage, clock):
     await spend(usage, Tokens(cache_read=200))
     clock.now += DAY - 1
-    with pytest.raises(Refusal, match="budget"):
+    with pytest.raises(OverBudget, match="budget"):
         await spend(usage)
     clock.now += 1
     await spend(usage)
@@ -117,7 +117,7 @@ async def test_usage_that_cannot_be_stored_still_counts_and_is_warned_of(usage, 
     (tmp_path / "usage.sqlite3").mkdir()
     await spend(usage, Tokens(200))
     await asyncio.to_thread(eventually, lambda: "usage" in warnings)
-    with pytest.raises(Refusal):
+    with pytest.raises(OverBudget):
         await spend(usage)
 
 
@@ -186,7 +186,7 @@ def test_a_budget_holds_across_a_restart(launch_relay, provider):
     assert first.call("anthropic").status_code == 200
     first.supervisor.stop()
     second = launch_relay(table, folder=first.supervisor.folder)
-    assert [second.call("anthropic").status_code for _ in range(2)] == [200, 400]
+    assert [second.call("anthropic").status_code for _ in range(2)] == [200, 402]
 
 
 @pytest.fixture(scope="module")
@@ -204,7 +204,7 @@ def exhausted(launch_shared, shared_provider):
     [
         (
             "anthropic",
-            '{"type": "error", "error": {"type": "invalid_request_error", "message": %s}}',
+            '{"type": "error", "error": {"type": "billing_error", "message": %s}}',
         ),
         (
             "openai",
@@ -218,7 +218,8 @@ def exhausted(launch_shared, shared_provider):
 )
 def test_past_the_budget_a_call_is_refused_in_the_apis_shape(exhausted, provider, kind, shape):
     got = exhausted.call(kind)
-    assert (got.status_code, got.headers["x-should-retry"], provider.requests) == (400, "false", [])
+    assert got.status_code == (402 if kind == "anthropic" else 400)
+    assert (got.headers["x-should-retry"], provider.requests) == ("false", [])
     assert re.sub('"The provider [^"]*tokens_per_day[^"]*"', "%s", got.text) == shape
 
 

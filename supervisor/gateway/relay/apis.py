@@ -11,16 +11,17 @@ from supervisor.runtime.types import Json
 
 
 class Refusal(SupervisorError):
-    """An answer of the relay's own, which goes out in the API's error shape.
-
-    What the agent must not try again has status 400. SDKs retry a 429, and Codex also a 403.
-    """
+    """An answer of the relay's own, which goes out in the API's error shape."""
 
     def __init__(self, status: int, code: str, message: str, *, passing: bool = False) -> None:
         super().__init__(message)
         self.status = status
         self.code = code
         self.passing = passing  # It may end by itself, so the call is worth trying again.
+
+
+class OverBudget(SupervisorError):
+    """A provider has used its `tokens_per_day`."""
 
 
 class Endpoint(NamedTuple):
@@ -32,6 +33,7 @@ class Endpoint(NamedTuple):
 class Api(NamedTuple):
     endpoints: tuple[Endpoint, ...]
     error: Callable[[Refusal], Json]
+    over_budget: int = 400  # The API's clients do not retry this status, as they would a 429.
 
     def find(self, method: str, path: str) -> Endpoint:
         """Raises `Refusal` unless the whole of `path` is that of a call that may pass."""
@@ -54,6 +56,7 @@ def versioned(path: str) -> str:
 def _anthropic_error(refusal: Refusal) -> Json:
     kinds = {
         401: "authentication_error",
+        402: "billing_error",
         403: "permission_error",
         413: "request_too_large",
         502: "api_error",
@@ -108,7 +111,8 @@ _OLLAMA = (
 )
 
 APIS = {
-    "anthropic": Api(_ANTHROPIC, _anthropic_error),
+    # After a 400, Claude Code tries the call again several times, each with one feature less.
+    "anthropic": Api(_ANTHROPIC, _anthropic_error, over_budget=402),
     "openai": Api(_OPENAI, _openai_error),
     "gemini": Api(_GEMINI, _gemini_error),
     "ollama": Api(_OLLAMA, _ollama_error),

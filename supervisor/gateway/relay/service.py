@@ -8,7 +8,7 @@ from hmac import compare_digest
 from typing import Any
 
 from supervisor.gateway.relay import heads
-from supervisor.gateway.relay.apis import APIS, Endpoint, Refusal, versioned
+from supervisor.gateway.relay.apis import APIS, Endpoint, OverBudget, Refusal, versioned
 from supervisor.gateway.relay.documents import examine
 from supervisor.gateway.relay.metering import CHARACTERS_PER_TOKEN, Meter
 from supervisor.gateway.relay.screening import outlives_its_caller, way_out
@@ -62,6 +62,9 @@ class Relay:
                 last_bytes = await _while_present(client, work)
         except Refusal as refusal:
             await self._refuse(client, refusal)
+        except OverBudget as error:
+            refused = Refusal(self._api.over_budget, "insufficient_quota", str(error))
+            await self._refuse(client, refused)
         except DownloadFailed as error:
             text = f"The answer of the provider {self.settings.name} broke off: {error}."
             raise Problem("provider_unreachable", text) from None

@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import re
 from collections.abc import AsyncIterator, Mapping
 from typing import NamedTuple, Protocol
 
@@ -19,6 +20,7 @@ from supervisor.runtime.types import Headers
 # A model may think for many minutes, so only the caller's own patience bounds an answer.
 _TIMEOUTS = httpx.Timeout(None, connect=10).as_dict()
 _SLICE_BYTES = 256 * 1024
+_SECRET_PARAMETER = re.compile("key|token|secret|passw|auth|sig|code", re.IGNORECASE)
 
 
 class Provider(Protocol):
@@ -53,7 +55,7 @@ class Upstream:
         self._base = base = provider.base
         login = f"{base.username}:{base.password}".encode()
         self._login = base64.b64encode(login).decode() if base.userinfo else ""
-        in_url = [value for name, value in base.params.multi_items() if "version" not in name]
+        in_url = [v for name, v in base.params.multi_items() if _SECRET_PARAMETER.search(name)]
         self._mask = Mask([provider.key or "", self._login, base.password, *in_url])
         self._transport: httpx.AsyncHTTPTransport | None = None
 
@@ -121,14 +123,12 @@ class Upstream:
         async for piece in inflated(response.aiter_raw()) if compressed else response.aiter_raw():
             to_come -= len(piece)
             ready, held = self._mask.split(held + piece)
-            try:
-                if to_come == 0:
-                    held = ready + held
-                elif ready:
-                    await client.write(ready, more=True)
-            finally:
-                if meter:
-                    await meter.feed(piece)
+            if meter:  # This comes first, since a client may leave once it has the last event.
+                await meter.feed(piece)
+            if to_come == 0:
+                held = ready + held
+            elif ready:
+                await client.write(ready, more=True)
             await turns.share()
         return held
 

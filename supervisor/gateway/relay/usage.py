@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from supervisor.gateway.relay.apis import Refusal
+from supervisor.gateway.relay.apis import OverBudget
 from supervisor.gateway.relay.ledger import Ledger, Row
 from supervisor.gateway.relay.tokens import Tokens
 from supervisor.runtime.tasks import Signal
@@ -43,7 +43,7 @@ class Usage:
 
     @contextlib.asynccontextmanager
     async def reserve(self, provider: str, tokens: int) -> AsyncIterator[None]:
-        """Hold a part of the budget for one call, or raise `Refusal` if the budget is used up.
+        """Hold a part of the budget for one call, or raise `OverBudget` if the budget is used up.
 
         A call waits while those that are open may use up the rest. Many calls at once therefore
         cannot all slip in under the budget, and none is refused because of a guess.
@@ -107,13 +107,12 @@ class Usage:
             "shared": _sum(shared),
         }
 
-    def _used_up(self, provider: str, budget: int) -> Refusal:
+    def _used_up(self, provider: str, budget: int) -> OverBudget:
         self.refusals[provider] += 1
-        # Agents retry an error whose text has words like "limit" and "quota", or a number like 500.
         text = f"The provider {provider} has used its budget of tokens for {self._day} (UTC)."
         self._warn(f"budget of {provider}", f"{text} Its tokens_per_day is {budget}.")
         cure = "The operator can raise tokens_per_day in the supervisor's settings."
-        return Refusal(400, "insufficient_quota", f"{text} {cure}")
+        return OverBudget(f"{text} {cure}")
 
     def _note_failure(self, stored: asyncio.Future[None]) -> None:
         if not stored.cancelled() and (error := stored.exception()):
