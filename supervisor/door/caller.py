@@ -1,33 +1,36 @@
 """Who sent a request and how they address us, read once from the ASGI scope."""
 
 import re
-from dataclasses import dataclass
+from functools import lru_cache
 
 from starlette.types import Scope
 
 from supervisor.runtime.errors import Problem
 
-_HOST = re.compile(rb"([a-z0-9._-]*|\[[0-9a-f:.]+\])(?::([0-9]{0,5}))?")
+_HOST = re.compile(rb"([a-z0-9._-]{0,255}|\[[0-9a-f:.]{1,45}\])(?::([0-9]{0,5}))?")
 _NEVER_REPEATED = (b"host", b"origin", b"content-length", b"transfer-encoding")
 _TLS = ("https", "wss")
 _DEFAULT_PORTS = {b"http": b"80", b"https": b"443"}
 
 
-@dataclass(slots=True, kw_only=True)
 class Caller:
+    """`read_caller` sets each field by name. Passing them as keywords would double its cost."""
+
+    __slots__ = (
+        *("address", "authority", "fields", "hostname", "local"),
+        *("method", "path", "query", "scheme", "websocket"),
+    )
+
     method: str
     websocket: bool
     path: str
     query: bytes
-    address: str  # This is the peer on the socket, and never one that a header claims.
+    fields: dict[bytes, bytes]  # Each header has its last value here.
     scheme: bytes  # This is `http` or `https`, as the client sees it.
     hostname: bytes
     authority: bytes  # This is the Host header, in lower case and without a default port.
-    fields: dict[bytes, bytes]  # Each header has its last value here.
-
-    @property
-    def local(self) -> bool:
-        return is_loopback(self.address)
+    address: str  # This is the peer on the socket, and never one that a header claims.
+    local: bool  # That peer is on loopback.
 
     @property
     def origin(self) -> bytes:
@@ -45,46 +48,34 @@ class Caller:
 
 def read_caller(scope: Scope, head_limit: int) -> Caller:
     """Read the request's head. Raise a `Problem` if we and a view could read it differently."""
+    caller = Caller()
+    caller.method = scope.get("method", "GET")
+    caller.websocket = scope["type"] == "websocket"
+    caller.path, caller.query = scope["path"], scope["query_string"]
+
     headers = scope["headers"]
-    fields = dict(headers)
-    path, query = scope["path"], scope["query_string"]
-    size = len(path) + len(query)
+    size = len(caller.path) + len(caller.query)
     for name, value in headers:
         size += len(name) + len(value) + 4
     if size > head_limit:
         raise head_too_large(head_limit)
+    caller.fields = fields = dict(headers)
     if len(fields) != len(headers):
         _refuse_repeats([name for name, _ in headers])
-        if b"cookie" in fields:  # An edge that speaks HTTP/2 may send each cookie on its own line.
-            fields[b"cookie"] = b"; ".join(value for name, value in headers if name == b"cookie")
+        if b"cookie" in fields:  # An edge that speaks HTTP/2 may send each on its own line.
+            fields[b"cookie"] = b"; ".join(text for name, text in headers if name == b"cookie")
     if b"transfer-encoding" in fields:
         _refuse_ambiguous_framing(fields)
 
-    host = _HOST.fullmatch(fields.get(b"host", b"").lower())
-    if host is None:
-        raise Problem("bad_request", "The Host header is not a host name with an optional port.")
-    authority, hostname, port = host.group(0, 1, 2)
+    proto = fields.get(b"x-forwarded-proto")
+    secure = proto.startswith((b"https", b"wss")) if proto else scope.get("scheme") in _TLS
+    caller.scheme = b"https" if secure else b"http"
+    caller.hostname, caller.authority = _parse_host(fields.get(b"host", b""), caller.scheme)
 
-    forwarded = fields.get(b"x-forwarded-proto")
-    secure = forwarded.startswith((b"https", b"wss")) if forwarded else scope.get("scheme") in _TLS
-    scheme = b"https" if secure else b"http"
-    if not port or port == _DEFAULT_PORTS[scheme]:
-        authority = hostname
-
-    address = scope["client"][0] if scope.get("client") else ""
-    if b"x-forwarded-for" in fields:
-        address = _true_address(scope, address)
-    return Caller(
-        method=scope.get("method", "GET"),
-        websocket=scope["type"] == "websocket",
-        path=path,
-        query=query,
-        address=address,
-        scheme=scheme,
-        hostname=hostname,
-        authority=authority,
-        fields=fields,
-    )
+    peer = scope["client"][0] if scope.get("client") else ""
+    caller.address = _true_address(scope, peer) if b"x-forwarded-for" in fields else peer
+    caller.local = is_loopback(caller.address)
+    return caller
 
 
 def is_loopback(address: str) -> bool:
@@ -97,6 +88,16 @@ def head_too_large(limit: int) -> Problem:
         f"The request's head is over {limit} bytes ([limits] request_head). "
         "Send fewer or shorter headers and cookies.",
     )
+
+
+@lru_cache(256)
+def _parse_host(header: bytes, scheme: bytes) -> tuple[bytes, bytes]:
+    """Return the host's name, and its authority without a default port."""
+    host = _HOST.fullmatch(header.lower())
+    if host is None:
+        raise Problem("bad_request", "The Host header is not a host name with an optional port.")
+    authority, hostname, port = host.group(0, 1, 2)
+    return hostname, authority if port and port != _DEFAULT_PORTS[scheme] else hostname
 
 
 def _true_address(scope: Scope, address: str) -> str:

@@ -68,7 +68,8 @@ def classify(
             from_agent = True
 
     port = _parse_port(forwarded) if forwarded else None
-    if (named := named_port(host, domains)) and not _is_plain(host, plain_hosts):
+    named = named_port(host, domains) if host[:1].isdigit() else None
+    if named and not _is_plain(host, plain_hosts):
         # Otherwise a view could be served on the control surface's origin, or on another view's.
         if port not in (None, _HTTPS_PORT, named):
             raise Problem("bad_request", f"The Host names port {named}, but {port} was forwarded.")

@@ -26,7 +26,8 @@ from supervisor.runtime.types import Clock
 _LOOPBACK_NAMES = frozenset({b"localhost", b"127.0.0.1", b"[::1]"})
 _READS = frozenset({"GET", "HEAD", "OPTIONS"})
 _EDGE_HEADERS = (b"forwarded", b"x-forwarded-", b"x-real-ip", b"via", b"fly-")
-_WEB = Flow.WEB
+# Every web request needs these, and an enum is slow to look its members up.
+_WEB, _AGENT_MCP, _WORKSPACE = Flow.WEB, Flow.AGENT_MCP, Scope.WORKSPACE
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,7 +63,7 @@ class Grant(NamedTuple):
 
     @property
     def any_port(self) -> bool:
-        return Scope.WORKSPACE in self.principal.scopes
+        return _WORKSPACE in self.principal.scopes
 
 
 _OWNER = Grant(OWNER)
@@ -147,12 +148,12 @@ def _admit_local(route: Route, caller: Caller, rules: Rules) -> Grant:
         raise Problem(
             "origin_not_allowed", f"A page from {_quoted(foreign)} may not control the supervisor."
         )
-    return _AGENT if route.flow is Flow.AGENT_MCP else _OWNER
+    return _AGENT if route.flow is _AGENT_MCP else _OWNER
 
 
 def _admit_by_token(route: Route, caller: Caller, rules: Rules) -> Grant:
     fields = caller.fields
-    if route.flow is Flow.AGENT_MCP:
+    if route.flow is _AGENT_MCP:
         if not caller.local:
             raise Problem("peer_not_local", "The agent's MCP answers only its own machine.")
         secret = rules.agent_secret()

@@ -19,6 +19,7 @@ _HIGH_WATER = 256 * 1024
 _PHRASES = {status.value: status.phrase.encode() for status in HTTPStatus}
 _STATUS_LINES = [b"HTTP/1.1 %d %b" % (code, _PHRASES.get(code, b"")) for code in range(600)]
 _UPGRADE = [(b"connection", b"Upgrade"), (b"upgrade", b"websocket")]
+_LINE_FEED = ord("\n")
 _join_field = b": ".join
 
 
@@ -165,6 +166,6 @@ class Cycle(RawExchange):
 
 def _serialize(status: int, headers: Headers) -> bytes:
     lines = b"\r\n".join(map(_join_field, headers))
-    if lines.count(b"\n") >= len(headers):
+    if lines.count(_LINE_FEED) >= len(headers):
         raise ValueError("a response header contains a line break")
     return b"%b\r\n%b\r\n\r\n" % (_STATUS_LINES[status], lines)
