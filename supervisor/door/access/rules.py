@@ -27,7 +27,8 @@ _LOOPBACK_NAMES = frozenset({b"localhost", b"127.0.0.1", b"[::1]"})
 _READS = frozenset({"GET", "HEAD", "OPTIONS"})
 _EDGE_HEADERS = (b"forwarded", b"x-forwarded-", b"x-real-ip", b"via", b"fly-")
 # Every web request needs these, and an enum is slow to look its members up.
-_WEB, _AGENT_MCP, _WORKSPACE = Flow.WEB, Flow.AGENT_MCP, Scope.WORKSPACE
+_WEB, _CONTROL, _AGENT_MCP = Flow.WEB, Flow.SUPERVISOR_MCP, Flow.AGENT_MCP
+_WORKSPACE = Scope.WORKSPACE
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,7 +76,7 @@ _PREFLIGHT = Grant(preflight=True, passive=True)
 
 def admit(route: Route, caller: Caller, rules: Rules) -> Grant:
     """Return the request's grant, or raise the `Problem` that refuses it."""
-    if route.flow is Flow.SUPERVISOR_MCP and caller.path.startswith(RELAY_PREFIX):
+    if route.flow is _CONTROL and caller.path.startswith(RELAY_PREFIX):
         return _admit_to_relay(caller)
     grant = (_admit_by_token if rules.token else _admit_local)(route, caller, rules)
     if route.flow is not _WEB:
