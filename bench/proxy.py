@@ -15,7 +15,7 @@ from bench import loads
 from bench.rig import AGENT, ROOT, Rig, allow_many_files, free_port, require, resident_mb, table
 
 Proxies = dict[str, tuple[int, psutil.Process]]
-Figures = dict[str, dict[str, list[float]]]  # by measure, then by proxy, then by round
+Figures = dict[str, dict[str, list[float]]]  # Each measure and proxy has a figure per round.
 
 NGINX = """
 daemon off; master_process off; pid {port}.pid; error_log stderr;

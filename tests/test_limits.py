@@ -88,7 +88,7 @@ def test_running_out_of_descriptors_passes(launch, server, closing):
         agent.kill()
         eventually(lambda: "Too many open files" in supervisor.log)
         if server == "uvicorn":
-            crowd.close()  # it has no limit on silence before a first request
+            crowd.close()  # Plain uvicorn never drops a client that has sent nothing.
         eventually(lambda: supervisor.inspect.num_fds() < most - 10)
         eventually(lambda: supervisor.log.count("agent is ready") == 2)
         assert ask(supervisor, request(port)).status == 200

@@ -44,7 +44,7 @@ def encode(line, headers, body, framing, dice):
 def drip(wire, pieces):
     for piece in pieces:
         wire.send(piece)
-        time.sleep(0.0005)  # not to wait for anything: without it, the pieces would arrive as one
+        time.sleep(0.0005)  # Without a pause, the pieces would arrive as one.
 
 
 @pytest.fixture(scope="module")
