@@ -21,6 +21,7 @@ class Workspace:
         if layout.user and settings.agent.preset:
             give_folder(layout.root, layout.user)
         keys = {provider.key_env for provider in settings.providers if provider.key_env}
+        self._is_trial = settings.is_trial
         self.files = Files(layout)
         self.commands = Commands(lambda: agent.launch, keys)
 
@@ -52,6 +53,8 @@ class Workspace:
 
     async def run(self) -> None:
         """Do the background work until this is cancelled."""
+        if self._is_trial:  # `doctor` starts no service, and finishes no undo.
+            return
         async with asyncio.TaskGroup() as tasks:
             if self.snapshots:
                 tasks.create_task(self.snapshots.run())

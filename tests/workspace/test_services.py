@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
+from tests.support.commands import run
 from tests.support.running import closed_port, eventually, is_gone, scripted
 
 SLEEP = ["sleep", "1000"]
@@ -124,6 +125,14 @@ def test_the_agent_has_no_service_tools_unless_the_settings_say(launch):
 def test_a_service_that_keeps_failing_is_a_warning(launch):
     supervisor = launch(scripted() + '[[services]]\nname = "db"\ncommand = "no-such"').ready()
     eventually(lambda: "The service db did not start" in " ".join(supervisor.agent()["warnings"]))
+
+
+def test_doctor_does_not_start_a_stored_service(launch):
+    supervisor = launch(f'state_dir = "state"\n{scripted()}cwd = "."\n[workspace]').ready()
+    command = ["sh", "-c", "echo started >> starts; exec sleep 1000"]
+    supervisor.call("service_start", name="web", command=command)
+    assert run("doctor", "--config", str(supervisor.folder / "supervisor.toml")).exit_code == 0
+    assert (supervisor.folder / "starts").read_text() == "started\n"
 
 
 def test_the_agents_start_is_a_question_that_shows_the_command_and_the_folder(launch):
