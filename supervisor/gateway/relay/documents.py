@@ -29,8 +29,8 @@ async def examine(data: bytes, look: Callable[[Any], T]) -> T:
 def _parse_large(data: bytes) -> Any:
     # The parser cannot be interrupted within a list of strings or of lists, so those are bounded.
     starts = range(0, len(data), _SLICE_BYTES)
-    marks = sum(data.count(mark, at, at + _SLICE_BYTES) for at in starts for mark in b",[")
-    if marks > _MOST_VALUES:
+    marks = (data.count(mark, at, at + _SLICE_BYTES) for at in starts for mark in b",[")
+    if len(data) > _MOST_VALUES and sum(marks) > _MOST_VALUES:
         raise ValueError(f"it has over {_MOST_VALUES} commas and brackets")
     return _LARGE.decode(data.decode())
 

@@ -2,7 +2,10 @@
 
 import base64
 import contextlib
+import functools
+import importlib.util
 import re
+import sys
 from collections.abc import AsyncIterator, Mapping
 from typing import NamedTuple, Protocol
 
@@ -21,6 +24,11 @@ from supervisor.runtime.types import Headers
 _TIMEOUTS = httpx.Timeout(None, connect=10).as_dict()
 _SLICE_BYTES = 256 * 1024
 _SECRET_PARAMETER = re.compile("key|token|secret|passw|auth|sig|code", re.IGNORECASE)
+
+# httpcore tries to import sniffio four times in each call. If that is not installed, each try
+# searches the disk, unless the module is marked as missing.
+if importlib.util.find_spec("sniffio") is None:
+    sys.modules["sniffio"] = None  # type: ignore[assignment]
 
 
 class Provider(Protocol):
@@ -58,6 +66,7 @@ class Upstream:
         in_url = [v for name, v in base.params.multi_items() if _SECRET_PARAMETER.search(name)]
         self._mask = Mask([provider.key or "", self._login, base.password, *in_url])
         self._transport: httpx.AsyncHTTPTransport | None = None
+        self._cached_url = functools.lru_cache(32)(self._url)  # httpx is slow to build one.
 
     async def forward(self, call: Call, body: bytes, client: Client, meter: Meter | None) -> bytes:
         """Pass the answer on as it comes, all but its last bytes, which are returned.
@@ -87,10 +96,14 @@ class Upstream:
             self._transport = self._transport or made  # Another call may have come first.
         return self._transport
 
+    def _url(self, path: str, query: bytes) -> httpx.URL:
+        url = self._provider.locate(path)
+        if passed := heads.passed_parameters(query):
+            return url.copy_with(params=httpx.QueryParams(passed).merge(url.params))
+        return url
+
     def _request(self, call: Call, body: bytes) -> httpx.Request:
-        url = self._provider.locate(call.path)
-        if passed := heads.passed_parameters(call.query):
-            url = url.copy_with(params=httpx.QueryParams(passed).merge(url.params))
+        url = self._cached_url(call.path, call.query)
         ours = {"host": url.netloc.decode(), "accept-encoding": "identity"}
         if self._login:
             ours["authorization"] = f"Basic {self._login}"
