@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import socket
 import time
 
@@ -83,6 +84,7 @@ class Guarded:
         with contextlib.suppress(asyncio.CancelledError):
             await self._task
         await self.journal.log.flush()
+        gc.collect(1)  # A task's failure is reported only when the task is freed.
         assert not self._faults
 
     def _now(self):

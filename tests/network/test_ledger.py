@@ -7,6 +7,7 @@ from supervisor.gateway.network.ledger import Ledger
 from supervisor.journal.events import NOWHERE, Origin
 from supervisor.runtime.errors import StorageError
 from supervisor.settings.network import Host
+from tests.support.running import eventually
 from tests.support.wire import request
 
 FIRST, SECOND = Origin("main", 0), Origin("other", 1)
@@ -44,6 +45,14 @@ def test_a_question_among_several_interactions_belongs_to_none(guarded):
     (net := guarded()).running += [FIRST, SECOND]
     net.connect("unknown.test:443")
     assert net.answer("deny").origin == NOWHERE
+
+
+def test_a_connection_that_still_waits_when_we_stop_counts_as_refused(guarded):
+    (net := guarded()).running.append(FIRST)
+    net.connect("unknown.test:443")
+    eventually(net.questions)
+    net.close()
+    assert guarded().counted(0) == [("unknown.test", 443, False, 1, False)]
 
 
 def test_a_services_connection_is_shared(net, site):

@@ -193,3 +193,25 @@ def test_a_silent_connection_is_closed_at_both_ends(guarded, site, monkeypatch):
     monkeypatch.setattr(guard, "_IDLE_SECONDS", 0.1)
     guarded(site.authority).connect(site.authority).until_closed()
     eventually(lambda: not site.open)
+
+
+def test_damaged_messages_get_an_answer_or_a_close_and_harm_nothing(guarded, closing):
+    chance = random.Random(2)
+
+    def damaged(message):
+        at = chance.randrange(len(message))
+        insert = chance.choice([b"", b"\r\n", b"\0", b"\xff", b" ", b"0", b"Content-Length: 1\r\n"])
+        return message[:at] + insert + message[at + chance.randrange(3) :]
+
+    chunked = b"Transfer-Encoding: chunked\r\n\r\n2\r\nok\r\n0\r\nA: b\r\n\r\n"
+    answers = [b"HTTP/1.1 200 OK\r\n" + chunked, b"HTTP/1.1 100 Go\r\n\r\n" + response()]
+    site = closing(View(lambda wire: (wire.head(), wire.send(answer))))
+    net = guarded(otherwise="deny")
+    put = b"PUT http://127.0.0.1:%d/ " % site.port
+    for _ in range(150):
+        rest, answer = b"HTTP/1.1\r\nHost: a\r\n" + chunked, chance.choice(answers)
+        rest, answer = (damaged(rest), answer) if chance.random() < 0.5 else (rest, damaged(answer))
+        with net.send(put + rest + b"\r\n" * 3) as wire:
+            assert wire.until_closed()[:9] in (b"", b"HTTP/1.1 ")
+    answer = response()
+    assert net.get(f"127.0.0.1:{site.port}").read().body == b"ok"

@@ -54,10 +54,13 @@ class NetworkGuard:
 
     async def run(self) -> None:
         """Serve until this is cancelled."""
-        with contextlib.closing(self._answers):
+        try:
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(self.proxy.run())
                 tasks.create_task(self._ledger.run())
+        finally:
+            self._answers.close()
+            await uninterrupted(self._ledger.flush())
 
     async def hosts_of_interaction(self, number: int) -> list[Json]:
         """Rows of `{host, port, allowed, connections, shared}`. Raises `StorageError`."""

@@ -50,16 +50,15 @@ class Ledger:
 
     async def run(self) -> None:
         """Store the counts in batches. Those that the disk will not take wait in memory."""
-        try:
-            while True:
-                await self._grew.wait()
-                self._grew.clear()
-                async with self._storing:
-                    is_stored = await self._store()
-                await asyncio.sleep(_PAUSE_SECONDS if is_stored else _RETRY_SECONDS)
-        finally:
-            async with self._storing:
-                await self._store()
+        while True:
+            await self._grew.wait()
+            self._grew.clear()
+            await asyncio.sleep(_PAUSE_SECONDS if await self.flush() else _RETRY_SECONDS)
+
+    async def flush(self) -> bool:
+        """Return whether the disk took the counts."""
+        async with self._storing:
+            return await self._store()
 
     async def of_interaction(self, number: int) -> list[Json]:
         """In the order of their first connections. Raises `StorageError`."""
