@@ -5,7 +5,7 @@ import ipaddress
 import re
 from typing import Annotated, Any, Literal, NamedTuple
 
-from pydantic import PlainValidator
+from pydantic import PlainSerializer, PlainValidator
 
 from supervisor.settings.values import Listed, Lower, Table
 
@@ -75,6 +75,9 @@ def _pattern(value: Any) -> Host:
     )
 
 
+Pattern = Annotated[Host, PlainValidator(_pattern), PlainSerializer(str, return_type=str)]
+
+
 class NetworkSettings(Table):
-    allow: Annotated[tuple[Annotated[Host, PlainValidator(_pattern)], ...], Listed] = ()
+    allow: Annotated[tuple[Pattern, ...], Listed] = ()
     otherwise: Annotated[Literal["ask", "deny"], Lower] = "ask"

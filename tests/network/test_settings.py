@@ -37,6 +37,11 @@ def test_a_wrong_variable_is_named(load):
         load("", "yes")
 
 
+def test_the_table_reads_back_from_its_dump(load):
+    network = load('[network]\nallow = ["*.a.test", "[::1]:80"]')
+    assert network.model_validate(network.model_dump()) == network
+
+
 def test_entries_get_one_spelling(load):
     network = load('[network]\nallow = "A.Test., *.B.test:8443 [FD00:0::1]:80 ::ffff:10.0.0.1"')
     assert list(map(str, network.allow)) == ["a.test", "*.b.test:8443", "[fd00::1]:80", "10.0.0.1"]
