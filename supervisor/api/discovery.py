@@ -9,7 +9,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from supervisor.agent.lifecycle import Agent
-from supervisor.api.links import public_origin
+from supervisor.door.addresses import public_origin
 from supervisor.api.mcp.message import Call
 from supervisor.api.mcp.operator import own_tools
 from supervisor.api.mcp.resources import Resource

@@ -86,11 +86,15 @@ class EventLog:
             await self._wrote.next()
 
     def encode(self, data: Json) -> bytes:
-        """An event's data as it is stored: JSON that any reader takes, and without secrets."""
+        """An event's data as it is stored: JSON that any reader takes, and without secrets.
+
+        Raises `ValueError` if it nests too deeply.
+        """
         try:
             encoded = to_json(data, inf_nan_mode="null")
         except PydanticSerializationError:
-            return self.encode(json.loads(whole_characters(json.dumps(data, ensure_ascii=False))))
+            data = json.loads(whole_characters(json.dumps(data, ensure_ascii=False)))
+            encoded = to_json(data, inf_nan_mode="null")
         if any(form.encode(errors="replace") in encoded for form in self.redactor.forms):
             return to_json(self.redactor.json(data), inf_nan_mode="null")
         return encoded
