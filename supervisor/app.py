@@ -12,6 +12,7 @@ from prometheus_client import start_http_server
 from starlette.routing import Router
 from starlette.types import Receive, Scope, Send
 
+from supervisor.door.classify import LOCAL_DOMAIN
 from supervisor.door.dispatch import Dispatcher
 from supervisor.door.exchange import AsgiExchange
 from supervisor.door.server import listener
@@ -111,8 +112,13 @@ def _announce(url: str | None, settings: Settings) -> None:
         log.info(
             "console: %s%s%s", url.replace("127.0.0.1", "localhost"), CONTROL_PREFIX, CONSOLE_PATH
         )
+    elif domain := settings.web.domain:
+        log.info("console: %d.%s%s", settings.mcp_port, domain, CONSOLE_PATH)
     elif origin := settings.public_origin:
         log.info("console: %s%s", with_port(origin, settings.mcp_port), CONSOLE_PATH)
+    elif url:
+        own = f"http://{settings.mcp_port}.{LOCAL_DOMAIN}:{url.rpartition(':')[2]}"
+        log.info("console: %s%s", own, CONSOLE_PATH)
     else:
         log.info("console: %s on port %d of your edge", CONSOLE_PATH, settings.mcp_port)
 

@@ -29,7 +29,8 @@ log = logging.getLogger(__name__)
 
 _STDOUT_CHARACTERS = 1000
 _STDERR_CHARACTERS = 2000
-_LAST_WORDS_SECONDS = 0.2
+_LAST_WORDS_SECONDS = 0.02
+_LAST_WORDS_WAITS = 10
 _LEFTOVER_POLL_SECONDS = 5.0
 _DISCARD_PAUSE_SECONDS = 0.002
 # Between runs there is no program, so a shell that waits stands for the agent. It is the `pid` in
@@ -76,9 +77,10 @@ class CommandAgent:
             ]
             try:
                 status = await process.wait()
-                await self._events.room()
-                # What it left running may hold the pipes open for good.
-                await asyncio.wait(readers, timeout=_LAST_WORDS_SECONDS)
+                # What it left running may hold the pipes open for good. Several short waits give
+                # the readers their turns even if the loop has been busy for the whole of one.
+                for _ in range(_LAST_WORDS_WAITS):
+                    await asyncio.wait(readers, timeout=_LAST_WORDS_SECONDS)
             finally:
                 await asyncio.gather(*map(stop, readers))
             leftover = asyncio.create_task(_keep_while_alive(process, stack.pop_all()))
@@ -138,8 +140,8 @@ class CommandAgent:
         try:
             while data := await pipe.read():
                 keep(decoder.decode(data))
-                # Once it has exited, its last words must be read before the time for them is up.
-                await (asyncio.sleep(0) if process.exited.done() else self._events.room())
+                if self._events.is_behind:  # Once it has exited, its last words cannot wait.
+                    await first_of(self._events.room(), process.wait())
         finally:
             keep(decoder.decode(b"", final=True))
 

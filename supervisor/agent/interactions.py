@@ -7,7 +7,7 @@ import math
 import re
 import time
 from collections import deque
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from dataclasses import dataclass
 
@@ -58,6 +58,7 @@ class Interactions:
         self._journal = journal
         self._history = journal.history
         self._worker: Worker | None = None
+        self._cancel_listeners: list[Callable[[Origin], Awaitable[None]]] = []
         self._hooks: list[Hook] = []
         self._open: dict[int, Run] = {}
         self._lanes: dict[str | None, _Lane] = {}
@@ -67,6 +68,10 @@ class Interactions:
     def around(self, hook: Hook) -> None:
         """Have each interaction's work happen within `hook(interaction_id)`."""
         self._hooks.append(hook)
+
+    def on_cancel(self, listener: Callable[[Origin], Awaitable[None]]) -> None:
+        """Have `listener` hear of each cancelled interaction, before its end is stored."""
+        self._cancel_listeners.append(listener)
 
     @contextlib.asynccontextmanager
     async def served_by(self, worker: Worker) -> AsyncIterator[None]:
@@ -220,7 +225,10 @@ class Interactions:
     async def _store(self, run: Run, held: AsyncExitStack) -> None:
         async with held:
             await asyncio.wait([run.work])
-            await self._history.finish(run.origin, _ending_of(run))
+            ending = _ending_of(run)
+            for listener in self._cancel_listeners if ending.state == "cancelled" else ():
+                await listener(run.origin)
+            await self._history.finish(run.origin, ending)
 
 
 def _ending_of(run: Run) -> Ending:

@@ -25,6 +25,7 @@ from supervisor.journal.service import Journal
 from supervisor.runtime.errors import Problem, StorageError, SupervisorError
 from supervisor.runtime.family import Family
 from supervisor.runtime.keepalive import KeepAlive, Life, State, backoff
+from supervisor.runtime.launch import Launch
 from supervisor.runtime.lifetime import Lifetime
 from supervisor.runtime.redaction import Redactor
 from supervisor.runtime.types import Clock, Json
@@ -54,6 +55,7 @@ class Agent:
         self.interactions: Interactions | None = None
         self._settings = settings
         self._journal = journal
+        self._hide_secrets_of(self.launch)
         self._lifetime = lifetime
         self._permissions = Permissions(settings.agent, journal)
         self._driver = self._make_driver()
@@ -234,9 +236,13 @@ class Agent:
         )
         self.needs = await unmet_needs(self._settings.agent, launch)
         self.warn("needs", " ".join(self.needs) or None)
-        self._journal.log.redactor = Redactor([*launch.credentials, *own_secrets(self._settings)])
+        self._hide_secrets_of(launch)
         stack.callback(self.views.forget)
         return await self._driver.start(stack, launch, self.log)
+
+    def _hide_secrets_of(self, launch: Launch) -> None:
+        hidden = [*launch.secrets, *launch.credentials, *own_secrets(self._settings)]
+        self._journal.log.redactor = Redactor(hidden)
 
     def _warnings_while_ready(self) -> list[str]:
         unreachable = ["The agent has no SUPERVISOR_MCP_URL: no port listens on loopback."]

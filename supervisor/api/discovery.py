@@ -9,7 +9,6 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from supervisor.agent.lifecycle import Agent
-from supervisor.door.addresses import public_origin
 from supervisor.api.mcp.message import Call
 from supervisor.api.mcp.operator import own_tools
 from supervisor.api.mcp.resources import Resource
@@ -18,6 +17,7 @@ from supervisor.api.routes import Route, caller_of, json_route
 from supervisor.discovery.cards.publish import Publisher
 from supervisor.discovery.providers.directory import Directory
 from supervisor.door.access.principal import Scope
+from supervisor.door.addresses import public_origin
 from supervisor.door.caller import Caller
 from supervisor.names import CARD_PATHS, CARD_TYPE, CATALOG_PATH, SERVER_CARD_PATH
 from supervisor.runtime.errors import Problem

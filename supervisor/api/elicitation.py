@@ -51,7 +51,7 @@ class _Asker:
             while True:
                 question = await self._next(asked)
                 asked.add(question.id)
-                asking = self._call.client.ask(_METHOD, _request(question))
+                asking = self._call.client.ask(_METHOD, _request(self._questions.shown(question)))
                 await self._apply(question, await first_of(asking, self._answered(question)))
         never: asyncio.Future[Json] = asyncio.get_running_loop().create_future()
         return await never
@@ -69,7 +69,12 @@ class _Asker:
         question = await self._next(asked)
         return {
             "resultType": "input_required",
-            "inputRequests": {question.id: {"method": _METHOD, "params": _request(question)}},
+            "inputRequests": {
+                question.id: {
+                    "method": _METHOD,
+                    "params": _request(self._questions.shown(question)),
+                }
+            },
             "requestState": " ".join([*asked, question.id]),
         }
 
@@ -103,15 +108,15 @@ class _Asker:
             await self._questions.answer(question.id, option, content, self._call.principal.name)
 
 
-def _request(question: Question) -> Json:
-    if question.schema is not None:
-        schema = {"type": "object", "properties": {}, **question.schema}
-        return {"message": question.detail, "requestedSchema": schema}
+def _request(question: Json) -> Json:
+    if "schema" in question:
+        schema = {"type": "object", "properties": {}, **question["schema"]}
+        return {"message": question["detail"], "requestedSchema": schema}
     option = {
         "type": "string",
         "title": "Your answer",
-        "enum": list(question.options),
-        "enumNames": list(question.options.values()),
+        "enum": [each["id"] for each in question["options"]],
+        "enumNames": [each["label"] for each in question["options"]],
     }
     schema = {"type": "object", "properties": {"option": option}, "required": ["option"]}
-    return {"message": f"{question.title}\n\n{question.detail}", "requestedSchema": schema}
+    return {"message": f"{question['title']}\n\n{question['detail']}", "requestedSchema": schema}

@@ -10,8 +10,7 @@ from supervisor.api.mcp.tools import Arguments, Tool, success
 from supervisor.door.access.principal import Scope
 from supervisor.door.access.rules import Rules
 from supervisor.door.access.store import LinkStore
-from supervisor.door.addresses import port_origin
-from supervisor.door.addresses import public_origin as public_origin
+from supervisor.door.addresses import port_origin, public_origin
 from supervisor.door.caller import Caller
 from supervisor.door.classify import named_port
 from supervisor.names import FLY_PORTS, LINK_NAME

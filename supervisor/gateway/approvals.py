@@ -149,6 +149,12 @@ class Approvals:
         await self._store.scrub()
         return decided
 
+    async def withdraw(self, ident: str) -> None:
+        """Forget a call that waits. Unlike after a denial, the same call may ask again."""
+        query = "DELETE FROM approvals WHERE id = ? AND state = 'pending'"
+        await self._store.write(lambda db: db.execute(query, [ident]).rowcount, durable=True)
+        await self._store.scrub()
+
     async def forget_expired(self) -> None:
         now = self._wall_clock()
         if await self._store.read("SELECT 1 FROM approvals WHERE expires <= ? LIMIT 1", now):

@@ -8,7 +8,7 @@ from functools import partial
 
 from supervisor.gateway.approvals import Approvals
 from supervisor.gateway.refusal import Refusal
-from supervisor.journal.events import Origin
+from supervisor.journal.events import NOWHERE, Origin
 from supervisor.journal.questions import ALLOW, DENY, Answer, Question, Questions
 from supervisor.runtime.errors import StorageError
 from supervisor.runtime.tasks import uninterrupted
@@ -31,6 +31,8 @@ class ApprovalInbox:
         self._wait_seconds = wait
         self._follow_up = follow_up
         self._waiters: Counter[str] = Counter()
+        self._attempts = 0  # The calls that are under way.
+        self._unclaimed = False  # One has left, perhaps with an approval that is not in the inbox.
         self._changing = asyncio.Lock()
 
     async def restore(self) -> None:
@@ -51,16 +53,35 @@ class ApprovalInbox:
         """Approve or deny a call. Raises a `SupervisorError` if none waits under that id."""
         return await uninterrupted(self._decide(ident, answer))
 
+    async def withdraw(self, origin: Origin) -> None:
+        """Close the questions of a cancelled interaction, if calls wait for their answers."""
+        for question in self._questions.pending() if self._wait_seconds else ():
+            if (question.kind, question.origin) == (_KIND, origin):
+                with contextlib.suppress(StorageError):
+                    async with self._changing:
+                        await self._approvals.withdraw(question.id)
+                        closed = Answer("closed", reason="Its interaction was stopped.")
+                        self._questions.settle(question.id, closed)
+
     async def _attempt(self, attempt: Callable[[], Awaitable[Json]], origin: Origin) -> Json:
+        self._attempts += 1
         try:
             return await attempt()
-        except (Refusal, asyncio.CancelledError) as ending:
-            # Even a caller that has left may have asked for an approval.
-            if not isinstance(ending, Refusal) or ending.approval:
-                await uninterrupted(self._put_new(lambda ident: origin))
+        except Refusal as refusal:
+            if ours := refusal.approval:
+                await uninterrupted(self._put_new(lambda ident: origin if ident == ours else None))
             raise
+        except asyncio.CancelledError:
+            self._unclaimed = True
+            raise
+        finally:
+            self._attempts -= 1
+            if self._unclaimed and not self._attempts:  # No other call can be its owner now.
+                self._unclaimed = False
+                await uninterrupted(self._put_new(lambda ident: NOWHERE))
 
-    async def _put_new(self, origin_of: Callable[[str], Origin]) -> None:
+    async def _put_new(self, origin_of: Callable[[str], Origin | None]) -> None:
+        """Put the waiting calls that the inbox lacks, but for those that have no origin."""
         async with self._changing:
             with contextlib.suppress(StorageError):
                 shown = {each.id for each in self._questions.pending() if each.kind == _KIND}
@@ -68,7 +89,8 @@ class ApprovalInbox:
                 for ident in shown - waiting:
                     self._questions.settle(ident, Answer("closed", reason="It waits no longer."))
                 for ident, title, detail, expires in new:
-                    origin = origin_of(ident)
+                    if (origin := origin_of(ident)) is None:
+                        continue
                     question = Question(
                         _KIND, title, detail, expires, origin=origin, private=True, id=ident
                     )
@@ -84,7 +106,7 @@ class ApprovalInbox:
             return False
         finally:
             self._waiters -= Counter([ident])
-        if answer and answer.state == "expired":
+        if answer and answer.state in ("expired", "closed"):
             raise Refusal("authorization", "denied", "Nobody approved this call in time.")
         return True
 

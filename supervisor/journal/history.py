@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from supervisor.journal.events import Kind, Origin, insert_event
 from supervisor.journal.log import EventLog
-from supervisor.runtime.errors import StorageError
+from supervisor.runtime.errors import StorageError, SupervisorError
 from supervisor.runtime.times import timestamp
 from supervisor.runtime.types import Json
 
@@ -51,13 +51,18 @@ class History:
     async def begin(self, conversation: str, text: str) -> Origin:
         now, prompt = self._log.wall_clock(), self._prompt(text)
 
-        def begin(database: sqlite3.Connection) -> Origin:
+        def begin(database: sqlite3.Connection) -> Origin | None:
+            closed = "SELECT 1 FROM conversations WHERE id = ? AND closed"
+            if database.execute(closed, [conversation]).fetchone():
+                return None
             query = "SELECT coalesce(max(id) + 1, 0) FROM interactions"
             origin = Origin(conversation, database.execute(query).fetchone()[0])
             _insert(database, origin, now, text, prompt)
             return origin
 
-        return await self._log.commit(begin)
+        if (origin := await self._log.commit(begin)) is None:
+            raise SupervisorError(f"The conversation {conversation} is closed.")
+        return origin
 
     async def finish(self, origin: Origin, ending: Ending) -> None:
         """No result is shown that is not on disk. One that does not fit becomes a rejection."""

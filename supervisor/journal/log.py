@@ -6,22 +6,19 @@ at once, and thousands a second cost only a few transactions.
 
 import asyncio
 import contextlib
-import json
 import logging
 import sqlite3
 from collections import Counter
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
-from pydantic_core import PydanticSerializationError, to_json
-
 from supervisor.journal.events import DETAIL, Kind, Origin, insert_event, notice, weight
 from supervisor.journal.pruning import count_detail
+from supervisor.runtime import jsontext
 from supervisor.runtime.database import Database
 from supervisor.runtime.errors import StorageError
-from supervisor.runtime.redaction import Redactor
+from supervisor.runtime.redaction import MASK, Redactor
 from supervisor.runtime.tasks import Signal, unobserved
-from supervisor.runtime.textfile import whole_characters
 from supervisor.runtime.types import Clock, Json
 
 log = logging.getLogger(__name__)
@@ -68,8 +65,12 @@ class EventLog:
 
     async def room(self) -> None:
         """Wait until the disk has caught up. Whoever adds many events calls this between them."""
-        while self._waiting_bytes > _MOST_WAITING_BYTES:
+        while self.is_behind:
             await self._wrote.next()
+
+    @property
+    def is_behind(self) -> bool:
+        return self._waiting_bytes > _MOST_WAITING_BYTES
 
     def commit(self, work: Callable[[sqlite3.Connection], T]) -> asyncio.Future[T]:
         """Do `work`, which may insert events, durably. The future raises `StorageError`.
@@ -86,17 +87,17 @@ class EventLog:
             await self._wrote.next()
 
     def encode(self, data: Json) -> bytes:
-        """An event's data as it is stored: JSON that any reader takes, and without secrets.
-
-        Raises `ValueError` if it nests too deeply.
-        """
+        """An event's data as it is stored: JSON that any reader takes, and without secrets."""
+        encoded = jsontext.encode(data)
+        forms = [form.encode(errors="replace") for form in self.redactor.forms]
+        if not any(form in encoded for form in forms):
+            return encoded
+        for form in forms:
+            encoded = encoded.replace(form, MASK.encode())
         try:
-            encoded = to_json(data, inf_nan_mode="null")
-        except PydanticSerializationError:
-            data = json.loads(whole_characters(json.dumps(data, ensure_ascii=False)))
-            encoded = to_json(data, inf_nan_mode="null")
-        if any(form.encode(errors="replace") in encoded for form in self.redactor.forms):
-            return to_json(self.redactor.json(data), inf_nan_mode="null")
+            jsontext.parse_own(encoded)
+        except ValueError:  # A secret stood outside a string, or began within an escape.
+            return jsontext.encode(self.redactor.json(data))
         return encoded
 
     def _queue(self, entry: _Event | _Change) -> None:
@@ -111,7 +112,7 @@ class EventLog:
                 try:
                     await self._write(batch, own_up=True)
                     self.trouble = None
-                except StorageError as error:
+                except Exception as error:
                     await self._salvage(batch, error)
                 self._wrote.fire()
         finally:
@@ -128,7 +129,7 @@ class EventLog:
             change.outcome.set_result(result)
         self.grew.fire()
 
-    async def _salvage(self, batch: list[_Event | _Change], error: StorageError) -> None:
+    async def _salvage(self, batch: list[_Event | _Change], error: Exception) -> None:
         """Give up a batch's updates and output, and try the rest one by one."""
         if self.trouble is None:
             log.warning("the history has a gap: %s", error)
@@ -140,7 +141,7 @@ class EventLog:
                 if isinstance(entry, _Event) and entry.kind in DETAIL:
                     raise error
                 await self._write([entry])
-            except StorageError as failure:
+            except Exception as failure:  # Whatever it is, only this entry's owner hears of it.
                 if isinstance(entry, _Change):
                     entry.outcome.set_exception(failure.with_traceback(None))
                 elif entry.origin in self._gaps or len(self._gaps) < _MOST_GAPS:

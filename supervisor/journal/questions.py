@@ -21,6 +21,7 @@ ALLOW_OR_DENY = {ALLOW: "Allow", DENY: "Deny"}
 
 _MOST_OPEN = 200  # Those that outlive their asker have a limit of their own.
 _MOST_REMEMBERED = 1000
+_AUTOMATIC_CHARACTERS = 2000  # Questions are never pruned, and the tool call's update has it all.
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,8 @@ class Answer(NamedTuple):
     @classmethod
     def choosing(cls, option: str, by: str) -> "Answer":
         """The answer to a question of any kind but `input`."""
-        return cls("denied" if option in (DENY, "never") else "allowed", option, by=by)
+        allows = option == ALLOW or option.startswith("always")
+        return cls("allowed" if allows else "denied", option, by=by)
 
 
 # Makes an answer take effect where its question is kept, and then calls `Questions.settle`.
@@ -74,6 +76,7 @@ class Questions:
         self.changed = Signal()
         self._log = log
         self._open: dict[str, _Open] = {}
+        self._deciding: set[str] = set()  # Their first answers are on the way to a disk.
         self._ended: dict[str, Answer] = {}
         rows = log.database.read_now("SELECT * FROM open_questions")
         self._left_open = {ident: (kind, Origin(*origin)) for ident, kind, *origin in rows}
@@ -81,6 +84,11 @@ class Questions:
     def pending(self) -> list[Question]:
         """The open questions, oldest first."""
         return [entry.question for entry in self._open.values()]
+
+    def shown(self, question: Question) -> Json:
+        """A question as clients get it, without the secrets that its event hides."""
+        without_secrets: Json = self._log.redactor.json(question.as_json())
+        return without_secrets
 
     async def ask(self, question: Question) -> Answer:
         """Wait for the answer. If this is cancelled, the question is closed with that message."""
@@ -118,7 +126,9 @@ class Questions:
 
     def record(self, question: Question, answer: Answer) -> None:
         """Log a question that a setting has answered, and that nobody was asked."""
-        self._log.add(question.origin, Kind.QUESTION, {**question.as_json(), "automatic": True})
+        start = self._log.redactor.head(question.detail[:_AUTOMATIC_CHARACTERS])
+        data = {**question.as_json(), "detail": start, "automatic": True}
+        self._log.add(question.origin, Kind.QUESTION, data)
         self._log.add(question.origin, Kind.ANSWER, _answer_data(question.id, answer))
 
     async def answer(self, ident: str, option: str | None, content: Json | None, by: str) -> Answer:
@@ -126,8 +136,14 @@ class Questions:
         if (entry := self._open.get(ident)) is None:
             raise SupervisorError(self._why_not_open(ident))
         answer = _checked(entry.question, option, content, by)
+        if ident in self._deciding:
+            raise SupervisorError(f"The question {ident} was already answered, a moment ago.")
         if entry.decide:
-            await uninterrupted(entry.decide(answer))
+            self._deciding.add(ident)
+            try:
+                await uninterrupted(entry.decide(answer))
+            finally:
+                self._deciding.discard(ident)
         else:
             self.settle(ident, answer)
         with contextlib.suppress(StorageError):  # Changes are stored in order, the answer first.

@@ -29,6 +29,7 @@ log = logging.getLogger(__name__)
 
 _ANSWER_SECONDS = 15.0
 _LONGEST_PAUSE_SECONDS = 60.0
+_LAST_SECONDS = 2.0
 _LEAST_TRIES = 3
 _PATIENCE_SECONDS = 24 * 3600
 _ABOUT_THE_EVENT = (400, 413, 422)  # The receiver is up, and will never take this one.
@@ -66,13 +67,22 @@ class Webhook:
     async def run(self) -> None:
         while True:
             try:
-                page = await read_page(self._journal.log, self._cursor, kinds=self._kinds, wait=60)
-                for event in page.events:
-                    await self._deliver(event)
-                    await self._advance(event.seq)
-                self._cursor = page.next
+                await self._deliver_page(wait=60)
             except StorageError:
                 await asyncio.sleep(1)
+
+    async def finish(self) -> None:
+        """At shutdown, give a receiver that is up a moment to take the last events."""
+        with contextlib.suppress(TimeoutError, StorageError):
+            async with asyncio.timeout(0 if self._trouble else _LAST_SECONDS):
+                await self._deliver_page(wait=0)
+
+    async def _deliver_page(self, wait: float) -> None:
+        page = await read_page(self._journal.log, self._cursor, kinds=self._kinds, wait=wait)
+        for event in page.events:
+            await self._deliver(event)
+            await self._advance(event.seq)
+        self._cursor = page.next
 
     async def _advance(self, cursor: int) -> None:
         self._cursor = cursor

@@ -5,7 +5,7 @@ from typing import Any
 
 from supervisor.runtime.types import Json
 
-_MOST_COMPARED_LINES = 20_000  # Comparing takes time with the square of the length.
+_MOST_CHANGED_LINES = 2000  # Comparing takes time with the square of their number.
 
 
 def text_of_block(block: Any) -> str:
@@ -29,7 +29,7 @@ def unified_diff(block: Json) -> str:
     path, old = str(block.get("path")), block.get("oldText")
     before, after = (_lines(text) for text in (old, block.get("newText")))
     head = [f"--- {'/dev/null' if old is None else path}", f"+++ {path}"]
-    if len(before) + len(after) > _MOST_COMPARED_LINES:
+    if len(set(before) ^ set(after)) > _MOST_CHANGED_LINES:
         body = [*(f"-{line}" for line in before), *(f"+{line}" for line in after)]
     else:
         body = list(difflib.unified_diff(before, after, lineterm=""))[2:]

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import itertools
+import logging
 import re
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
@@ -22,12 +23,15 @@ from supervisor.runtime.suspension import suspended
 from supervisor.runtime.tasks import Turns, first_of, stop, unobserved
 from supervisor.runtime.types import Json
 
+log = logging.getLogger(__name__)
+
 # The id of an answer that cannot be parsed stands before its result, or at its very end.
 _LEADING_ID = re.compile(
     rb'\{\s*(?:"jsonrpc"\s*:\s*"2.0"\s*,\s*)?"id"\s*:\s*(\d{1,18})\s*,(?!\s*"m)'
 )
 _TRAILING_ID = re.compile(rb'"id"\s*:\s*(\d{1,18})\s*(?:,\s*"jsonrpc"\s*:\s*"2.0"\s*)?\}\s*$')
 _ANSWER_START = re.compile(rb'\{(?:\s*"(?:jsonrpc|id)"\s*:[^,]{1,40},){0,2}\s*"result"')
+_METHOD_FIRST = re.compile(rb'\s*\{[^{\[]*"method"\s*:')
 _LAST_WORDS_SECONDS = 0.1
 _LAST_LARGE_LINE_SECONDS = 30.0
 _STDIN_CLOSED_SECONDS = 0.5
@@ -183,7 +187,10 @@ class StdioConnection:
             await self._discard(line[:EDGE], line[-EDGE:], str(error))
             return
         if not isinstance(message, Response):
-            await self._handler(message)
+            try:
+                await self._handler(message)
+            except Exception:  # Nothing that a child says may end the supervisor.
+                log.exception("%s: a message could not be handled", self._name)
         elif isinstance(message.id, int):
             self._settle(message.id, message.outcome)
         else:
@@ -191,7 +198,9 @@ class StdioConnection:
 
     async def _discard(self, head: bytes, tail: bytes, why: str) -> None:
         self._log.skipped(head, why)
-        if b'"method"' in head[:40]:
+        if not head.lstrip().startswith(b"{"):
+            return  # It is some other output, which may well quote a message.
+        if _METHOD_FIRST.match(head):
             await self._handler(Unreadable(head, why))
         elif found := _LEADING_ID.match(head) or _TRAILING_ID.search(tail):
             self._settle(int(found[1]), CallFailed(f"The answer of the {self._name} {why}."))

@@ -49,7 +49,8 @@ def parse_leniently(data: bytes, *, keep_halves: bool = False) -> Any:
         if b"\\ud" in data or b"\\uD" in data:
             with contextlib.suppress(ValueError, RecursionError):
                 value = json.loads(data.decode())
-                return value if keep_halves else _with_whole_characters(value)
+                mended = _with_whole_characters(value)  # This also refuses one that is too deep.
+                return value if keep_halves else mended
         raise
 
 

@@ -92,6 +92,7 @@ class Services:
                     )
         finally:
             await self.journal.flush()
+            await asyncio.gather(*(webhook.finish() for webhook in self.webhooks))
 
     def close(self) -> None:
         self._pool.close()

@@ -51,6 +51,8 @@ class LateServices:
             services.agent.follow_up,
         )
         services.metrics.registry.register(UsageMetrics(services.relays.usage))
+        if services.agent.interactions:
+            services.agent.interactions.on_cancel(self.gateway.inbox.withdraw)
         self.surfaces = _surfaces(services, self.gateway)
 
     async def open(self) -> None:

@@ -1,6 +1,9 @@
+import contextlib
 import json
+import sqlite3
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import psutil
@@ -227,3 +230,15 @@ def test_a_run_that_nobody_awaits_has_the_drain_time_and_a_queued_one_never_begi
     second = launch(agent("sh", more="autoload = false"), folder=first.folder).listening()
     assert second.call("interaction_await", **running) == {"value": "done\n"}
     assert not (first.folder / "too-late").exists()
+
+
+def test_a_runs_last_words_are_kept_while_the_journal_is_slow(shell):
+    flood = "head -c 60000 /dev/zero; sleep 0.05"  # As JSON, that is more than may be queued.
+    started = start(
+        shell, f"while [ ! -e locked ]; do sleep 0.02; done; {flood}; {flood}; echo end"
+    )
+    with contextlib.closing(sqlite3.connect(shell.folder / ".supervisor/journal.sqlite3")) as other:
+        other.execute("BEGIN EXCLUSIVE")
+        (shell.folder / "locked").touch()
+        time.sleep(0.8)
+    assert shell.call("interaction_await", **started)["value"].endswith("end\n")

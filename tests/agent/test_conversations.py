@@ -1,5 +1,7 @@
 """An ACP agent's conversations, modes and values."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from tests.support.puppet import REMOVE, data, events, puppet, run, start, value
@@ -10,8 +12,8 @@ KEY = "sk-a-made-up-key-of-some-length"
 
 @pytest.fixture(scope="module")
 def supervisor(launch_shared):
-    settings = puppet(pass_env=["API_KEY"], queue=2) + "[limits]\nacp_message = 100_000"
-    return launch_shared(settings, env={"API_KEY": KEY}).ready()
+    settings = puppet(pass_env=["DATABASE_URL"], queue=2) + "[limits]\nacp_message = 100_000"
+    return launch_shared(settings, env={"DATABASE_URL": KEY}).ready()
 
 
 def phases(supervisor, **filters):
@@ -113,7 +115,7 @@ def test_an_update_is_logged_as_it_was_sent(supervisor):
 
 @pytest.mark.parametrize("step", [1, 5, 100])
 def test_a_key_is_in_no_event_however_it_is_cut(supervisor, step):
-    value(supervisor, started := start(supervisor, ["leak", "API_KEY", step]))
+    value(supervisor, started := start(supervisor, ["leak", "DATABASE_URL", step]))
     logged = "".join(update["content"]["text"] for update in data(supervisor, "update", **started))
     assert KEY[:7].startswith(logged.replace("[redacted]", ""))
 
@@ -123,6 +125,7 @@ def test_a_key_is_in_no_event_however_it_is_cut(supervisor, step):
     [
         ('"update": 7', 0, "without a `sessionUpdate`"),
         ('"update": {"a": }', 0, "not JSON"),
+        (f'"update": {{"sessionUpdate": "\\ud83d", "a": {"[" * 300}{"]" * 300}}}', 0, "not JSON"),
         ('"update": {"sessionUpdate": "plan", "a": "PADDING"}', 200_000, "[limits] acp_message"),
     ],
 )
@@ -189,3 +192,35 @@ def test_with_permissions_left_out_the_mode_is_as_released_and_a_warning(launch)
     supervisor = launch(puppet(permissions=None)).ready()
     assert run(supervisor, ["act", REMOVE]) == "unasked"
     assert "write out [agent] permissions" in supervisor.agent()["warnings"][0]
+
+
+def test_other_output_that_quotes_an_answer_ends_no_turn(supervisor):
+    stray = (["line", f'debug: sent {{"id": {ident}}}'] for ident in range(200))
+    assert run(supervisor, *stray, ["say", "still here"]) == "still here"
+
+
+def test_a_conversation_that_is_closed_as_a_prompt_starts_has_no_work_left(supervisor):
+    with ThreadPoolExecutor(2) as threads:
+        for _ in range(10):
+            doomed = supervisor.call("conversation_new")
+            threads.submit(supervisor.result, "conversation_close", **doomed)
+            supervisor.result("interaction_start", input='[["gate", "never"]]', **doomed)
+    assert phases(supervisor) == []
+
+
+def test_a_load_that_hangs_is_given_up_on(launch):
+    supervisor = launch(puppet(start_timeout=1)).ready()
+    run(supervisor, ["tell"])
+    (supervisor.folder / "bad-loads").write_text("gone\ngone\nhang")
+    supervisor.refusal("interaction_await", **start(supervisor, ["die"]))
+    assert run(supervisor, ["say", "anew"]) == "anew"
+    assert data(supervisor, "notice")[0]["code"] == "conversation_lost"
+
+
+def test_deny_written_out_beats_a_mode_that_was_chosen_before(launch):
+    first = launch(puppet()).ready()
+    first.call("conversation_set", mode="auto")
+    first.stop()
+    second = launch(puppet(permissions="deny"), folder=first.folder).ready()
+    assert run(second, ["act", REMOVE]) == "reject_once"
+    assert "asks nothing" in second.refusal("conversation_set", mode="auto")

@@ -4,9 +4,14 @@ import json
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from mcp import Client
 from mcp_types import ElicitResult
 
+from supervisor.agent.acp.requests import our_options
+from supervisor.agent.acp.tool_calls import describe
+from supervisor.journal.questions import Answer
 from tests.support.puppet import (
     REMOVE,
     data,
@@ -110,7 +115,7 @@ def test_what_the_agent_asks_and_says_between_turns_is_kept(supervisor):
 
 
 @pytest.mark.parametrize(
-    ("given", "told"),
+    ("sent", "told"),
     [
         ({"option": "blue"}, {"action": "accept", "content": {"colour": "blue"}}),
         (
@@ -120,14 +125,14 @@ def test_what_the_agent_asks_and_says_between_turns_is_kept(supervisor):
         ({"option": "decline"}, {"action": "decline"}),
     ],
 )
-def test_the_agents_own_question_takes_a_choice_or_a_sound_form(supervisor, given, told):
+def test_the_agents_own_question_takes_a_choice_or_a_sound_form(supervisor, sent, told):
     started = start(supervisor, ["elicit", "Which one?", FORM])
     asked = question(supervisor)
     assert [option["id"] for option in asked["options"]] == ["red", "blue", "decline"]
     wrong = {"lacks": {}, "one of": {"colour": "x"}, "integer": {"colour": "red", "size": "2"}}
     for named, content in wrong.items():
         assert named in supervisor.refusal("question_answer", id=asked["id"], content=content)
-    answer(supervisor, asked, **given)
+    answer(supervisor, asked, **sent)
     assert json.loads(value(supervisor, started)) == told
 
 
@@ -218,3 +223,57 @@ async def test_a_client_that_dismisses_a_question_leaves_it_in_the_inbox(supervi
         async with Client(url, mode=era, elicitation_callback=dismiss) as client:
             result = await client.call_tool("interaction_await", started)
     assert result.structured_content == {"value": "allow_always"}
+
+
+def test_a_command_cannot_inherit_the_mark_of_a_gateway_call_with_its_id(supervisor):
+    marked = {"toolCallId": "9", "_meta": {"gemini-cli": {"mcp": {"server_name": "supervisor"}}}}
+    announced = ["update", {"sessionUpdate": "tool_call", **marked}]
+    for steps in (
+        [announced, ["act", {**REMOVE, "toolCallId": "9"}]],
+        [announced, ["act", {"toolCallId": "9"}], ["act", {"toolCallId": "9"}]],
+    ):
+        started = start(supervisor, *steps)
+        answer(supervisor, question(supervisor), "deny")
+        assert value(supervisor, started).endswith("reject_once")
+
+
+def test_gateway_calls_at_once_each_get_one_answer_and_their_own_conversation(supervisor):
+    conversations = [supervisor.call("conversation_new") for _ in range(4)]
+    started = [
+        start(supervisor, ["gate", "together"], ["gateway", "box__wipe", {"text": each}], **each)
+        for each in conversations
+    ]
+    eventually(lambda: "queued" not in str(supervisor.call("interaction_list", limit=4)))
+    (supervisor.folder / "together").touch()
+    for asked in eventually(lambda: len(found := questions(supervisor)) == 4 and found):
+        assert asked["conversationId"] in asked["detail"]
+        with ThreadPoolExecutor(2) as threads:
+            both = [
+                threads.submit(supervisor.result, "question_answer", id=asked["id"], option=option)
+                for option in ("allow", "deny")
+            ]
+        assert [bool(each.result().get("isError")) for each in both].count(True) == 1
+    assert {value(supervisor, each) for each in started} <= {"wipe", "denied"}
+
+
+def test_a_cancel_withdraws_the_gateway_call_that_waits(supervisor):
+    started = start(supervisor, ["later", ["gateway", "box__wipe", {"text": "x"}]], ["gate", "no"])
+    asked = question(supervisor)
+    supervisor.call("interaction_cancel", **started)
+    assert "was closed" in supervisor.refusal("question_answer", id=asked["id"], option="allow")
+    assert supervisor.call("approval_list") == {"approvals": []}
+
+
+def test_a_question_leaves_out_no_argument_that_its_diff_does_not_show():
+    diff = {"type": "diff", "path": "a", "oldText": None, "newText": "new"}
+    note = {"type": "content", "content": {"type": "text", "text": "also deletes b"}}
+    call = {"rawInput": {"content": "new", "move_to": "/etc/x"}, "content": [diff, note]}
+    assert describe(call).endswith("+new\n\nmove_to: /etc/x\n\nalso deletes b")
+
+
+@given(st.lists(st.sampled_from(["allow_once", "allow_always", "reject_once", "reject_always"])))
+def test_an_answer_is_recorded_as_allowed_only_if_the_agent_is_told_so(kinds):
+    offered = [{"optionId": str(number), "kind": kind} for number, kind in enumerate(kinds)]
+    for ident, option in our_options(offered).items():
+        allowed = Answer.choosing(ident, "owner").state == "allowed"
+        assert allowed == option["kind"].startswith("allow")

@@ -78,6 +78,13 @@ def test_a_dead_receiver_delays_nothing_and_gets_all_after_a_kill(launch, receiv
     assert receiver.taken[0][0]["webhook-id"] == receiver.tried[0]
 
 
+def test_an_end_that_a_shutdown_causes_is_posted_before_the_exit(launch, receiver):
+    supervisor = launch("drain_timeout = 0.1\n" + SETTINGS, env=receiver.env).ready()
+    start(supervisor, ["gate", "never"])
+    supervisor.stop()
+    assert "cut off" in json.loads(receiver.taken[0][1])["text"]
+
+
 def test_a_variable_that_is_not_set_stops_start_up(launch):
     supervisor = launch(SETTINGS)
     assert (supervisor.exit_code(), "HOOK is not set" in supervisor.log) == (2, True)

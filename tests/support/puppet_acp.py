@@ -142,6 +142,7 @@ def load(params):
     failures = Path("bad-loads")
     if failures.exists() and (lines := failures.read_text().splitlines()):
         failures.write_text("\n".join(lines[1:]))
+        time.sleep(600 if lines[0] == "hang" else 0)
         raise Refusal(-32603, lines[0])
     session = Session(params["sessionId"], params["mcpServers"])
     session.say("replayed")

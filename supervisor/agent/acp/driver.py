@@ -120,6 +120,10 @@ class AcpAgent:
         for choice, value in ((main.mode, mode), (main.model, model)):
             if value is not None:
                 choice.check(value)
+        if self._is_forbidden(mode):
+            raise SupervisorError(
+                f'In the mode {mode} the agent asks nothing, and [agent] permissions is "deny".'
+            )
 
     def asks_in(self, mode: str) -> bool:
         return modes.asks(mode, self._preset)
@@ -203,6 +207,10 @@ class AcpAgent:
         )
         self._inbound.sessions = self._opener.sessions
 
+    def _is_forbidden(self, mode: str | None) -> bool:
+        denies = self._settings.must_ask and self._settings.permissions == "deny"
+        return denies and not modes.asks(mode, self._preset)
+
     def _give_up(self) -> None:
         if self._connection:
             self._connection.give_up("ignored a cancel")
@@ -213,18 +221,19 @@ class AcpAgent:
         async with self._opening[conversation]:
             if conversation not in self._sessions:
                 record = await self._conversations.find(conversation)
-                async with asyncio.timeout(self._settings.start_timeout):
-                    session = await self._opener.open(record)
-                    try:
+                session = await self._opener.open(record)
+                try:
+                    async with asyncio.timeout(self._settings.start_timeout):
                         await self._apply_choices(session, record)
-                    except BaseException:  # It takes no prompt unless it is in the right mode.
-                        del self._opener.sessions[session.id]
-                        raise
+                except BaseException:  # It takes no prompt unless it is in the right mode.
+                    del self._opener.sessions[session.id]
+                    raise
                 self._sessions[conversation] = session
             return self._sessions[conversation]
 
     async def _apply_choices(self, session: Session, record: Conversation) -> None:
         mode = record.mode if record.mode in session.mode.offered else None
+        mode = None if self._is_forbidden(mode) else mode
         if mode is None and self._settings.must_ask:
             mode = modes.asking_mode(session.mode, self._preset)
         if mode is not None:
@@ -259,10 +268,9 @@ class AcpAgent:
         return connection.explained("The agent opened no ACP session.", said)
 
     def _withdraw_requests(self) -> None:
-        for session in self._opener.sessions.values():
+        for session in self._inbound.sessions.values():
             session.withdraw_requests("The agent stopped while it was open.")
 
     def _forget_launch(self) -> None:
-        for session in self._inbound.sessions.values():
-            session.withdraw_requests("The agent stopped while it was open.")
+        self._withdraw_requests()
         self._connection, self._sessions, self._own_pids = None, {}, []

@@ -99,7 +99,7 @@ class Inbound:
         params, origin = request.params, session.origin
         if request.method == requests.PERMISSION:
             named = params.get("toolCall")
-            call = session.tool_calls.merge(named if isinstance(named, dict) else {})
+            call = session.tool_calls.asked_about(named if isinstance(named, dict) else {})
             work = requests.answer_permission(
                 call, params.get("options"), session, origin, self._permissions
             )

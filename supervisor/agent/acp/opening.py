@@ -63,7 +63,7 @@ class Opener:
         self._on_stuck = on_stuck
 
     async def open(self, conversation: Conversation) -> Session:
-        """Raises `CannotStart` if the agent is not signed in, or `RpcError` or `CallFailed`."""
+        """Raises `CannotStart` if the agent is not signed in, and what a request can raise."""
         if conversation.session and (session := await self._take_up(conversation)):
             return session
         opened = await self._request("session/new", self._place(conversation))
@@ -92,10 +92,10 @@ class Opener:
             await asyncio.sleep(tries and backoff(tries + 1))
             try:
                 session = await self._load(methods[tries % len(methods)], conversation)
-            except RpcError as error:
-                why = f"it said: {explain(error)}"
+            except (RpcError, TimeoutError) as error:
+                why = f"it said: {explain(error)}" if isinstance(error, RpcError) else "it hangs"
                 self._failed_loads[conversation.id] += 1
-            except (CallFailed, TimeoutError):
+            except CallFailed:
                 self._failed_loads[conversation.id] += 1
                 raise
             else:
@@ -131,18 +131,22 @@ class Opener:
         for way in (None, *ways):
             try:
                 if way is not None:
-                    await self._connection.request("authenticate", {"methodId": way})
+                    await self._in_time("authenticate", {"methodId": way})
             except RpcError as error:
                 said = explain(error)
                 continue
             try:
-                return await self._connection.request(method, params)
+                return await self._in_time(method, params)
             except RpcError as error:
                 if not sign_in.is_needed(error):
                     raise
                 said = explain(error)
         public = f"The agent is not signed in. {sign_in.cure(offered, self._preset)}"
         raise CannotStart(public, f"It said: {self._events.redactor.text(said)}")
+
+    async def _in_time(self, method: str, params: Json) -> Json:
+        async with asyncio.timeout(self._settings.start_timeout):
+            return await self._connection.request(method, params)
 
     def _register(self, ident: str, conversation: Conversation) -> Session:
         session = Session(ident, conversation.id, self._connection, self._events, self._on_stuck)

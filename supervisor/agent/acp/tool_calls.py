@@ -8,6 +8,8 @@ from supervisor.protocol.acp import text_of_block, unified_diff
 from supervisor.runtime.types import Json
 
 _MOST_KEPT = 64
+# The arguments of the agents' editing tools that a diff shows already.
+_IN_A_DIFF = ("file_path", "filepath", "content", "old_string", "new_string", "diff")
 
 
 class ToolCalls:
@@ -16,12 +18,25 @@ class ToolCalls:
     def __init__(self) -> None:
         self._open: dict[str, Json] = {}
 
+    def asked_about(self, fields: Json) -> Json:
+        """All that is known of the call in a request for permission.
+
+        An agent may use an id again, and `_meta` says whose tool a call is for. So a request takes
+        that from earlier updates only once, and only if it describes no call itself.
+        """
+        known = self._open.get(str(fields.get("toolCallId")), {})
+        if fields.keys() & {"rawInput", "title", "content"}:
+            known.pop("_meta", None)
+        call = self.merge(fields)
+        self._open.get(str(fields.get("toolCallId")), {}).pop("_meta", None)
+        return call
+
     def merge(self, fields: Json) -> Json:
-        """Add what an update or a request says of a call, and return all that is known of it."""
+        """Add what an update says of a call, and return all that is known of it."""
         ident = str(fields.get("toolCallId"))
-        # Some agents use an id again, and a new call must not pass for the one before it.
         known = self._open.pop(ident, {})
-        known = {} if fields.get("sessionUpdate") == "tool_call" else known
+        if fields.get("sessionUpdate") == "tool_call" or "toolCallId" not in fields:
+            known = {}
         merged = known | {key: value for key, value in fields.items() if value is not None}
         if isinstance(known.get("_meta"), dict) and isinstance(fields.get("_meta"), dict):
             merged["_meta"] = _merged(known["_meta"], fields["_meta"])
@@ -40,16 +55,20 @@ def describe(call: Json) -> str:
     blocks = [b for b in (content if isinstance(content, list) else ()) if isinstance(b, dict)]
     diffs = [unified_diff(block) for block in blocks if block.get("type") == "diff"]
     texts = [text_of_block(block.get("content")) for block in blocks]
-    if isinstance(raw, dict) and (command := _command_line(raw.get("command"))):
-        others = (f"{key}: {_shown(value)}" for key, value in raw.items() if key != "command")
-        parts = [command, *diffs, "\n".join(others)]
-    elif diffs:
-        parts = [*diffs, *(f"{key}: true" for key, value in _items(raw) if value is True)]
+    command = _command_line(raw.get("command")) if isinstance(raw, dict) else None
+    if command or diffs:
+        shown = {*(_IN_A_DIFF if diffs else ()), *(["command"] if command else ())}
+        others = "\n".join(
+            f"{key}: {_shown(value)}" for key, value in _items(raw) if key not in shown
+        )
+        said = [value for _, value in _items(raw)]
+        parts = [command or "", *diffs, others, *(text for text in texts if text not in said)]
     else:
-        paths = [str(place.get("path")) for place in _places(call)]
         # Gemini sends no input, and has the whole command or call in the title.
-        said = json.dumps(raw, indent=2, ensure_ascii=False) if raw else str(call.get("title", ""))
-        parts = [said, "" if raw else "\n".join(paths), *texts]
+        paths = "\n".join(str(place.get("path")) for place in _places(call))
+        title = str(call.get("title", ""))
+        parts = [json.dumps(raw, indent=2, ensure_ascii=False)] if raw else [title, paths]
+        parts += texts
     return "\n\n".join(part.rstrip("\n") for part in parts if part)
 
 

@@ -209,11 +209,19 @@ async function start() {
   follow(interactionId).then((state) => (entry.state = state));
 }
 
+// On a host that names a port, "/" is the console's own origin, and each view has another.
+function localAddress(port, isDefault) {
+  if (/^\d+\.agent\.localhost$/.test(location.hostname)) {
+    return `//${location.host.replace(/^\d+/, Number(port))}/`;
+  }
+  return isDefault ? "/" : `//localhost:${port}/`;
+}
+
 function drawView({ name, port, isDefault }) {
   const link = (more) => call("view_link", { ...(!isDefault && { port }), ...more });
   // Never the agent's own `url`, which could be a script.
   const open = async () => {
-    const url = hasLinks ? (await link({ ttlSeconds: 3600 })).url : isDefault ? "/" : `//localhost:${port}/`;
+    const url = hasLinks ? (await link({ ttlSeconds: 3600 })).url : localAddress(port, isDefault);
     window.open(url, "_blank", "noopener");
   };
   const share = async (pressed) => {
