@@ -35,6 +35,7 @@ class Control:
             await self._mcp.serve(exchange, grant)
             return
         ours = {"path": path, "root_path": "", CALLER: caller, PRINCIPAL: grant.principal}
+        ours["raw_path"] = exchange.target.partition(b"?")[0]
         # With this version, a streaming response watches for the client's leaving.
         scope = {**exchange.scope, **ours, "asgi": {"version": "3.0", "spec_version": "2.3"}}
         try:

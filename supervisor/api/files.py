@@ -16,14 +16,8 @@ from supervisor.agent.workspace.files import Files
 from supervisor.agent.workspace.messages import EXECUTABLE_HEADER, WorkspaceError
 from supervisor.api.routes import Route, json_response
 from supervisor.door.access.principal import Scope
-from supervisor.runtime.errors import KINDS, ClientGone, Kind, Problem
+from supervisor.runtime.errors import ClientGone, Problem
 
-FILE_KINDS = {
-    "path_not_allowed": Kind(403, "Path not allowed"),
-    "path_conflict": Kind(409, "Something else is at that path"),
-    "workspace_failed": Kind(500, "The workspace cannot be used"),
-    "disk_full": Kind(507, "The disk is full"),
-}
 # The agent writes these files, and a page that ran on this origin could drive the supervisor.
 _NEVER_A_PAGE = {
     "content-type": "application/octet-stream",
@@ -88,7 +82,7 @@ class _FileResponse(Response):
 
 def _path_of(request: Request) -> str:
     """A name need not be UTF-8, and the server's own decoding would replace what is not."""
-    raw = unquote_to_bytes(request.scope.get("raw_path") or quote(request.scope["path"]))
+    raw = unquote_to_bytes(request.scope["raw_path"])
     return raw.partition(b"/files")[2][1:].decode(errors="surrogateescape")
 
 
@@ -118,6 +112,4 @@ def _as_problem() -> Iterator[None]:
     try:
         yield
     except WorkspaceError as error:
-        problem = Problem("internal_error", str(error))
-        problem.code, problem.kind = error.code, (KINDS | FILE_KINDS)[error.code]
-        raise problem from None
+        raise Problem(error.code, str(error)) from None

@@ -55,7 +55,9 @@ def begin_upload(supervisor, path, length):
     return sock
 
 
-@pytest.mark.parametrize("name", NAMES, ids=lambda name: ascii(name)[:20])
+@pytest.mark.parametrize(
+    "name", [*NAMES, os.fsdecode(b"\xff\xfe")], ids=lambda name: ascii(name)[:20]
+)
 def test_a_name_may_hold_any_character(http, folder, name):
     content = os.urandom(1000)
     assert http("PUT", f"{name}/{name}", content=content).status_code == 200
