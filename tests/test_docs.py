@@ -81,4 +81,6 @@ def test_links(page):
         assert file.exists(), target
         if anchor:
             headings = re.findall(r"^#+ (.*)", file.read_text(), re.MULTILINE)
-            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+            assert anchor in [
+                re.sub("[^\\w -]", "", heading.lower()).replace(" ", "-") for heading in headings
+            ]

@@ -51,11 +51,6 @@ class ChildSettings(Table):
     user: Text | None = None
     start_timeout: Seconds = 120
 
-    @property
-    def own_variables(self) -> set[str]:
-        """The names of the variables that the user gives it."""
-        return {*self.env, *self.pass_env}
-
 
 class AgentSettings(ChildSettings):
     preset: Annotated[PresetName | None, Lower] = None
