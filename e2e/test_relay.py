@@ -14,6 +14,7 @@ from pathlib import Path
 import pytest
 
 from e2e.conftest import INSTALLED
+from e2e.namespaces import Namespace
 from e2e.scripted_model import INPUT_TOKENS, OUTPUT_TOKENS, PAGE, ScriptedModel
 from supervisor.agent.presets import PRESETS
 from tests.support.running import eventually
@@ -47,28 +48,37 @@ def key():
 
 
 @pytest.fixture
-def start(preset, folder, model, key, launch, monkeypatch):
-    """Starts the preset with the usual two variables. The model also serves as a refusing proxy."""
+def environment(preset, folder, key, monkeypatch):
+    """Gives a supervisor's variables for a model: the usual two, and no key of this machine's."""
     for name in [name for name in os.environ if re.search("(?i)key|token|proxy|base_url", name)]:
         monkeypatch.delenv(name)
+    return lambda model: {
+        "PATH": f"{INSTALLED}/agents/node_modules/.bin:{os.environ['PATH']}",
+        "HOME": str(folder / "home"),
+        "TMPDIR": str(folder / "tmp"),
+        "SUPERVISOR_TOKEN": secrets.token_hex(16),
+        preset.key_variables[0]: key,
+        preset.base_url_variable: model.url + preset.base_url_suffix,
+    }
+
+
+@pytest.fixture
+def start(preset, folder, model, environment, launch):
+    """Starts the preset. The model also serves as a proxy that refuses everything."""
 
     def start(more):
         offline = f'HTTPS_PROXY = "{model.url}", HTTP_PROXY = "{model.url}", NO_PROXY = "127.0.0.1"'
         settings = f'[agent]\npreset = "{preset.name}"\nenv = {{ {offline} }}\n{more}'
-        env = {
-            "PATH": f"{INSTALLED}/agents/node_modules/.bin:{os.environ['PATH']}",
-            "HOME": str(folder / "home"),
-            "TMPDIR": str(folder / "tmp"),
-            "SUPERVISOR_TOKEN": secrets.token_hex(16),
-            preset.key_variables[0]: key,
-            preset.base_url_variable: model.url + preset.base_url_suffix,
-        }
-        supervisor = launch(settings, folder=folder / "supervisor", env=env).listening()
-        eventually(lambda: supervisor.agent()["state"] != "loading", PATIENCE)
-        assert supervisor.agent()["state"] == "ready", supervisor.log
-        return supervisor
+        return ready(launch(settings, folder=folder / "supervisor", env=environment(model)))
 
     return start
+
+
+def ready(supervisor):
+    supervisor.listening()
+    eventually(lambda: supervisor.agent()["state"] != "loading", PATIENCE)
+    assert supervisor.agent()["state"] == "ready", supervisor.log
+    return supervisor
 
 
 def run(supervisor, prompt):
@@ -148,6 +158,29 @@ def test_a_contained_agent_works_and_is_counted_without_the_key(start, preset, f
     assert any(in_memory(stand_in, each) for each in agents)
     assert readable_with(key, folder, everyone) == []
     assert not any(in_memory(key, each) for each in agents)
+
+
+def test_an_agent_that_the_kernel_confines_works_and_is_counted(preset, folder, environment, key):
+    settings = f'[agent]\npreset = "{preset.name}"\nuser = "nobody"\n'
+    settings += '[network]\notherwise = "deny"\n'
+    with contextlib.closing(Namespace()) as host, contextlib.ExitStack() as stack:
+        with host.entered():
+            model = stack.enter_context(ScriptedModel())
+        supervisor = ready(host.supervisor(folder / "supervisor", settings, env=environment(model)))
+        assert f"skuid {NOBODY.pw_uid}" in host.run("nft", "list", "ruleset")
+
+        page = folder / "supervisor" / ".supervisor-workspace" / "hello.html"
+        steps = f"[[write {page}]] [[run curl -s http://elsewhere.test/]]"
+        interaction, ending = run(supervisor, steps)
+        assert "Done." in ending
+        assert page.read_text().strip() == PAGE.strip()
+
+        receipt = supervisor.call("interaction_receipt", interactionId=interaction)
+        assert [each["path"] for each in receipt["files"]] == ["hello.html"]
+        assert "elsewhere.test" in json.dumps(receipt["hosts"])
+        assert receipt["usage"]["calls"] >= 3
+        assert receipt["usage"]["outputTokens"] == receipt["usage"]["calls"] * OUTPUT_TOKENS
+        assert {call.key for call in model_calls(model)} == {key}
 
 
 def test_an_agent_works_while_the_providers_own_tools_are_refused(start, preset, model):
