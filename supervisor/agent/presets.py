@@ -135,8 +135,17 @@ def _overlay(below: Any, above: Any) -> Any:
     return above
 
 
+def _is_guarded(given: Mapping[str, str]) -> bool:
+    """Whether the network guard, which sets this variable, would ask about each host.
+
+    The agent's update checks and usage statistics would then be a new user's first questions.
+    """
+    return "NODE_USE_ENV_PROXY" in given
+
+
 def _claude_variables(given: Mapping[str, str], deny: bool) -> dict[str, str]:
-    return {
+    quiet = {"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1"} if _is_guarded(given) else {}
+    return quiet | {
         # Claude otherwise hides MCP tools until the model searches for them.
         "ENABLE_TOOL_SEARCH": "false",
         # The first limits a whole call, and the second a call that reports no progress.
@@ -240,6 +249,9 @@ def _opencode_variables(given: Mapping[str, str], deny: bool) -> dict[str, str]:
         # The ACP process also listens on a port, where anyone could read its key and drive it.
         "OPENCODE_SERVER_PASSWORD": secrets.token_urlsafe(),
     }
+    if _is_guarded(given):
+        downloads = ("AUTOUPDATE", "MODELS_FETCH", "DEFAULT_PLUGINS", "LSP_DOWNLOAD")
+        variables |= {f"OPENCODE_DISABLE_{name}": "1" for name in downloads}
     if key := given.get("GEMINI_API_KEY"):
         # opencode offers Google's models for the usual variable, but calls them with this one.
         variables["GOOGLE_GENERATIVE_AI_API_KEY"] = key

@@ -192,3 +192,9 @@ def test_an_mcp_call_names_its_server(tool_call):
 )
 def test_nothing_else_passes_for_an_mcp_call(tool_call):
     assert mcp_server_of(tool_call) is None
+
+
+def test_claude_makes_no_calls_of_its_own_only_behind_the_network_guard():
+    quiet = "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC"
+    assert quiet in PRESETS["claude"].environment({"NODE_USE_ENV_PROXY": "1"})
+    assert quiet not in PRESETS["claude"].environment({})
