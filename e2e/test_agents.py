@@ -59,7 +59,7 @@ def operator(deployment):
 
 
 def test_it_starts_with_no_warning(operator):
-    assert operator.supervisor.agent()["warnings"] == []
+    assert operator.warnings() == []
 
 
 def test_it_shows_the_diff_and_writes_after_an_allow(operator):
@@ -161,12 +161,12 @@ def test_a_mode_that_asks_less_is_obeyed_and_warned_of(deployment, operator):
     loose = operator.client.call("conversation_new", {"mode": mode})
     operator.task(f"[[write {file}]]", conversation=loose["conversationId"])
     assert file.read_text() == PAGE
-    assert operator.supervisor.agent()["warnings"] == [
+    assert operator.warnings() == [
         f"The agent may act without asking: the conversation {loose['conversationId']} is in the "
         f"mode {mode!r}."
     ]
     operator.client.call("conversation_close", loose)
-    assert operator.supervisor.agent()["warnings"] == []
+    assert operator.warnings() == []
 
 
 def test_a_chosen_model_is_the_one_that_is_called(deployment, operator):

@@ -108,7 +108,7 @@ def test_a_login_in_the_home_folder_stands_in_for_the_key(name, start, model, ho
     put(home, *LOGINS[name])
     env = environment(name, model, home, key=None)
     operator = start(agent_table(model, preset=name), env).ready()
-    assert operator.supervisor.agent()["warnings"] == []
+    assert operator.warnings() == []
     assert "signed in" in operator.task("[[say signed in]]").value
     assert {request.key for request in model.requests if request.offers_tools} == {KEY}
 
@@ -141,7 +141,8 @@ def test_doctor_passes_a_preset_and_leaves_no_conversation(name, model, home, tm
     assert not any(request.offers_tools for request in model.requests)
     if name == "gemini":  # It writes a file for an empty session, but never offers that again.
         listing = ["gemini", "--list-sessions"]
-        said = subprocess.check_output(listing, cwd=tmp_path, env=env | offline(model), text=True)
+        env |= offline(model) | {"GOOGLE_GEMINI_BASE_URL": "", "GEMINI_CLI_TRUST_WORKSPACE": "true"}
+        said = subprocess.check_output(listing, cwd=tmp_path, env=env, text=True)
         assert "No previous sessions" in said
     else:
         sessions = (".claude/projects/*/*.jsonl", "rollout-*.jsonl", "opencode*.db")

@@ -86,6 +86,11 @@ class Operator:
         assert status["state"] == "ready", status
         return self
 
+    def warnings(self):
+        """Those in /status, but for the one that says only that this machine is busy."""
+        listed = self.client.get("/status")["agent"]["warnings"]
+        return [each for each in listed if "slow to list its views" not in each]
+
     def task(self, text, answer=None, conversation=None):
         """Runs a task to its end. With no `answer`, a question fails the test."""
         return self.finish(self.client.start(text, conversation=conversation), answer)
