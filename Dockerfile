@@ -1,3 +1,4 @@
+# With --build-arg PRESET=claude (or codex, gemini, opencode), the image has that agent and runs it.
 ARG BASE=debian:bookworm-slim
 
 FROM ${BASE} AS system
@@ -15,12 +16,29 @@ COPY supervisor /src/supervisor
 RUN python3 -m venv --without-pip /opt/supervisor \
     && pip --python /opt/supervisor/bin/python install --no-cache-dir -c /src/constraints.txt /src
 
-FROM system
-COPY --from=build /opt/supervisor /opt/supervisor
-RUN ln -s /opt/supervisor/bin/supervisor /usr/local/bin/
+FROM build AS coding-agent
+ARG PRESET=
+COPY scripts/install-agent /src/
+RUN mkdir /opt/agent \
+    && if [ -n "$PRESET" ] && [ "$PRESET" != demo ]; then \
+        pip --python /opt/supervisor/bin/python install --no-cache-dir py-rattler==0.30.0 \
+        && /opt/supervisor/bin/python /src/install-agent "$PRESET" /opt/agent; \
+    fi
 
-# Install your agent and its tools here, for example:
-# RUN apt-get update && apt-get install -y --no-install-recommends git nodejs npm
+FROM system
+ARG PRESET=
+RUN if [ -n "$PRESET" ]; then \
+        apt-get update \
+        && apt-get install -y --no-install-recommends curl git iproute2 nftables procps \
+        && rm -rf /var/lib/apt/lists/*; \
+    fi
+COPY --from=coding-agent /opt/agent /opt/agent
+COPY --from=build /opt/supervisor /opt/supervisor
+RUN ln -s /opt/supervisor/bin/supervisor /usr/local/bin/ \
+    && if [ -d /opt/agent/bin ]; then ln -s /opt/agent/bin/* /usr/local/bin/; fi
+
+# Install your own agent, or more tools for a preset's, here. For example:
+# RUN apt-get update && apt-get install -y --no-install-recommends make python3-venv
 
 COPY deploy /app
 RUN chmod -R u=rwX,go=rX /app
@@ -29,6 +47,9 @@ WORKDIR /app
 ENV SUPERVISOR_AGENT_USER=agent \
     SUPERVISOR_SERVER_USER=tools \
     SUPERVISOR_STATE_DIR=/data/supervisor
+# Without a preset both are empty, which is the same as not set.
+ENV SUPERVISOR_PRESET=${PRESET} \
+    SUPERVISOR_NETWORK=${PRESET:+ask}
 VOLUME /data
 EXPOSE 8080
 ENTRYPOINT ["tini", "-s", "--"]

@@ -19,12 +19,28 @@ DOCKERFILE = (ROOT / "Dockerfile").read_text()
 TOKEN = "t" * 16
 
 
-@pytest.fixture
-def settings(monkeypatch):
-    image = dict(re.findall(r"(SUPERVISOR_\w+)=(\S+)", DOCKERFILE))
+def settings_in_the_image(monkeypatch, preset):
+    image = {
+        name: re.sub(r"\$\{PRESET(?::\+(\w+))?\}", lambda m: preset and (m[1] or preset), value)
+        for name, value in re.findall(r"(SUPERVISOR_\w+)=(\S+)", DOCKERFILE)
+    }
     fly = {**FLY["env"], "FLY_APP_NAME": FLY["app"], "SUPERVISOR_TOKEN": TOKEN}
     monkeypatch.setattr(os, "environ", clean_environment() | image | fly)
     return load_settings(ROOT / "deploy" / "supervisor.toml")
+
+
+@pytest.fixture
+def settings(monkeypatch):
+    return settings_in_the_image(monkeypatch, preset="")
+
+
+def test_with_no_build_argument_the_demo_agent_runs(settings):
+    assert (settings.agent.kind, settings.agent.preset) == ("demo", None)
+
+
+def test_a_presets_image_keeps_the_workspace_on_the_volume(monkeypatch):
+    agent = settings_in_the_image(monkeypatch, preset="claude").agent
+    assert (agent.preset, agent.cwd.parent) == ("claude", Path(FLY["mounts"][0]["destination"]))
 
 
 def test_the_ports_are_the_settings(settings):
