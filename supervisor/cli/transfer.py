@@ -119,6 +119,14 @@ class Transfer:
             raise Failure(
                 USAGE, f"{target!r} is no folder in the workspace. To make it one, end it with /."
             )
+        names_another_file = Path(target).is_file() and Path(target) != Path(sources[0])
+        if names_another_file and not into and self._has(target):
+            # A pattern such as *.md that matches two files looks just like a source and a target.
+            raise Failure(
+                USAGE,
+                f"This would overwrite {target!r} with {sources[0]!r}. To upload both, add a "
+                "folder, such as a dot. If you mean it, use: supervisor put - TARGET < SOURCE",
+            )
         items: list[_Item] = []
         for source in sources:
             remote = posixpath.join(target, _last_name(source)) if into else target
@@ -130,6 +138,13 @@ class Transfer:
                 ) from None
         self._copy(items, self._upload)
         return self
+
+    def _has(self, path: str) -> bool:
+        try:
+            self._remote.size(path)
+        except PathFailure:
+            return False
+        return True
 
     def _is_remote_folder(self, path: str) -> bool:
         try:
@@ -152,6 +167,9 @@ class Transfer:
                 raise Failure(UNREACHABLE, f"The server lists {name!r}, which is no name.")
             if name.lower() == ".git" and (item.local / name).exists():
                 say(f"Skipped {path!r}, which would overwrite your own repository's data.")
+            elif entry["type"] == "folder" and (item.local / name).is_symlink():
+                link = str(item.local / name)
+                self._give_up(item, f"Cannot copy the folder {path!r}: {link!r} is a symlink.")
             elif entry["type"] in ("file", "folder"):
                 size = entry["size"] if entry["type"] == "file" else None
                 yield from self._walk_remote(_Item(item.local / name, path, size))
@@ -164,9 +182,11 @@ class Transfer:
         elif stat.S_ISDIR(status.st_mode):
             yield _Item(local, remote, None)
             for inner in sorted(local.iterdir()):
-                yield from self._walk_local(
-                    inner, posixpath.join(remote, inner.name), inner.lstat()
-                )
+                path = posixpath.join(remote, inner.name)
+                if inner.name.lower() == ".git" and self._has(path):
+                    say(f"Skipped {str(inner)!r}, which would overwrite a repository's data.")
+                else:
+                    yield from self._walk_local(inner, path, inner.lstat())
         else:
             say(f"Skipped {str(local)!r}, which is a symlink or a special file.")
 

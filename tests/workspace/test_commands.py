@@ -123,3 +123,34 @@ def test_each_command_says_how_to_turn_the_workspace_on(run, launch, settings):
     url = launch(settings).ready().url
     for arguments in (["ls"], ["put", "."], ["exec", "true"], ["diff"], ["services"]):
         assert "[workspace]" in run(*arguments, status=1, url=url).stderr
+
+
+def test_put_does_not_take_the_second_of_two_files_for_the_target(run, supervisor, tmp_path):
+    for name in ("one.md", "two.md"):
+        (tmp_path / name).write_text(name)
+    (supervisor.folder / "two.md").write_text("the agent's")
+    assert "add a folder" in run("put", "one.md", "two.md", status=2).stderr
+    assert (supervisor.folder / "two.md").read_text() == "the agent's"
+    run("put", "two.md", "two.md")
+    assert (supervisor.folder / "two.md").read_text() == "two.md"
+
+
+def test_put_leaves_the_workspaces_repository_alone(run, supervisor, tmp_path):
+    (tmp_path / "clone/.git").mkdir(parents=True)
+    (tmp_path / "clone/.git/HEAD").write_text("mine")
+    run("put", "clone")
+    head = supervisor.folder / "clone/.git/HEAD"
+    assert head.read_text() == "mine"
+    head.write_text("the agent's")
+    assert "Skipped 'clone/.git'" in run("put", "clone").stderr
+    assert head.read_text() == "the agent's"
+
+
+def test_get_writes_through_no_symlink_in_the_local_folder(run, supervisor, tmp_path):
+    (supervisor.folder / "app/data").mkdir(parents=True)
+    (supervisor.folder / "app/data/rows").write_text("the agent's")
+    for name in ("app", "elsewhere"):
+        (tmp_path / name).mkdir()
+    (tmp_path / "app/data").symlink_to("../elsewhere")
+    assert "is a symlink" in run("get", "app", status=1).stderr
+    assert not state_of(tmp_path / "elsewhere")
