@@ -35,7 +35,7 @@ def service_tools(services: ServiceManager, caller: Owner) -> list[Tool]:
         Use this and not a background job: a service is kept alive, starts again when the machine
         does, and its port is a view that the user can open. It must stay in the foreground.
         """
-        if sum(map(len, arguments.command or ())) > _COMMAND_CHARACTERS:
+        if sum(len(word) + 1 for word in arguments.command or ()) > _COMMAND_CHARACTERS:
             raise SupervisorError(f"The command is over {_COMMAND_CHARACTERS} characters long.")
         return success(
             await services.start(arguments.name, arguments.command, arguments.cwd, caller)

@@ -78,6 +78,7 @@ def test_logs_keep_the_newest_lines(supervisor):
         ({"command": ["no-such"]}, "No such file"),
         ({"command": ["npm run dev"]}, "sh -c"),
         ({"command": ["sh", "-c", "echo port in use; exit 1"]}, "port in use"),
+        ({"command": ["sh", "-c", "sleep 1000", *[""] * 9000]}, "characters long"),
         ({"command": SLEEP, "cwd": ".."}, "out of the workspace"),
         ({"command": SLEEP, "cwd": "nowhere"}, "No such file"),
         ({}, "There is no service wrong"),
