@@ -22,14 +22,14 @@ _IDS = itertools.count(1)
 
 
 class Project:
-    def __init__(self, folder, name="work", env=None, **settings):
+    def __init__(self, folder, name="work", env=None, file=None, **settings):
         self.root = folder / name
         self.root.mkdir(exist_ok=True)
         self.warnings = {}
         launch = Launch(
             "agent", (), self.root, env={**inherited(), "HOME": str(folder), **(env or {})}
         )
-        self.layout = plan_layout(Settings(state_dir=folder / "state"), launch)
+        self.layout = plan_layout(Settings(state_dir=folder / "state", file=file), launch)
         self.snapshots = Snapshots(
             self.layout, WorkspaceSettings(**settings), folder / "state", self.warnings.__setitem__
         )

@@ -9,7 +9,11 @@ import time
 import psutil
 import pytest
 
+from supervisor.agent.workspace.layout import plan_layout
 from supervisor.agent.workspace.messages import WorkspaceError
+from supervisor.runtime.errors import SettingsError
+from supervisor.runtime.launch import Launch
+from supervisor.settings.model import Settings
 from tests.support.running import eventually
 from tests.workspace.project import state_of, statuses, workers_of
 
@@ -304,3 +308,57 @@ async def test_an_undo_is_finished_if_its_worker_is_killed(project):
 
     await asyncio.gather(asyncio.to_thread(kill_at_work), work.undo(ident))
     assert work.state() == before
+
+
+async def test_reading_diffs_meanwhile_does_not_cost_a_moved_file_its_protection(project):
+    work = project()
+    work.sh("echo mine > ../outside; sleep 0.02")
+    async with work.interaction() as ident:
+        work.sh("mv ../outside moved")
+        for _ in range(9):
+            await work.diff()
+    await work.undo(ident)
+    assert (work.root / "moved").read_text() == "mine\n"
+
+
+async def test_the_snapshots_that_diffs_take_do_not_pile_up(project):
+    work = project()
+    tidying = asyncio.create_task(work.snapshots.run())
+    await work.run("true")
+    for _ in range(12):
+        work.sh("head -c 100000 /dev/urandom > a")
+        await work.diff()
+    tidying.cancel()
+    stored = state_of(work.layout.repository / "objects").values()
+    assert sum(len(content or b"") > 90_000 for _, content in stored) <= 3
+
+
+async def test_a_recorded_file_that_has_become_the_settings_is_in_no_diff(project):
+    first = project()
+    ident = await first.run("echo secret > live.toml; touch a")
+    later = project(file=first.root / "live.toml")
+    for diff in (await later.diff(), await later.diff(ident)):
+        assert statuses(diff) == {"a": "added"}
+        assert "secret" not in diff["patch"]
+    await later.run("true")
+    assert statuses(await later.undo(ident)) == {"a": "deleted"}
+
+
+def test_the_workspace_cannot_be_the_state_folder(tmp_path):
+    (tmp_path / "link").symlink_to(".")
+    for state in (tmp_path, tmp_path / "link"):
+        with pytest.raises(SettingsError, match="state_dir"):
+            plan_layout(Settings(state_dir=state, workspace={}), Launch("agent", (), tmp_path))
+
+
+@pytest.mark.parametrize(
+    "successor",
+    ["head -c 1000001 /dev/zero > data", "mv ../outside data", "echo data > .gitignore; : > data"],
+)
+async def test_a_renamed_file_stays_if_it_cannot_have_its_old_name_back(project, successor):
+    work = project(max_file_mb=1)
+    work.sh("echo mine > data; echo other > ../outside; sleep 0.02")
+    undone = await work.undo(await work.run(f"mv data data.old; {successor}"))
+    assert (work.root / "data.old").read_text() == "mine\n"
+    assert "'data.old'" in notes(undone)
+    await work.undo(undone["undoId"])

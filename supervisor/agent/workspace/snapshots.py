@@ -54,12 +54,13 @@ class Snapshots:
         while True:
             try:
                 async with self._exclusively():
-                    if await self._store.is_full():
+                    if self._prune_due.is_set() or await self._store.is_full():
+                        self._prune_due.clear()
                         await self._prune()
             except SupervisorError as error:
+                self._prune_due.clear()
                 log.warning("the snapshots could not be tidied: %s", error)
             await self._prune_due.wait()
-            self._prune_due.clear()
 
     async def close(self) -> None:
         async with self._turn:
@@ -89,7 +90,9 @@ class Snapshots:
             else:
                 change = await self._find(ident)
                 old, new, notes = change.before, change.after, await self._notes(change)
-            new = new or await self._snapshot(since=ident and old)
+            if new is None:
+                new = await self._snapshot(since=ident and old)
+                self._count_dropped(1)  # No change keeps this snapshot.
             async with self._worker() as worker:
                 diff = await worker.begin("diff", old=old, new=new)
                 patch = b"".join([chunk async for chunk in worker.download()])
@@ -159,7 +162,7 @@ class Snapshots:
 
     async def _begin(self, change: Change) -> Change:
         try:
-            return change._replace(started=time.time(), before=await self._snapshot())
+            return change._replace(started=time.time(), before=await self._snapshot(is_start=True))
         except WorkspaceError as error:
             return self._failed(change, error)
 
@@ -221,14 +224,17 @@ class Snapshots:
         return notes
 
     async def _save(self, change: Change) -> None:
-        self._dropped += await self._store.save(change)
+        self._count_dropped(await self._store.save(change))
+
+    def _count_dropped(self, count: int) -> None:
+        self._dropped += count
         if self._dropped >= _PRUNE_AFTER:
             self._dropped = 0
             self._prune_due.set()
 
-    async def _snapshot(self, since: str | None = None) -> str:
+    async def _snapshot(self, since: str | None = None, *, is_start: bool = False) -> str:
         try:
-            return str((await self._call("record", since=since))["snapshot"])
+            return str((await self._call("record", since=since, is_start=is_start))["snapshot"])
         except WorkspaceError as error:
             if error.code == GIT_FAILED:  # What it wrote before it failed may have filled the disk.
                 with contextlib.suppress(SupervisorError):

@@ -2,9 +2,11 @@
 
 import stat
 from collections import defaultdict
+from collections.abc import Set
 from typing import NamedTuple, Self
 
 from supervisor.agent.workspace.messages import name_some
+from supervisor.agent.workspace.worker.folder import lineage
 from supervisor.agent.workspace.worker.git import Git, unpack_names
 from supervisor.agent.workspace.worker.snapshot import Reason, Snapshot, load
 from supervisor.runtime.types import Json
@@ -37,7 +39,10 @@ class Edit(NamedTuple):
 
 
 class Comparison:
-    def __init__(self, git: Git, old: str, new: str) -> None:
+    """`hidden` names the supervisor's own files, which an earlier run may have recorded."""
+
+    def __init__(self, git: Git, old: str, new: str, hidden: Set[str]) -> None:
+        self._hidden = hidden
         self.old, self.new = load(git, old), load(git, new)
         self.edits: list[Edit] = []
         self.unknown: list[str] = []  # These are in one tree, and were left out of the other.
@@ -68,7 +73,7 @@ class Comparison:
         ]
         if self.new.moved_in:
             notes.append(
-                f"Moved here from where nothing is recorded: {name_some(self.new.moved_in)}. "
+                f"Moved here from a place that no undo restores: {name_some(self.new.moved_in)}. "
                 "An undo leaves such a file where it is."
             )
         if len(self.edits) > _MOST_FILES:
@@ -76,7 +81,8 @@ class Comparison:
         return {"files": files, "notes": notes}
 
     def _is_known(self, path: str) -> bool:
-        return not (self.old.omits(path) or self.new.omits(path))
+        is_omitted = self.old.omits(path) or self.new.omits(path)
+        return not is_omitted and self._hidden.isdisjoint(lineage(path))
 
     def _changed_unseen(self) -> dict[Reason, list[str]]:
         """What was left out and is known to have changed. An ignored file's coming is no news."""

@@ -18,7 +18,7 @@ class HistoryOperations:
 
     def diff(self, old: str, new: str) -> Json:
         """Reply with the summary, and then send the patch."""
-        comparison = Comparison(self._git, old, new)
+        comparison = self._compare(old, new)
         summary = comparison.summary()
         patch, missing = make_patch(self._git, comparison)
         if missing:
@@ -30,14 +30,14 @@ class HistoryOperations:
 
     def check(self, old: str, new: str) -> Json:
         """Whether the workspace can go from `old` to `new`, and what that would change."""
-        comparison = Comparison(self._git, old, new).for_undo()
+        comparison = self._compare(old, new).for_undo()
         Restoration(self._folder, self._git, comparison).check()
-        notes = Comparison(self._git, new, old).summary()["notes"]
+        notes = self._compare(new, old).summary()["notes"]
         return {"files": comparison.summary()["files"], "notes": notes}
 
     def restore(self, old: str, new: str) -> Json:
         """Go from `old` to `new`. If this fails, it has changed nothing."""
-        comparison = Comparison(self._git, old, new).for_undo()
+        comparison = self._compare(old, new).for_undo()
         restoration = Restoration(self._folder, self._git, comparison)
         try:
             restoration.stage()
@@ -49,3 +49,6 @@ class HistoryOperations:
             return {"notes": []}
         restoration.discard()
         return {"notes": [f"Left alone, as changed meanwhile or not writable: {name_some(left)}."]}
+
+    def _compare(self, old: str, new: str) -> Comparison:
+        return Comparison(self._git, old, new, self._folder.hidden)

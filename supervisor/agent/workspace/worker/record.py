@@ -43,13 +43,13 @@ class Recorder:
         self._last: tuple[Snapshot, str] | None = None
         self._starts: deque[_Start] = deque(maxlen=_STARTS_KEPT)
 
-    def record(self, since: str | None = None) -> Json:
-        """With `since`, the snapshot also names the files that were moved in after that one."""
+    def record(self, since: str | None, is_start: bool) -> Json:
+        """With `since`, the snapshot also names the files that were moved in after that start."""
         began = births.now()
         scan, snapshot, ident = self._take()
-        if since is None:
+        if is_start:
             self._starts.append(_Start(ident, began, snapshot, scan.files))
-        elif moved_in := self._moved_in(scan, since):
+        elif since and (moved_in := self._moved_in(scan, snapshot, since)):
             ident = snapshot._replace(moved_in=moved_in).store(self._git)
         return {"snapshot": ident}
 
@@ -60,8 +60,8 @@ class Recorder:
         self._git.run("prune", "--expire=now", "--", *present)
         return {}
 
-    def _moved_in(self, scan: Scan, since: str) -> list[str]:
-        """Old files that came from where nothing is recorded. To remove one would lose it."""
+    def _moved_in(self, scan: Scan, snapshot: Snapshot, since: str) -> list[str]:
+        """Old files that an undo could not put back where they came from, and so must leave."""
         start = next((each for each in reversed(self._starts) if each.ident == since), None)
         if start is None:
             return []
@@ -71,13 +71,18 @@ class Recorder:
             for path, entry in scan.files.items()
             if path not in old or inode(old[path]) != inode(entry)
         ]
-        recorded = set(map(inode, old.values())) if new else set()
+        recorded = {inode(entry): path for path, entry in old.items()} if new else {}
+        sources = {
+            path: recorded.get(inode(scan.files[path]))
+            for path in new
+            if not start.snapshot.omits(path)
+            and births.born_before(self._folder.root / path, start.began)
+        }
+        strangers = {path for path, source in sources.items() if source is None}
         return [
             path
-            for path in new
-            if inode(scan.files[path]) not in recorded
-            and not start.snapshot.omits(path)
-            and births.born_before(self._folder.root / path, start.began)
+            for path, source in sources.items()
+            if source is None or source in strangers or snapshot.omits(source)
         ]
 
     def _take(self) -> tuple[Scan, Snapshot, str]:
