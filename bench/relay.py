@@ -100,10 +100,10 @@ def relayed(rig: Rig, provider: int, more: str) -> Route:
     return Route(port, "/_supervisor/relay/p/v1/messages", key)
 
 
-def medians(routes: list[Route], body: bytes, rounds: int, which: int) -> list[float]:
-    """The routes take turns, so that a busy moment falls on all of them alike."""
+def samples(routes: list[Route], body: bytes, rounds: int, which: int) -> list[list[float]]:
+    """Each route's times, sorted. The routes take turns, so that a busy moment falls on all."""
     times = [[route.call(body)[which] for route in routes] for _ in range(rounds)]
-    return [statistics.median(column) for column in zip(*times, strict=True)]
+    return [sorted(column) for column in zip(*times, strict=True)]
 
 
 def longest_wait(route: Route, body: bytes) -> float:
@@ -135,11 +135,14 @@ def main() -> None:
         relays = [relayed(rig, provider, more) for more in ("", GUARDED)]
         routes, rows = [Route(provider, "/v1/messages", "any"), *relays], []
         for kilobytes in (1, 100, 500):
-            direct, *ours = medians(routes, request(kilobytes), options.calls, 0)
-            cells = [f"{each * 1000:.2f} (+{(each - direct) * 1000:.2f})" for each in ours]
-            rows.append([f"ms to the first token, {kilobytes} kB", f"{direct * 1000:.2f}", *cells])
+            times = samples(routes, request(kilobytes), options.calls, 0)
+            # On a busy machine, the median mostly shows how long the relay waits for a core.
+            for name, share in (("", 0.5), (", 5th percentile", 0.05)):
+                direct, *ours = (each[int(share * options.calls)] * 1000 for each in times)
+                cells = [f"{direct:.2f}", *(f"{ms:.2f} (+{ms - direct:.2f})" for ms in ours)]
+                rows.append([f"ms to the first token, {kilobytes} kB{name}", *cells])
         for name, count, rate in (("a fast model", 1000, MODEL_RATE), ("no pauses", 20_000, 0)):
-            direct, *ours = medians(routes, request(1, count, rate), 3, 1)
+            direct, *ours = map(statistics.median, samples(routes, request(1, count, rate), 3, 1))
             cells = [f"{(count - 1) / each:,.0f} ({direct / each:.2f})" for each in ours]
             rows.append([f"events a second, {name}", f"{(count - 1) / direct:,.0f}", *cells])
         large = request(30_000)
