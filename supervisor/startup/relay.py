@@ -18,7 +18,8 @@ from supervisor.settings.model import Settings
 from supervisor.settings.providers import USUAL_VARIABLES
 
 _LAST_COUNT_SECONDS = 2.0
-_SUBSCRIPTION_VARIABLE = "CLAUDE_CODE_OAUTH_TOKEN"
+# The relay does not cover these logins. Each has the usual variable that could take its place.
+_LOGINS = {"CLAUDE_CODE_OAUTH_TOKEN": "ANTHROPIC_API_KEY", "OPENCODE_API_KEY": "OPENAI_API_KEY"}
 
 
 class Relays:
@@ -93,11 +94,12 @@ class Relays:
         for name, relay in self.by_name.items():
             if relay.settings.key_env and not self._providers[name].key:
                 yield f"The relay has no key for the provider {name}. Set {relay.settings.key_env}."
+        yield from self.usage.warnings()
         launch = self._agent.launch
-        if launch.user and _SUBSCRIPTION_VARIABLE in launch.env:
+        for login in filter(launch.env.__contains__, _LOGINS if launch.user else ()):
             yield (
-                f"The agent holds {_SUBSCRIPTION_VARIABLE}, since the relay does not cover a "
-                "subscription login. To keep it from the agent, set ANTHROPIC_API_KEY in its place."
+                f"The agent holds {login}, since the relay does not cover a subscription login. "
+                f"To keep it from the agent, set {_LOGINS[login]} in its place."
             )
 
 

@@ -36,12 +36,9 @@ def _kinds_of_preset(agent: AgentSettings) -> list[ProviderKind]:
     preset = PRESETS.get(agent.preset or "")
     if preset is None or agent.user is None:
         return []
-    return [
-        kind
-        for kind, usual in USUAL_VARIABLES.items()
-        if any(name in preset.key_variables and variable(name) for name in usual.keys)
-        and not any(name in agent.env for name in usual.keys)  # The user has given it a key.
-    ]
+    # What `[agent] env` sets takes the place of ours, but only under that one name.
+    ours = {name for name in preset.key_variables if variable(name) and name not in agent.env}
+    return [kind for kind, usual in USUAL_VARIABLES.items() if ours.intersection(usual.keys)]
 
 
 def _has_usual_key(provider: ProviderSettings) -> bool:
@@ -51,8 +48,8 @@ def _has_usual_key(provider: ProviderSettings) -> bool:
 
 
 def _completed(provider: ProviderSettings, agent: AgentSettings) -> ProviderSettings:
-    """The usual key goes where it would have gone without the relay: to the usual base URL."""
-    if provider.url or not _has_usual_key(provider):
+    """The key goes where it would have gone without the relay: to the usual base URL."""
+    if provider.url:
         return provider
     usual = USUAL_VARIABLES[provider.kind]
     url = (agent.env.get(usual.base_url) or variable(usual.base_url) or "").rstrip("/")

@@ -87,3 +87,24 @@ def test_a_budget_that_would_do_nothing_stops_start_up(relayed):
 def test_the_status_tells_of_a_key_that_is_not_set(launch_relay, provider):
     relay = launch_relay(provider.table("openai").replace("REAL_KEY", "UNSET_KEY"))
     assert "Set UNSET_KEY." in str(relay.supervisor.agent()["warnings"])
+
+
+def test_a_gateways_key_goes_to_the_gateway(relayed):
+    table = {"name": "g", "kind": "openai", "relay": True, "key_env": "GATEWAY_KEY"}
+    env = {"OPENAI_BASE_URL": "https://gateway.test/v1"}
+    assert relayed({}, env, table) == [("g", "https://gateway.test/v1", "GATEWAY_KEY")]
+
+
+@pytest.mark.parametrize(
+    ("preset", "blanked", "ours"),
+    [
+        ("claude", "ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
+        ("claude", "ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_API_KEY"),
+        ("codex", "OPENAI_API_KEY", "CODEX_API_KEY"),
+    ],
+)
+def test_blanking_one_variable_does_not_hand_over_the_key_in_another(
+    relayed, preset, blanked, ours
+):
+    [(_, _, key_env)] = relayed(CLAUDE | {"preset": preset, "env": {blanked: ""}}, {ours: "k"})
+    assert key_env == ours

@@ -227,8 +227,7 @@ def test_past_the_budget_what_is_free_still_passes(exhausted, provider):
     assert exhausted.call("anthropic", "/v1/messages/count_tokens").status_code == 200
 
 
-def test_the_status_tells_of_a_budget_that_refuses(exhausted):
-    exhausted.call("gemini")
+def test_the_status_tells_of_a_budget_that_is_used_up(exhausted):
     assert "gemini has used its budget" in str(exhausted.supervisor.agent()["warnings"])
 
 

@@ -41,6 +41,13 @@ class Usage:
     def spent_today(self, provider: str) -> int:
         return self._spent[provider] if self._day == self._today() else 0
 
+    def warnings(self) -> list[str]:
+        return [
+            f"{self._used_up(provider)} Its tokens_per_day is {budget}."
+            for provider, budget in self.budgets.items()
+            if budget is not None and self.spent_today(provider) >= budget
+        ]
+
     @contextlib.asynccontextmanager
     async def reserve(self, provider: str, tokens: int) -> AsyncIterator[None]:
         """Hold a part of the budget for one call, or raise `OverBudget` if the budget is used up.
@@ -51,9 +58,8 @@ class Usage:
         while (budget := self.budgets[provider]) is not None:
             left = budget - self.spent_today(provider)
             if left <= 0:
-                raise self._used_up(provider, budget)
+                raise self._refusal(provider)
             if self._reserved[provider] < left:
-                self._warn(f"budget of {provider}", None)
                 break
             await self._released.next()
         self._reserved[provider] += tokens
@@ -107,12 +113,13 @@ class Usage:
             "shared": _sum(shared),
         }
 
-    def _used_up(self, provider: str, budget: int) -> OverBudget:
+    def _refusal(self, provider: str) -> OverBudget:
         self.refusals[provider] += 1
-        text = f"The provider {provider} has used its budget of tokens for {self._day} (UTC)."
-        self._warn(f"budget of {provider}", f"{text} Its tokens_per_day is {budget}.")
         cure = "The operator can raise tokens_per_day in the supervisor's settings."
-        return OverBudget(f"{text} {cure}")
+        return OverBudget(f"{self._used_up(provider)} {cure}")
+
+    def _used_up(self, provider: str) -> str:
+        return f"The provider {provider} has used its budget of tokens for {self._day} (UTC)."
 
     def _note_failure(self, stored: asyncio.Future[None]) -> None:
         if not stored.cancelled() and (error := stored.exception()):
