@@ -154,6 +154,43 @@ async def test_an_image_is_not_estimated_as_if_it_were_text():
     assert 1000 < used.input < 2000
 
 
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda inner: {"tools": [{"function": {"parameters": inner}}]},
+        lambda inner: {"source": {"type": "text", **inner}},
+        lambda inner: {"content": [{"type": "tool_use", "input": inner}]},
+    ],
+)
+async def test_text_is_not_estimated_as_if_it_were_an_image(wrap):
+    asked = json.dumps(wrap({"data": "data:a/b;base64," + "word " * 20_000})).encode()
+    _, used = await measure("chat", {}, asked=asked)
+    assert used.input > 25_000
+
+
+async def test_figures_that_are_all_zero_are_not_believed():
+    zeros = {"choices": [{"message": {"content": TEXT}}], "usage": dict.fromkeys(CHAT, 0)}
+    _, used = await measure("chat", zeros)
+    assert (used.input > 1000, used.output, used.estimated_calls) == (True, len(TEXT) / 4, 1)
+
+
+@pytest.mark.parametrize("api", CALLS)
+@pytest.mark.parametrize("kept", [2**26, 2**18])
+async def test_the_figures_of_an_answer_that_is_too_large_to_parse(api, kept, monkeypatch):
+    monkeypatch.setattr("supervisor.gateway.relay.metering._DOCUMENT_BYTES", kept)
+    large = b'{"data": [' + b"0," * 1_000_001 + b"0], " + json.dumps(WHOLE[api])[1:].encode()
+    assert await measure(api, large, size=65536) == ("asked", USED[api])
+
+
+async def test_vectors_are_not_estimated_as_output():
+    path = "v1beta/models/m:batchEmbedContents"
+    meter = Meter(APIS["gemini"].find("POST", path).reader, path, ASKED)
+    meter.answered(200, "application/json")
+    await meter.feed(b'{"embeddings": [' + b"0," * 1_000_001 + b"0]}")
+    _, used = await meter.finish()
+    assert (used.output, used.estimated_calls) == (0, 1)
+
+
 async def test_a_call_that_never_left_is_free():
     assert await meter_for("chat").finish() is None
 

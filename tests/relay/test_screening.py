@@ -55,6 +55,7 @@ def contents(*parts):
         {"prompt": {"id": "pmpt_1"}},
         {"model": "gpt-4o-search-preview"},
         {"model": "vendor/model:online"},
+        {"model": "m", "models": ["m", "vendor/model:online"]},
         message({"type": "image", "source": {"type": "url", "url": URL}}),
         message({"type": "tool_result", "content": [{"source": {"url": URL}}]}),
         message({"type": "image_url", "image_url": {"url": URL}}),
@@ -130,3 +131,8 @@ def test_with_a_guard_the_relay_refuses_such_a_call(launch_relay, provider, path
 def test_otherwise_such_a_call_passes(launch_relay, provider, more):
     relay = launch_relay(provider.table("anthropic", more))
     assert relay.call("anthropic", json=SEARCH).status_code == 200
+
+
+def test_a_model_in_the_path_is_screened_too():
+    assert "searches the web" in way_out({}, "v1beta/models/deep-research-pro:generateContent")
+    assert way_out({}, "v1beta/models/pro:generateContent") is None

@@ -3,6 +3,7 @@
 import asyncio
 import json
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 from supervisor.runtime.types import Json
@@ -12,6 +13,8 @@ T = TypeVar("T")
 _INLINE_BYTES = 256 * 1024
 _SLICE_BYTES = 1024 * 1024
 _MOST_VALUES = 1_000_000
+# Large documents take turns, which bounds their memory. One whose caller has left loses its turn.
+_PARSER = ThreadPoolExecutor(1)
 
 
 async def examine(data: bytes, look: Callable[[Any], T]) -> T:
@@ -19,7 +22,7 @@ async def examine(data: bytes, look: Callable[[Any], T]) -> T:
     try:
         if len(data) <= _INLINE_BYTES:
             return look(_SMALL.decode(data.decode()))
-        return await asyncio.to_thread(lambda: look(_parse_large(data)))
+        return await asyncio.wrap_future(_PARSER.submit(lambda: look(_parse_large(data))))
     except RecursionError:
         raise ValueError("it nests too deeply") from None
     except UnicodeDecodeError:

@@ -33,8 +33,10 @@ _URL_KEYS = ("url", "uri", "urls", "uris")
 _REMOTE = re.compile(r"\s*[a-z][a-z0-9+.-]{0,30}://", re.IGNORECASE)
 
 
-def way_out(request: Any) -> str | None:
+def way_out(request: Any, path: str = "") -> str | None:
     """Names the first provider-run tool or URL input in a request, if it has one."""
+    if found := _searching(path.partition("models/")[2].partition(":")[0]):
+        return found
     if not isinstance(request, dict):
         return "a body that is no JSON object"
     for key, value in request.items():
@@ -43,8 +45,8 @@ def way_out(request: Any) -> str | None:
             return f"the field {key!r}"
         if name == "prompt" and isinstance(value, dict):
             return "a stored prompt, which may have tools"
-        if name == "model" and isinstance(value, str) and _SEARCHING_MODEL.search(value[:200]):
-            return f"the model {value[:100]!r}, which searches the web"
+        if name in ("model", "models") and (found := _searching(value)):
+            return found
         if found := _within(value, name):
             return found
     return None
@@ -53,6 +55,13 @@ def way_out(request: Any) -> str | None:
 def outlives_its_caller(request: Any) -> bool:
     """Whether OpenAI would go on in the background, where nothing could cancel or count it."""
     return isinstance(request, dict) and bool(request.get("background"))
+
+
+def _searching(models: Any) -> str | None:
+    for model in models if isinstance(models, list) else [models]:
+        if isinstance(model, str) and _SEARCHING_MODEL.search(model[:200]):
+            return f"the model {model[:100]!r}, which searches the web"
+    return None
 
 
 def _within(value: Any, name: str) -> str | None:

@@ -96,7 +96,7 @@ class Relay:
     ) -> bytes:
         name, running = self.settings.name, self._running()
         if call.method == "POST" and (self.screens or self.settings.tokens_per_day):
-            await self._screen(body)
+            await self._screen(call.path, body)
         if endpoint.reader is None:
             return await self.upstream.forward(call, body, client, None)
         meter = Meter(endpoint.reader, call.path, body)
@@ -112,9 +112,9 @@ class Relay:
             finally:
                 await uninterrupted(count())
 
-    async def _screen(self, body: bytes) -> None:
+    async def _screen(self, path: str, body: bytes) -> None:
         def judge(request: Any) -> None:
-            if self.screens and (found := way_out(request)):
+            if self.screens and (found := way_out(request, path)):
                 raise Refusal(
                     400,
                     "provider_tool_refused",

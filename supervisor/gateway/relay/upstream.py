@@ -64,7 +64,9 @@ class Upstream:
         login = f"{base.username}:{base.password}".encode()
         self._login = base64.b64encode(login).decode() if base.userinfo else ""
         in_url = [v for name, v in base.params.multi_items() if _SECRET_PARAMETER.search(name)]
-        self._mask = Mask([provider.key or "", self._login, base.password, *in_url])
+        self._mask = Mask(
+            [provider.key or "", self._login, base.password or base.username, *in_url]
+        )
         self._transport: httpx.AsyncHTTPTransport | None = None
         self._cached_url = functools.lru_cache(32)(self._url)  # httpx is slow to build one.
 
