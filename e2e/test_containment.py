@@ -1,5 +1,6 @@
 """A real second user tries to get out. Needs root, and a /usr/bin/python3 that anyone may run."""
 
+import contextlib
 import pwd
 import shlex
 import shutil
@@ -9,6 +10,8 @@ from pathlib import Path
 import psutil
 import pytest
 
+from e2e.namespaces import Namespace
+from tests.support.puppet import PUPPET, puppet
 from tests.support.running import SCRIPTED, eventually, is_gone
 from tests.support.server_commands import AS_CODE, AS_DATA, lay_out
 from tests.support.toolbox import SERVER, Toolbox, entry, tool
@@ -153,3 +156,21 @@ def test_start_up_fails_if_a_link_to_a_servers_code_passes_the_agents_folder(wit
 @pytest.mark.parametrize("line", AS_DATA)
 def test_a_server_may_be_given_the_agents_folder_as_data(with_server, line):
     assert with_server(line).listening().agent()
+
+
+def test_an_acp_agents_own_port_is_no_view_where_root_may_not_trace(folder):
+    shutil.copy(PUPPET, folder / "puppet.py")
+    (folder / "serving.py").write_text(
+        "import http.server as h, runpy, subprocess, sys, threading\n"
+        "server = h.HTTPServer(('127.0.0.1', 4001), h.SimpleHTTPRequestHandler)\n"
+        "threading.Thread(target=server.serve_forever).start()\n"
+        "command = [sys.executable, '-m', 'http.server', '-b', '127.0.0.1', '4002']\n"
+        "subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL)\n"
+        f"runpy.run_path('{folder}/puppet.py')"
+    )
+    settings = puppet(command=["/usr/bin/python3", f"{folder}/serving.py"], user="nobody")
+    as_in_docker = ["setpriv", "--bounding-set=-sys_ptrace", "--inh-caps=-sys_ptrace"]
+    with contextlib.closing(Namespace()) as host:
+        supervisor = host.supervisor(folder, settings, env=ENV, through=as_in_docker).ready()
+        views = eventually(lambda: supervisor.get("/status")["views"])
+        assert [view["port"] for view in views] == [4002]

@@ -62,8 +62,8 @@ class Agent:
         self._keeper = KeepAlive("agent", self._start, clock)
         self.log = self._keeper.history
         self._sources: list[Callable[[], Iterable[Family]]] = [self._driver.families]
-        uid = self.launch.user.uid if self.launch.user else None
-        self._finder = ViewFinder(self._families, self._driver.private_pids, uid, self._note_view)
+        user = self.launch.user
+        self._finder = ViewFinder(self._families, self._driver.private_pids, user, self._note_view)
         self._warnings: dict[str, str] = {}
         self._origin: str | None = None
         self._environments: list[Environment] = [lambda ours: {"SUPERVISOR_MCP_URL": f"{ours}/mcp"}]

@@ -4,7 +4,7 @@ import asyncio
 import sys
 import time
 from collections.abc import Callable, Collection, Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import psutil
 
@@ -13,6 +13,7 @@ from supervisor.protocol.interactions import view_entry
 from supervisor.runtime.family import Family
 from supervisor.runtime.sockets import Listener, listeners
 from supervisor.runtime.types import Json
+from supervisor.runtime.users import User
 
 _POLL_SECONDS = 0.4
 _FIRST_ANSWER_SECONDS = 0.2
@@ -29,7 +30,7 @@ class _Port(NamedTuple):
 
 
 class ViewFinder:
-    """Looks through `families`, but for `private_pids`. `uid` is the agent's own user, if any.
+    """Looks through `families`, but for `private_pids`. `user` is the agent's own, if any.
 
     `on_view` is told of each new view, and of how many seconds ago its program was started.
     """
@@ -38,13 +39,13 @@ class ViewFinder:
         self,
         families: Callable[[], Iterable[Family]],
         private_pids: Callable[[], Iterable[int]],
-        uid: int | None,
+        user: User | None,
         on_view: Callable[[Json, float], None],
     ) -> None:
         self._on_view = on_view
         self._families = families
         self._private_pids = private_pids
-        self._uid = uid
+        self._user = user
         self._ports: dict[int, _Port] = {}  # The oldest comes first.
         self._seen: tuple[set[Listener], set[Family], set[int]] = set(), set(), set()
         self._scanning = asyncio.Lock()
@@ -80,7 +81,7 @@ class ViewFinder:
                 now = await asyncio.to_thread(lambda: set(listeners()))
                 if now and (now, private) == self._seen[::2] and not self._moved(families):
                     return []
-                found = await asyncio.to_thread(_ports_of, families, private, now, self._uid)
+                found = await asyncio.to_thread(_ports_of, families, private, now, self._user)
             except OSError:  # We are out of descriptors, and keep what we know.
                 return []
             reopened = {listener.port for listener in now - self._seen[0]}
@@ -120,7 +121,7 @@ class ViewFinder:
 
 
 def _ports_of(
-    families: set[Family], private: set[int], listening: set[Listener], uid: int | None
+    families: set[Family], private: set[int], listening: set[Listener], user: User | None
 ) -> dict[int, _Program]:
     """Each port with its program, those of older programs first."""
     found: list[tuple[float, int, int, int, str]] = []
@@ -128,13 +129,13 @@ def _ports_of(
     for process in {process for family in families for process in family.members()}:
         try:
             age, name = (_started(process), process.pid), process.name()
-            sockets = [s for s in process.net_connections("tcp") if s.status == psutil.CONN_LISTEN]
+            sockets = [s for s in _sockets_of(process, user) if s.status == psutil.CONN_LISTEN]
         except psutil.AccessDenied:
-            # In a container, even root may not look into another user's process.
+            # A process can forbid even its own user to look into it.
             found += (
                 (time.monotonic(), 0, at.inode, at.port, "agent")
                 for at in listening
-                if at.uid == uid
+                if user and at.uid == user.uid
             )
         except psutil.Error:
             continue
@@ -146,6 +147,16 @@ def _ports_of(
         for started, _, _, port, name in sorted(found)
         if port not in hidden
     }
+
+
+def _sockets_of(process: psutil.Process, user: User | None) -> list[Any]:
+    try:
+        return process.net_connections("tcp")
+    except psutil.AccessDenied:
+        if user is None:
+            raise
+    with user.looking():  # In a container, root may not look into another user's process.
+        return process.net_connections("tcp")
 
 
 def _started(process: psutil.Process) -> float:

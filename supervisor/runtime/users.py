@@ -1,5 +1,7 @@
 """Running a child as another user, and making sure that this user cannot reach into us."""
 
+import contextlib
+import ctypes
 import functools
 import os
 import pwd
@@ -30,6 +32,17 @@ class User(NamedTuple):
     def for_popen(self) -> dict[str, Any]:
         groups = os.getgrouplist(self.name, self.gid)
         return {"user": self.uid, "group": self.gid, "extra_groups": groups}
+
+    @contextlib.contextmanager
+    def looking(self) -> Iterator[None]:
+        """Within this block, this one thread opens files as the user."""
+        libc = ctypes.CDLL(None)
+        gid, uid = libc.setfsgid(self.gid), libc.setfsuid(self.uid)
+        try:
+            yield
+        finally:
+            libc.setfsuid(uid)
+            libc.setfsgid(gid)
 
 
 def find_user(name: str) -> User:
