@@ -113,8 +113,9 @@ def _surfaces(services: Services, gateway: Gateway) -> dict[Flow, Surface]:
     ]
     agent_tools = [*gateway_api.agent_tools(gateway, agent), *discovery.agent_tools()]
     agent_tools += workspace.agent_tools
+    agent_side = AgentSideService(agent_tools, gateway, agent, guarded=bool(settings.network))
     relay = RelayEndpoint(services.relays.by_name)
     return {
         Flow.SUPERVISOR_MCP: Control(McpEndpoint(operator, settings), relay, routes).serve,
-        Flow.AGENT_MCP: McpEndpoint(AgentSideService(agent_tools, gateway, agent), settings).serve,
+        Flow.AGENT_MCP: McpEndpoint(agent_side, settings).serve,
     }

@@ -41,6 +41,11 @@ def test_without_a_user_the_status_says_that_it_is_advice_only(supervisor):
     assert "advice only" in " ".join(supervisor.agent()["warnings"])
 
 
+def test_the_agent_is_told_what_a_bare_403_means(supervisor):
+    greeting = supervisor.rpc("server/discover", headers={"dc-agent-mcp": ""})["result"]
+    assert "The operator can allow it" in greeting["instructions"]
+
+
 def test_the_proxy_is_not_proxied(supervisor):
     with Wire.to(supervisor.port) as wire:
         assert wire.ask(request(proxy_port(supervisor))).code == "port_not_allowed"

@@ -17,11 +17,21 @@ from supervisor.protocol.mcp.shapes import usable_tools
 from supervisor.runtime.errors import RpcError
 from supervisor.runtime.types import Json
 
+# curl and git show only the status of a refused tunnel, and not our reason.
+_ABOUT_THE_GUARD = (
+    "Your connections pass through a network guard. A 403 from the proxy, as in 'CONNECT tunnel "
+    "failed', means that the host is not allowed. The operator can allow it: tell them which host "
+    "you need and why, and do not look for another way."
+)
+
 
 class AgentSideService:
     name = f"{NAME}-agent"
 
-    def __init__(self, tools: Iterable[Tool], gateway: Gateway, agent: Agent) -> None:
+    def __init__(
+        self, tools: Iterable[Tool], gateway: Gateway, agent: Agent, *, guarded: bool
+    ) -> None:
+        self._guarded = guarded
         self._agent = agent
         self._gateway = gateway
         self._tools = {tool.name: tool for tool in tools}
@@ -30,7 +40,7 @@ class AgentSideService:
         return {"tools/list": self._list_tools, "tools/call": self._call_tool}
 
     async def greet(self, call: Call, greeting: Json) -> Json:
-        return greeting
+        return greeting | {"instructions": _ABOUT_THE_GUARD} if self._guarded else greeting
 
     def input_schema(self, tool: str) -> Json | None:
         return None
