@@ -1,6 +1,7 @@
 """The receipt: one answer to what an interaction did, gathered from all who saw a part of it."""
 
-from collections.abc import Awaitable, Callable, Mapping
+import contextlib
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from typing import Any
 
 from pydantic import Field
@@ -13,6 +14,7 @@ from supervisor.journal.actions import Action
 from supervisor.journal.events import Kind, Origin
 from supervisor.journal.reading import read_page
 from supervisor.journal.service import Journal
+from supervisor.journal.shared_questions import SharedQuestions
 from supervisor.runtime.errors import SupervisorError
 from supervisor.runtime.types import Json
 
@@ -21,6 +23,7 @@ Witness = Callable[[int], Awaitable[tuple[Any, list[str]]]] | str
 
 _MOST_QUESTIONS = 1000
 _INPUT_CHARACTERS = 100_000
+_SWITCHED = {"hosts": "network guard", "usage": "model relay"}
 _CALLS = (Action.TOOL_CALL, Action.GATEWAY_CALL, Action.GATEWAY_WRITE)
 
 
@@ -37,6 +40,9 @@ class Receipts:
         self._interactions = interactions
         self._journal = journal
         self._witnesses = witnesses
+        interactions.around(self._note_witnesses)
+        shared = SharedQuestions(journal.actions, interactions.running)
+        journal.questions.listeners.append(shared.hear)
 
     def tool(self) -> Tool:
         async def interaction_receipt(arguments: _One, call: Call) -> Json:
@@ -60,7 +66,10 @@ class Receipts:
             "toolCalls": await actions.of_interaction(number, *_CALLS),
             "hosts": parts["hosts"],
             "usage": parts["usage"],
-            "questions": await self._questions(number, notes),
+            "questions": [
+                *await self._own_questions(number, notes),
+                *await self._shared_questions(number),
+            ],
             "views": await actions.of_interaction(number, Action.VIEW),
             "notes": notes,
         }
@@ -71,9 +80,21 @@ class Receipts:
         hosts = await self._ask("hosts", int(ident), []) or []
         return [*calls, *(each for each in hosts if each["allowed"] is not False)]
 
+    @contextlib.asynccontextmanager
+    async def _note_witnesses(self, ident: str) -> AsyncIterator[None]:
+        """Settings change between starts, and a part that was off must not look empty later."""
+        for name in _SWITCHED:
+            if not isinstance(self._witnesses[name], str):
+                self._journal.actions.note([int(ident)], Action.WITNESS, name, {"part": name})
+        yield
+
     async def _ask(self, name: str, number: int, notes: list[str]) -> Any:
         if isinstance(witness := self._witnesses[name], str):
             notes.append(witness)
+            return None
+        present = await self._journal.actions.of_interaction(number, Action.WITNESS)
+        if name in _SWITCHED and all(each.get("part") != name for each in present):
+            notes.append(f"This interaction did not run with the {_SWITCHED[name]} on.")
             return None
         try:
             part, remarks = await witness(number)
@@ -82,7 +103,15 @@ class Receipts:
         notes += remarks
         return part
 
-    async def _questions(self, number: int, notes: list[str]) -> list[Json]:
+    async def _shared_questions(self, number: int) -> list[Json]:
+        found = await self._journal.actions.of_interaction(number, Action.QUESTION)
+        waiting = {question.id for question in self._journal.questions.pending()}
+        for each in found:
+            if each.get("state") == "open" and each["id"] not in waiting:
+                each["state"] = "closed"  # The supervisor stopped while it was open.
+        return found
+
+    async def _own_questions(self, number: int, notes: list[str]) -> list[Json]:
         found: dict[str, Json] = {}
         after, kinds, within = 0, (Kind.QUESTION, Kind.ANSWER), Origin(None, number)
         while (
@@ -100,5 +129,5 @@ class Receipts:
                         notes.append(f"Only the first {_MOST_QUESTIONS} questions are listed.")
                         return list(found.values())
                     asked = {key: data[key] for key in ("id", "kind", "title")}
-                    found[data["id"]] = {**asked, "state": "open"}
+                    found[data["id"]] = {**asked, "state": "open", "shared": False}
         return list(found.values())

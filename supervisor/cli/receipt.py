@@ -66,4 +66,7 @@ def _usage_rows(usage: Json | None) -> list[Json] | None:
 
 def _tokens(row: Json) -> str:
     estimated = ", partly estimated" if row.get("estimatedCalls") else ""
-    return f"{row['name']}: {row['inputTokens']:,} in, {row['outputTokens']:,} out{estimated}"
+    cache = {"read from": row["cacheReadTokens"], "written to": row["cacheWriteTokens"]}
+    cached = "".join(f", {count:,} {how} the cache" for how, count in cache.items() if count)
+    plain = f"{row['inputTokens']:,} in, {row['outputTokens']:,} out"
+    return f"{row['name']}: {plain}{cached}{estimated}"

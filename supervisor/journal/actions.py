@@ -25,6 +25,8 @@ class Action(StrEnum):
     GATEWAY_CALL = "gateway call"  # It was a read, or it was never sent.
     GATEWAY_WRITE = "gateway write"
     VIEW = "view"
+    QUESTION = "question"  # Its event is another interaction's, or nobody's.
+    WITNESS = "witness"  # Something was recording this part of the receipt.
 
 
 _Key = tuple[int, str, str]  # The interaction, the kind, and the action's own name.
@@ -41,7 +43,7 @@ class Actions:
 
         If several interactions may have been its cause, each gets it, marked as shared.
         """
-        encoded = self._events.encode({**data, "shared": len(interactions) > 1})
+        encoded = self._events.encode({"shared": len(interactions) > 1, **data})
         for interaction in interactions:
             fits = len(self._unstored) < _MOST_UNSTORED
             self._unstored[interaction, kind.value, f"={name}" if fits else _MORE] = encoded

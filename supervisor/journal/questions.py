@@ -74,6 +74,8 @@ class _Open(NamedTuple):
 class Questions:
     def __init__(self, log: EventLog) -> None:
         self.changed = Signal()
+        # These hear of a question when it is opened, and whenever something else waits for it.
+        self.listeners: list[Callable[[Question, asyncio.Future[Answer]], None]] = []
         self._log = log
         self._open: dict[str, _Open] = {}
         self._deciding: set[str] = set()  # Their first answers are on the way to a disk.
@@ -112,6 +114,7 @@ class Questions:
         seconds = question.expires - self._log.wall_clock()
         timer = loop.call_later(seconds, self.settle, question.id, Answer("expired"))
         self._open[question.id] = entry = _Open(question, loop.create_future(), timer, decide)
+        self.note_waiting(question.id)
         # On a full disk the question can still be listed and answered.
         with contextlib.suppress(StorageError):
             if self._left_open.pop(question.id, None) is None:
@@ -119,8 +122,14 @@ class Questions:
         self.changed.fire()
         return entry.answer
 
+    def note_waiting(self, ident: str) -> None:
+        if entry := self._open.get(ident):
+            for listener in self.listeners:
+                listener(entry.question, entry.answer)
+
     async def answer_to(self, ident: str) -> Answer | None:
         """Wait for the answer to a question that was put. None if no such question is known."""
+        self.note_waiting(ident)
         entry = self._open.get(ident)
         return await asyncio.shield(entry.answer) if entry else self._ended.get(ident)
 

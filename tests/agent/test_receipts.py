@@ -82,3 +82,36 @@ def test_a_flood_of_calls_is_bounded_and_pushes_out_no_write(supervisor):
 
 def test_an_unknown_interaction_is_named(supervisor):
     assert "Unknown interaction" in supervisor.refusal("interaction_receipt", interactionId="99")
+
+
+GUARD = '[network]\n[[providers]]\nname = "p"\nkind = "ollama"\nrelay = true\n'
+FETCH = f"{sys.executable} -c 'import urllib.request as r; r.urlopen(\"http://asked.test/\")'"
+
+
+def test_a_question_that_several_may_wait_for_is_on_each_receipt(launch, tmp_path):
+    supervisor = launch(puppet(cwd=str(tmp_path)) + GUARD).ready()
+    waiting = start(
+        supervisor, ["say", "begun"], ["gate", "go"], **supervisor.call("conversation_new")
+    )
+    eventually(lambda: len(supervisor.call("event_list", **waiting)["events"]) == 2)
+    acting = start(supervisor, ["shell", f"{FETCH} 2>/dev/null; touch go"])
+    supervisor.call("question_answer", id=question(supervisor)["id"], option="deny")
+    for started in (acting, waiting):
+        value(supervisor, started)
+        [asked] = receipt(supervisor, started)["questions"]
+        assert (asked["kind"], asked["state"], asked["shared"]) == ("host", "denied", True)
+
+
+def test_a_part_that_was_off_at_the_time_is_not_shown_as_empty(launch):
+    before = launch(puppet()).ready()
+    value(before, old := start(before, ["say", "one"]))
+    before.stop()
+    supervisor = launch(puppet() + GUARD, folder=before.folder).ready()
+    value(supervisor, new := start(supervisor, ["say", "two"]))
+    old, new = receipt(supervisor, old), receipt(supervisor, new)
+    assert (old["hosts"], old["usage"], new["hosts"], new["usage"]["calls"]) == (None, None, [], 0)
+    assert "did not run with the network guard on" in str(old["notes"])
+
+    row = {"name": "p", "inputTokens": 4, "outputTokens": 2}
+    new["usage"]["providers"] = [row | {"cacheReadTokens": 9000, "cacheWriteTokens": 0}]
+    assert "  p: 4 in, 2 out, 9,000 read from the cache" in describe(new)

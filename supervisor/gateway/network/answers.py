@@ -43,7 +43,7 @@ class Answers:
         self._wall_clock = wall_clock
         rows = file.read_now("SELECT host, by, time FROM always ORDER BY time")
         self._held = {parse_host(host): Held(ALWAYS, by, time) for host, by, time in rows}
-        self._asking: dict[Host, asyncio.Task[Answer]] = {}
+        self._asking: dict[Host, tuple[Question, asyncio.Task[Answer]]] = {}
         self._changing = asyncio.Lock()
 
     def option_for(self, subject: Host) -> str | None:
@@ -58,8 +58,11 @@ class Answers:
         if subject not in self._asking:
             if len(self._asking) >= MOST_QUESTIONS:
                 return None
-            self._asking[subject] = asyncio.create_task(self._ask(subject, origin))
-        return asyncio.shield(self._asking[subject])
+            question = self._question(subject, origin)
+            self._asking[subject] = question, asyncio.create_task(self._ask(question, subject))
+        question, answer = self._asking[subject]
+        self._questions.note_waiting(question.id)
+        return asyncio.shield(answer)
 
     def report(self) -> list[Json]:
         self._drop_expired()
@@ -81,12 +84,12 @@ class Answers:
             return option is not None
 
     def close(self) -> None:
-        for task in self._asking.values():
+        for _, task in self._asking.values():
             task.cancel()
 
-    async def _ask(self, subject: Host, origin: Origin) -> Answer:
+    def _question(self, subject: Host, origin: Origin) -> Question:
         ports = "ports 80 and 443" if subject.port is None else f"port {subject.port}"
-        question = Question(
+        return Question(
             kind="host",
             title=f"Connect to {subject}",
             detail=f"The agent wants to connect to {subject.name}. Allowing that opens its "
@@ -95,6 +98,8 @@ class Answers:
             options=_OPTIONS,
             origin=origin,
         )
+
+    async def _ask(self, question: Question, subject: Host) -> Answer:
         try:
             decide = partial(self._decide, question, subject)
             return await asyncio.shield(await self._questions.put(question, decide))
