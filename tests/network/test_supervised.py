@@ -42,7 +42,9 @@ def test_without_a_user_the_status_says_that_it_is_advice_only(supervisor):
 
 
 def test_the_agent_is_told_what_a_bare_403_means(supervisor):
-    greeting = supervisor.rpc("server/discover", headers={"dc-agent-mcp": ""})["result"]
+    client = {"name": "agent", "version": "1"}
+    hello = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": client}
+    greeting = supervisor.rpc("initialize", hello, headers={"dc-agent-mcp": ""})["result"]
     assert "The operator can allow it" in greeting["instructions"]
 
 

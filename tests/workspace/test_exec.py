@@ -47,7 +47,7 @@ def test_it_has_the_agents_variables_but_no_key(sh):
 
 
 def test_a_command_that_takes_too_long_is_ended_and_its_output_kept(sh):
-    result = sh("echo begun; sleep 100", timeoutSeconds=0.5)
+    result = sh("echo begun; exec sleep 100", timeoutSeconds=1)
     assert result == {"exitCode": 124, "stdout": "begun\n", "stderr": "", "timedOut": True}
 
 
