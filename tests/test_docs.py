@@ -13,8 +13,7 @@ from tests.support.running import scripted_acp
 from tests.support.settings import defaults
 
 ROOT = Path(__file__).parent.parent
-PAGES = sorted(ROOT.glob("docs/reference*.md"), key=lambda page: page.stem)
-REFERENCE = "\n".join(page.read_text() for page in PAGES)
+REFERENCE = (ROOT / "docs" / "reference.md").read_text()
 
 
 def documented(heading):
