@@ -65,26 +65,26 @@ def grow_to(connection: HTTPConnection, size: int) -> None:
             )
 
 
-def page_times(connection: HTTPConnection, size: int) -> dict[str, float]:
-    """Milliseconds for a page of 200 events, from places all over the log."""
+def page_times(logs: dict[int, HTTPConnection]) -> dict[str, list[float]]:
+    """Milliseconds for a page of 200 events, from places all over each log. The logs take turns."""
     places = random.Random(0)
     filters = {
-        "ms for a page": lambda: {"after": places.randrange(size - 2000)},
-        "… of one conversation": lambda: {
+        "ms for a page": lambda size: {"after": places.randrange(size - 2000)},
+        "… of one conversation": lambda size: {
             "after": places.randrange(size - 3000),
             "conversationId": "main",
         },
-        "… of one interaction": lambda: {"interactionId": str(places.randrange(size // 1100))},
+        "… of one interaction": lambda size: {"interactionId": str(places.randrange(size // 1100))},
     }
     medians = {}
     for name, make in filters.items():
-        times = []
-        for _ in range(300):
-            arguments, began = make(), time.perf_counter()
+        times: dict[int, list[float]] = {size: [] for size in logs}
+        for size, connection in [*logs.items()] * 300:
+            arguments, began = make(size), time.perf_counter()
             if len(call_tool(connection, "event_list", arguments)["events"]) != 200:
                 sys.exit(f"The page for {arguments} is not full.")
-            times.append(1000 * (time.perf_counter() - began))
-        medians[name] = statistics.median(times)
+            times[size].append(1000 * (time.perf_counter() - began))
+        medians[name] = [statistics.median(each) for each in times.values()]
     return medians
 
 
@@ -103,21 +103,21 @@ def main() -> None:
             )
         table(["updates (from the pipe)", "median ms", "p99 ms", "a second", "MB"], rows)
 
-    with (
-        Rig() as rig,
-        rig.supervisor(port := free_port(), AGENT, **options) as process,
-        contextlib.closing(connect(port)) as connection,
-        socket.create_connection(("127.0.0.1", port)) as never_reads,
-    ):
-        never_reads.sendall(b"GET /_supervisor/events HTTP/1.1\r\nHost: localhost\r\n\r\n")
-        call_tool(connection, "conversation_new", {})
-        columns = []
-        for size in (SMALL, LARGE):
-            grow_to(connection, size)
-            columns.append(page_times(connection, size) | {"MB": resident_mb(process)})
-        small, large = columns
+    with Rig() as rig:
+        logs, processes = {}, {}
+        for size in (LARGE, SMALL):
+            processes[size] = rig.enter_context(
+                rig.supervisor(port := free_port(), AGENT, **options)
+            )
+            never_reads = rig.enter_context(socket.create_connection(("127.0.0.1", port)))
+            never_reads.sendall(b"GET /_supervisor/events HTTP/1.1\r\nHost: localhost\r\n\r\n")
+            logs[size] = rig.enter_context(contextlib.closing(connect(port)))
+            call_tool(logs[size], "conversation_new", {})
+            grow_to(logs[size], size)
+        figures = page_times(logs) | {"MB": [resident_mb(each) for each in processes.values()]}
         rows = [
-            [k, f"{small[k]:.1f}", f"{large[k]:.1f}", f"{large[k] / small[k]:.2f}"] for k in small
+            [name, f"{small:.1f}", f"{large:.1f}", f"{large / small:.2f}"]
+            for name, (large, small) in figures.items()
         ]
         table(["", f"{SMALL:,} events", f"{LARGE:,}", "ratio"], rows)
 

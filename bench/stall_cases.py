@@ -5,6 +5,7 @@ A case gets a `Scene`, and raises if the thing that it is about did not happen.
 
 import contextlib
 import errno
+import itertools
 import json
 import os
 import resource
@@ -16,6 +17,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from http.client import HTTPConnection
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +27,7 @@ import psutil
 TOKEN = "a-token-for-the-benchmark"
 ROWS = 700_000  # So many small rows are 21 MB.
 SECONDS = 3
+_SOURCE_PORTS = itertools.count(2000)
 
 
 @dataclass
@@ -57,16 +60,23 @@ class Case:
     name: str
     kind: str  # That of the agent.
     run: Callable[[Scene], None]
-    new_connections: bool = True  # Whether each probe opens a connection, as a health check does.
 
 
 CASES: list[Case] = []
 
 
-def case(
-    name: str, kind: str = "mcp", **options: bool
-) -> Callable[[Callable[[Scene], None]], None]:
-    return lambda run: CASES.append(Case(name, kind, run, **options))
+def case(name: str, kind: str = "mcp") -> Callable[[Callable[[Scene], None]], None]:
+    return lambda run: CASES.append(Case(name, kind, run))
+
+
+def status_of(port: int, method: str, path: str) -> int:
+    """Ask on a new connection, as a health check does. It takes no ephemeral port."""
+    source = (f"127.1.{os.getpid() // 256 % 256}.{os.getpid() % 256}", next(_SOURCE_PORTS))
+    with contextlib.closing(HTTPConnection("127.0.0.1", port, 30, source)) as connection:
+        body = "x" if method == "POST" else None
+        connection.request(method, path, body, {"authorization": f"Bearer {TOKEN}"})
+        (response := connection.getresponse()).read()
+        return response.status
 
 
 def message(tool: str, arguments: Any, **params: Any) -> str:
@@ -177,7 +187,7 @@ def _(scene: Scene) -> None:
         time.sleep(SECONDS)
 
 
-@case("No ephemeral port is free", new_connections=False)
+@case("No ephemeral port is free")
 def _(scene: Scene) -> None:
     ports = Path("/proc/sys/net/ipv4/ip_local_port_range")  # That of our own network namespace.
     usual = ports.read_text()
@@ -187,7 +197,7 @@ def _(scene: Scene) -> None:
         with contextlib.suppress(OSError):
             for _ in range(2):
                 stack.enter_context(socket.create_connection(("127.0.0.1", scene.view)))
-        statuses = {scene.http.post("/", content="x").status_code for _ in for_a_while()}
+        statuses = {status_of(scene.port, "POST", "/") for _ in for_a_while()}
     expect(503 in statuses, "a lack of ports")
 
 

@@ -5,7 +5,6 @@ network namespace and mounts small disks. It exits 1 if any answer takes over 25
 """
 
 import contextlib
-import http.client
 import json
 import multiprocessing
 import os
@@ -20,7 +19,7 @@ import httpx
 import psutil
 
 from bench.rig import ROOT, Rig, await_ready, free_port, table
-from bench.stall_cases import CASES, TOKEN, Case, Scene, expect
+from bench.stall_cases import CASES, TOKEN, Case, Scene, expect, status_of
 
 LIMIT_MS = 250
 PATHS = ("/_supervisor/healthz", "/word/1")
@@ -35,20 +34,16 @@ AGENTS = {
 Samples = dict[str, list[float]]
 
 
-def probe(port: int, new_connections: bool, pipe: Connection) -> None:
+def probe(port: int, pipe: Connection) -> None:
     """In a process of its own, time each path in turn. Each word on `pipe` asks for the times."""
-    connection = http.client.HTTPConnection("127.0.0.1", port, timeout=30)
     for _ in ("usual", "during the case"):
         samples: Samples = {path: [] for path in PATHS}
         while not pipe.poll(0.005):
             for path in PATHS:
                 began = time.perf_counter()
-                connection.request("GET", path, headers=OPERATOR)
-                (response := connection.getresponse()).read()
+                status = status_of(port, "GET", path)
                 samples[path].append(1000 * (time.perf_counter() - began))
-                expect(response.status in (200, 503), f"an answer, but a {response.status}")
-                if new_connections:
-                    connection.close()
+                expect(status in (200, 503), f"an answer, but a {status}")
         pipe.recv()
         pipe.send(samples)
 
@@ -86,7 +81,7 @@ def peak_mb(process: psutil.Process) -> float:
 def measure(scene: Scene, case: Case) -> tuple[Samples, Samples, float]:
     """The usual times, those during the case, and how far the peak of memory rose."""
     ours, theirs = multiprocessing.Pipe()
-    prober = multiprocessing.Process(target=probe, args=(scene.port, case.new_connections, theirs))
+    prober = multiprocessing.Process(target=probe, args=(scene.port, theirs))
     prober.start()
     theirs.close()
     time.sleep(1)
