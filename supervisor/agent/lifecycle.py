@@ -46,7 +46,8 @@ class Agent:
     ) -> None:
         self.launch = plan_agent(settings)
         self.secret = secrets.token_urlsafe(32)
-        self.views = Views(self._fetch_views, clock)
+        pinned = settings.web.default_port is not None
+        self.views = Views(self._fetch_views, clock, pinned=pinned)
         self.never_views: set[int] = set()  # Ports of ours, which the agent may still list.
         self.needs: list[str] = []  # What it seemed to lack at its last launch.
         self.conversations = Conversations(journal.log)

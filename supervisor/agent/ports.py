@@ -4,14 +4,14 @@ import asyncio
 import sys
 import time
 from collections.abc import Callable, Collection, Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import psutil
 
 from supervisor.agent.probing import Probe
 from supervisor.protocol.interactions import view_entry
-from supervisor.runtime.family import Family
-from supervisor.runtime.sockets import Listener, listeners
+from supervisor.runtime.family import Family, members_of
+from supervisor.runtime.sockets import Listener, held_by, listeners
 from supervisor.runtime.types import Json
 from supervisor.runtime.users import User
 
@@ -126,22 +126,22 @@ def _ports_of(
     """Each port with its program, those of older programs first."""
     found: list[tuple[float, int, int, int, str]] = []
     hidden = set()
-    for process in {process for family in families for process in family.members()}:
+    for process in members_of(families):
         try:
             age, name = (_started(process), process.pid), process.name()
-            sockets = [s for s in _sockets_of(process, user) if s.status == psutil.CONN_LISTEN]
-        except psutil.AccessDenied:
+            sockets = _sockets_of(process, listening, user)
+        except (psutil.AccessDenied, PermissionError):
             # A process can forbid even its own user to look into it.
             found += (
                 (time.monotonic(), 0, at.inode, at.port, "agent")
                 for at in listening
                 if user and at.uid == user.uid
             )
-        except psutil.Error:
+        except (psutil.Error, FileNotFoundError, ProcessLookupError):
             continue
         else:
-            found += ((*age, sock.fd, sock.laddr.port, name) for sock in sockets)
-            hidden |= {sock.laddr.port for sock in sockets if process.pid in private}
+            found += ((*age, descriptor, port, name) for descriptor, port in sockets)
+            hidden |= {port for _, port in sockets if process.pid in private}
     return {
         port: _Program(name, started)
         for started, _, _, port, name in sorted(found)
@@ -149,14 +149,20 @@ def _ports_of(
     }
 
 
-def _sockets_of(process: psutil.Process, user: User | None) -> list[Any]:
+def _sockets_of(
+    process: psutil.Process, listening: set[Listener], user: User | None
+) -> list[tuple[int, int]]:
+    """The descriptor and the port of each socket on which it listens."""
+    if not listening:  # This is not Linux, or nothing listens.
+        sockets = process.net_connections("tcp")
+        return [(s.fd, s.laddr.port) for s in sockets if s.status == psutil.CONN_LISTEN]
     try:
-        return process.net_connections("tcp")
-    except psutil.AccessDenied:
+        return held_by(process.pid, listening)
+    except PermissionError:
         if user is None:
             raise
     with user.looking():  # In a container, root may not look into another user's process.
-        return process.net_connections("tcp")
+        return held_by(process.pid, listening)
 
 
 def _started(process: psutil.Process) -> float:

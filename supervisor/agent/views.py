@@ -42,7 +42,11 @@ def arrange(listed: list[Json], found: list[Json], web: WebSettings) -> list[Jso
 
 
 class Views:
-    def __init__(self, fetch: Callable[[], Awaitable[list[Json]]], clock: Clock) -> None:
+    def __init__(
+        self, fetch: Callable[[], Awaitable[list[Json]]], clock: Clock, *, pinned: bool = False
+    ) -> None:
+        """`pinned` says that a setting names the default view, so that no change can move it."""
+        self._pinned = pinned
         self._fetch = fetch
         self._clock = clock
         self._views: list[Json] | None = None
@@ -67,7 +71,8 @@ class Views:
         if not self._last_known or self.cached() is not None:
             return await self.fresh()
         self._start_refresh()
-        patience = _PATIENCE_AFTER_DROP_SECONDS if self._views is None else _PATIENCE_SECONDS
+        may_have_moved = self._views is None and not self._pinned
+        patience = _PATIENCE_AFTER_DROP_SECONDS if may_have_moved else _PATIENCE_SECONDS
         try:
             async with asyncio.timeout(self._refresh_began + patience - self._clock()):
                 return await self.fresh()

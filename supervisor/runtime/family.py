@@ -19,7 +19,7 @@ import sys
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -43,20 +43,7 @@ class Family(NamedTuple):
 
     def members(self) -> set[psutil.Process]:
         """Its living processes."""
-        found = []
-        children = defaultdict(list)
-        for pid in set(_pids()) - {os.getpid()}:
-            with contextlib.suppress(psutil.Error, OSError):
-                process = psutil.Process(pid)
-                with process.oneshot():
-                    if process.status() == psutil.STATUS_ZOMBIE:
-                        continue
-                    children[process.ppid()].append(process)
-                if os.getsid(pid) == self.leader or _carries(process, self.marker):
-                    found.append(process)
-        for process in found:  # The list grows as it is walked.
-            found.extend(children.pop(process.pid, ()))
-        return set(found)
+        return members_of([self])
 
     def end(self, grace: float = _GRACE_SECONDS) -> None:
         """Send it SIGTERM, and SIGKILL to what is left after `grace` seconds."""
@@ -75,6 +62,25 @@ class Family(NamedTuple):
         if self.leader:  # This much works even if no process can be looked at.
             with contextlib.suppress(OSError):
                 os.killpg(self.leader, signal.SIGKILL)
+
+
+def members_of(families: Collection[Family]) -> set[psutil.Process]:
+    """Their living processes, from one look at all that run."""
+    markers, leaders = {each.marker for each in families}, {each.leader for each in families}
+    found = []
+    children = defaultdict(list)
+    for pid in set(_pids()) - {os.getpid()}:
+        with contextlib.suppress(psutil.Error, OSError):
+            process = psutil.Process(pid)
+            with process.oneshot():
+                if process.status() == psutil.STATUS_ZOMBIE:
+                    continue
+                children[process.ppid()].append(process)
+            if os.getsid(pid) in leaders or _carries(process, markers):
+                found.append(process)
+    for process in found:  # The list grows as it is walked.
+        found.extend(children.pop(process.pid, ()))
+    return set(found)
 
 
 def new_marker() -> str:
@@ -122,12 +128,12 @@ def describe_exit(status: int) -> str:
     return f"exited with status {status}"
 
 
-def _carries(process: psutil.Process, marker: str) -> bool:
+def _carries(process: psutil.Process, markers: set[str]) -> bool:
     with contextlib.suppress(OSError):
         limit = _LOCK_LIMIT.search(Path(f"/proc/{process.pid}/limits").read_bytes())
-        if limit and limit[1].decode() == marker:
+        if limit and limit[1].decode() in markers:
             return True
-    return marker in process.environ().values()
+    return not markers.isdisjoint(process.environ().values())
 
 
 def _pids() -> list[int]:

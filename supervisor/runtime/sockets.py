@@ -1,6 +1,7 @@
 """The machine's listening TCP sockets, from Linux's own table, which costs far less than psutil."""
 
-from collections.abc import Iterator
+import contextlib
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -24,3 +25,14 @@ def listeners() -> Iterator[Listener]:
                     break  # The kernel lists the listening sockets before all others.
                 port = int(columns[1].rpartition(":")[2], 16)
                 yield Listener(port, int(columns[7]), int(columns[9]))
+
+
+def held_by(pid: int, listening: Iterable[Listener]) -> list[tuple[int, int]]:
+    """The descriptor and the port of each of these that a process holds. Raises `OSError`."""
+    ports = {f"socket:[{each.inode}]": each.port for each in listening}
+    held = []
+    for descriptor in Path(f"/proc/{pid}/fd").iterdir():
+        with contextlib.suppress(FileNotFoundError):
+            if port := ports.get(str(descriptor.readlink())):
+                held.append((int(descriptor.name), port))
+    return held

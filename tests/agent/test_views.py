@@ -51,6 +51,17 @@ async def test_an_answer_from_before_a_drop_is_not_given_after_it():
     assert (await before, await after) == ([{"port": 1}], [{"port": 2}])
 
 
+async def test_a_pinned_default_is_not_held_up_by_a_slow_look():
+    source = Source()
+    views = Views(source.fetch, lambda: source.now, pinned=True)
+    await views.current()
+    source.open.clear()
+    views.drop()
+    asyncio.get_running_loop().call_later(1.5, source.open.set)
+    assert await views.current() == [{"port": 1}]
+    source.open.set()
+
+
 def test_only_entries_with_a_real_port_count():
     listed = [{"port": 0}, {"port": True}, {"port": "80"}, {"port": 65536}, None, {"port": 80}]
     assert parse_views({"views": listed}) == [{"port": 80}]
