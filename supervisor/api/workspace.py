@@ -82,6 +82,8 @@ def file_tools(files: Files, commands: Commands) -> list[Tool]:
 
     async def file_write(arguments: _NewFile, call: Call) -> Json:
         """Write a file of up to 1 MiB in the agent's workspace, and make its folders."""
+        if arguments.path.endswith("/"):
+            raise SupervisorError("A path that ends in / names a folder. Add the file's name.")
         data = _content_of(arguments)
 
         async def content() -> AsyncIterator[bytes]:

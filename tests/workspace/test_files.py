@@ -227,3 +227,4 @@ def test_the_tools_send_large_files_to_the_route(supervisor, folder):
     path = f"{folder.name}/a"
     assert "/files" in supervisor.refusal("file_read", path=path)
     assert "/files" in supervisor.refusal("file_write", path=path, content="é" * 2**20)
+    assert "names a folder" in supervisor.refusal("file_write", path="absent/", content="")

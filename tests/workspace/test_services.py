@@ -123,6 +123,15 @@ def test_the_agent_has_no_service_tools_unless_the_settings_say(launch):
     assert list(listed(supervisor)) == ["configured"]
 
 
+def test_the_agents_services_rest_while_it_may_not_start_them(launch):
+    supervisor = launch(AGENT).ready()
+    supervisor.as_agent("service_start", name="its", command=SLEEP)
+    for settings, names in ((AGENT.replace('"allow"', '"deny"'), []), (AGENT, ["its"])):
+        supervisor.stop()
+        supervisor = launch(settings, folder=supervisor.folder).ready()
+        assert list(listed(supervisor)) == names
+
+
 def test_a_service_that_keeps_failing_is_a_warning(launch):
     supervisor = launch(scripted() + '[[services]]\nname = "db"\ncommand = "no-such"').ready()
     eventually(lambda: "The service db did not start" in " ".join(supervisor.agent()["warnings"]))

@@ -51,8 +51,9 @@ class ServiceManager:
         self._store = ServiceStore(settings.state_dir)
         self._turn = asyncio.Lock()
         self._services = {each.name: self._configured(each) for each in settings.services}
+        agent_may = settings.agent.services and settings.agent.permissions != "deny"
         for stored in self._store.load_now():
-            if stored.owner is not Owner.AGENT or settings.agent.services:
+            if stored.owner is not Owner.AGENT or agent_may:
                 self._services.setdefault(stored.name, self._defined(stored))
 
     async def run(self) -> None:
