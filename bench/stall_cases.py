@@ -146,6 +146,13 @@ def _(scene: Scene) -> None:
     expect(len(scene.post(body).content) > 20e6, "a large echo")
 
 
+@case("An MCP request of 1,600,000 arguments", "command")
+def _(scene: Scene) -> None:
+    fields = ",".join(f'"k{number}":1' for number in range(1_600_000))
+    body = message("interaction_start", {"ALL": 1}).replace('"ALL": 1', fields)
+    expect("fields" in scene.post(body).text, "a refusal")
+
+
 @case("`links.sqlite3` is locked while a link is made")
 def _(scene: Scene) -> None:
     scene.call("view_link")

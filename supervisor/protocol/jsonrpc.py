@@ -64,10 +64,10 @@ async def decode_in_turns(
     """Like `decode`, but other tasks run while a large message is read."""
     parse = partial(jsontext.parse_leniently, keep_halves=keep_halves)
     try:
-        value = await bulk_reader.read(data, parse=parse)
+        value = await unpack(await bulk_reader.read(data, parse=parse))
     except ValueError as error:
         raise RpcError(PARSE_ERROR, f"is not JSON ({error})") from None
-    return from_value(await unpack(value))
+    return from_value(value)
 
 
 def from_value(value: Any) -> Message:

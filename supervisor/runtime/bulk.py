@@ -13,6 +13,7 @@ from supervisor.runtime.tasks import Turns
 
 # This stands in for a `Bulk` while the value around it is encoded. Nobody else can know it.
 _PLACEHOLDER = secrets.token_hex(16)
+MOST_MEMBERS = 10_000
 
 
 class Bulk:
@@ -31,6 +32,17 @@ class Bulk:
     def empty(self) -> Any:
         """An empty value of the same kind."""
         return {} if self.is_object else []
+
+    def size(self) -> int:
+        """About how long its text is."""
+        total = 0
+        for piece in self.pieces:
+            if isinstance(piece, bytes):
+                total += len(piece)
+            else:
+                [member] = piece.values() if self.is_object else piece
+                total += member.size() if isinstance(member, Bulk) else len(str(member))
+        return total
 
     async def parsed_pieces(self) -> AsyncIterator[Any]:
         """Each piece as a list or a dict. Other tasks run in between."""
@@ -65,6 +77,18 @@ async def opened(value: Any) -> Any:
     async for piece in value.parsed_pieces():
         add(piece)
     return members
+
+
+async def fields_of(value: Any) -> Any:
+    """Like `opened`, for what is then checked in one go. Raises `ValueError` if it has too many."""
+    if not (isinstance(value, Bulk) and value.is_object):
+        return await opened(value)
+    fields: dict[str, Any] = {}
+    async for piece in value.parsed_pieces():
+        fields |= piece
+        if len(fields) > MOST_MEMBERS:
+            raise ValueError(f"an object has over {MOST_MEMBERS:,} fields")
+    return fields
 
 
 async def expanded(value: Any) -> Any:

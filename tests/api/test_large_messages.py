@@ -51,6 +51,22 @@ def test_a_large_value_reaches_the_agent_and_comes_back_in_either_era(supervisor
     assert answer["result"]["structuredContent"] == {"value": value}
 
 
+@pytest.mark.parametrize("place", ["envelope", "params", "_meta", "arguments", "a tool's"])
+def test_a_flood_of_fields_is_refused_before_they_are_checked(supervisor, place):
+    flood = {f"key-{number}": 1 for number in range(30_000)}
+    inner = {"id": "box__any", "arguments": flood if place == "a tool's" else {}}
+    params = {"name": "capability_call", "arguments": inner, "_meta": {}}
+    message = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}
+    {"envelope": message, "params": params, **params}.get(place, {}).update(flood)
+    answer = supervisor.http.post("/", json=message, headers={"dc-agent-mcp": ""})
+    assert "over 10,000 fields" in answer.text
+
+
+@pytest.mark.parametrize("value", [ROWS * 10, {"deep": [ROWS * 10]}], ids=type)
+def test_our_own_tools_parse_no_huge_container(supervisor, value):
+    assert "2 MiB" in supervisor.refusal("question_answer", id="none", content=value)
+
+
 def test_a_large_answer_is_one_event_for_a_client_that_takes_only_events(supervisor):
     params = {"name": "rows", "arguments": {"count": COUNT}}
     message = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}

@@ -15,6 +15,8 @@ from supervisor.runtime import bulk
 from supervisor.runtime.errors import SupervisorError
 from supervisor.runtime.types import Json
 
+_MOST_CONTAINER_BYTES = 2 * 1024 * 1024
+
 
 class Arguments(BaseModel):
     """A tool's arguments. As it stands, it takes none."""
@@ -39,7 +41,7 @@ class Tool:
     ) -> None:
         self.name = run.__name__
         self.needs = needs
-        self._unpack = bulk.opened if passes_on else bulk.expanded
+        self._unpack = bulk.fields_of if passes_on else _parsed_in_full
         self._run = run
         self._arguments = arguments
 
@@ -55,16 +57,24 @@ class Tool:
     async def call(self, call: Call) -> Json:
         call.principal.require(self.needs)
         given = call.params.get("arguments") or {}
-        if bulk.is_within(given):
-            given = {name: await self._unpack(value) for name, value in given.items()}
         try:
+            if bulk.is_within(given):
+                given = {name: await self._unpack(value) for name, value in given.items()}
             arguments = self._arguments.model_validate(given)
         except ValidationError as error:
             return failure(f"Wrong arguments for {self.name}: {explain(error)}")
+        except ValueError as error:
+            return failure(f"Wrong arguments for {self.name}: {error}.")
         try:
             return await self._run(arguments, call)
         except SupervisorError as error:
             return failure(str(error))
+
+
+async def _parsed_in_full(value: Any) -> Any:
+    if isinstance(value, bulk.Bulk) and value.size() > _MOST_CONTAINER_BYTES:
+        raise ValueError("an array or an object may have 2 MiB at most")
+    return await bulk.expanded(value)
 
 
 def success(content: Json) -> Json:
