@@ -20,6 +20,7 @@ from supervisor.door.access.principal import Scope
 from supervisor.door.addresses import public_origin
 from supervisor.door.caller import Caller
 from supervisor.names import CARD_PATHS, CARD_TYPE, CATALOG_PATH, SERVER_CARD_PATH
+from supervisor.protocol.mcp.session import unmet_need
 from supervisor.runtime.errors import Problem
 from supervisor.runtime.types import Json
 from supervisor.settings.model import Settings
@@ -94,7 +95,8 @@ class Discovery:
         )
         theirs = self._agent.mcp.tools if self._agent.mcp else {}
         ours = own_tools(self._own_tools, theirs)
-        tools = theirs | {name: tool.listing for name, tool in ours.items()}
+        usable = {name: tool for name, tool in theirs.items() if not unmet_need(tool)}
+        tools = usable | {name: tool.listing for name, tool in ours.items()}
         return {
             "intelligence": intelligence,
             "tools": [

@@ -38,7 +38,7 @@ class _One(_ForAgent):
 
 class _Page(_ForAgent):
     limit: StrictInt | None = Field(None, ge=1, le=1000, description="How many. By default 50.")
-    before: str | None = Field(None, pattern=r"^\d{1,18}$", description="Only older than this id.")
+    before: str | None = Field(None, pattern=r"^\d{0,18}$", description="Only older than this id.")
     state: Literal["pending", "completed", "cancelled", "rejected"] | None = None
     conversation_id: str | None = Field(None, description="Only those of this conversation.")
 
@@ -83,7 +83,10 @@ def interaction_tools(agent: Agent, interactions: Interactions, questions: Quest
         if arguments.conversation_id is not None:
             await agent.conversations.find(arguments.conversation_id)
         rows = await interactions.newest(
-            arguments.limit or 50, arguments.before, arguments.state, arguments.conversation_id
+            arguments.limit or 50,
+            arguments.before or None,
+            arguments.state,
+            arguments.conversation_id,
         )
         return success({"interactions": rows})
 

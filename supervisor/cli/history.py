@@ -43,7 +43,7 @@ def history(
         raise click.UsageError("--conversation, --limit and --before go with the list, not an ID.")
     else:
         with _explaining_refusals():
-            _show_one(client, ident)
+            _show_one(client, interaction_named(client, ident)["interactionId"])
 
 
 @click.command()
@@ -165,3 +165,12 @@ def _explaining_refusals() -> Iterator[None]:
 
 
 COMMANDS = (history, watch)
+
+
+def interaction_named(client: Client, ident: str) -> Json:
+    """The arguments that name an interaction, where `last` is the newest."""
+    if ident == "last":
+        if not (newest := client.call("interaction_list", {"limit": 1})["interactions"]):
+            raise Failure(FAILED, "There has been no interaction yet.")
+        ident = newest[0]["interactionId"]
+    return {"interactionId": ident}

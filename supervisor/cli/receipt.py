@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 import click
 
 from supervisor.cli.client import Client, with_client
+from supervisor.cli.history import interaction_named
 from supervisor.cli.output import emit
 from supervisor.runtime.logs import printable
 from supervisor.runtime.types import Json
@@ -16,7 +17,7 @@ from supervisor.runtime.types import Json
 @with_client
 def receipt(client: Client, ident: str) -> None:
     """Tell what an interaction did: files, tool calls, hosts, tokens, questions and views."""
-    found = client.call("interaction_receipt", {"interactionId": ident})
+    found = client.call("interaction_receipt", interaction_named(client, ident))
     if sys.stdout.isatty() and "toolCalls" in found:
         click.echo("\n".join(describe(found)))
     else:

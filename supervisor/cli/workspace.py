@@ -6,6 +6,7 @@ import click
 
 from supervisor.agent.workspace.messages import UNDO_PREFIX
 from supervisor.cli.client import Client, with_client
+from supervisor.cli.history import interaction_named
 from supervisor.cli.output import FAILED, Failure, emit, say
 from supervisor.cli.transfer import IS_OFF, RemoteFiles, Transfer
 from supervisor.client import ToolError
@@ -86,7 +87,9 @@ def diff(client: Client, ident: str | None) -> None:
 
     An ID of `last` is the newest interaction.
     """
-    result = _call(client, "workspace_diff", {} if ident is None else _interaction(client, ident))
+    result = _call(
+        client, "workspace_diff", {} if ident is None else interaction_named(client, ident)
+    )
     if sys.stdout.isatty():
         for line in _without_binary_data(result["patch"]):
             click.secho(
@@ -112,7 +115,7 @@ def undo(client: Client, ident: str) -> None:
 
     An ID of `last` is the newest interaction. Give an undo's id to take that back.
     """
-    named = {"undoId": ident} if ident.startswith(UNDO_PREFIX) else _interaction(client, ident)
+    named = {"undoId": ident} if ident.startswith(UNDO_PREFIX) else interaction_named(client, ident)
     emit(_call(client, "workspace_undo", named))
 
 
@@ -141,14 +144,6 @@ def services(
         _write("".join(f"{line}\n" for line in result["lines"]))
     else:
         emit(result)
-
-
-def _interaction(client: Client, ident: str) -> Json:
-    if ident == "last":
-        if not (newest := client.call("interaction_list", {"limit": 1})["interactions"]):
-            raise Failure(FAILED, "There has been no interaction yet.")
-        ident = newest[0]["interactionId"]
-    return {"interactionId": ident}
 
 
 def _call(client: Client, tool: str, arguments: Json) -> Json:

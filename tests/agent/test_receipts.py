@@ -115,3 +115,10 @@ def test_a_part_that_was_off_at_the_time_is_not_shown_as_empty(launch):
     row = {"name": "p", "inputTokens": 4, "outputTokens": 2}
     new["usage"]["providers"] = [row | {"cacheReadTokens": 9000, "cacheWriteTokens": 0}]
     assert "  p: 4 in, 2 out, 9,000 read from the cache" in describe(new)
+
+
+def test_last_names_the_newest_interaction_and_an_empty_cursor_the_first_page(supervisor):
+    value(supervisor, started := start(supervisor, ["say", "newest"]))
+    assert output("receipt", "last", against=supervisor) == receipt(supervisor, started)
+    assert "newest" in str(output("history", "last", against=supervisor)["events"])
+    assert supervisor.call("interaction_list", before="") == supervisor.call("interaction_list")

@@ -53,6 +53,7 @@ def test_an_agents_tool_that_requires_tasks_is_left_out_with_a_reason(supervisor
     assert "slow" not in [each["name"] for page in pages for each in page["tools"]]
     eventually(lambda: "'slow' is left out of the list: it requires MCP tasks" in supervisor.log)
     eventually(lambda: "requires MCP tasks" in str(supervisor.result("slow")))
+    assert "slow" not in [each["name"] for each in supervisor.get("/capabilities")["tools"]]
 
 
 def test_a_servers_tool_that_requires_tasks_is_refused_with_a_reason(supervisor):
