@@ -1,6 +1,7 @@
 """Running uvicorn with our own protocol, as `supervisor serve` does."""
 
 import contextlib
+import ctypes
 import gc
 import resource
 import socket
@@ -15,10 +16,13 @@ from supervisor.settings.model import Settings
 
 _MOST_FILES = 65536
 
+_M_ARENA_MAX = -8
+
 
 def run(app: ASGIApp, dispatch: Dispatch, listener: socket.socket, settings: Settings) -> None:
     """Serve until the app's lifetime ends. Requests skip ASGI, and go straight to `dispatch`."""
     _allow_many_files()
+    _share_one_heap()
     # The garbage collector can run seldom and skip what start-up made, since those objects live
     # for good and a request leaves almost no reference cycles behind.
     gc.freeze()
@@ -43,3 +47,9 @@ def _allow_many_files() -> None:
     wanted = _MOST_FILES if hard == resource.RLIM_INFINITY else min(hard, _MOST_FILES)
     with contextlib.suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
+
+
+def _share_one_heap() -> None:
+    """glibc gives threads heaps of their own, whose free space adds up as threads come and go."""
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_ARENA_MAX, 1)
