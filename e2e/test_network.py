@@ -311,13 +311,15 @@ def test_the_rules_are_there_before_a_service_first_runs(site):
 
 @pytest.mark.parametrize("is_killed", [False, True])
 def test_doctor_alone_confines_the_agent_and_leaves_no_rules(site, is_killed):
-    sending = f"{PYTHON} {site.folder}/sender.py trial udp {REMOTE_4} 9999 2>tried"
+    (tried := site.folder / "tried").touch()
+    tried.chmod(0o666)
+    sending = f"{PYTHON} {site.folder}/sender.py trial udp {REMOTE_4} 9999 2>{tried}"
     pause = "sleep 20" if is_killed else ""
     (agent := site.folder / "agent.py").write_text(
         f"import os; os.system({sending!r}); os.system({pause!r})\n{agent.read_text()}"
     )
-    doctor, tried = site.start(GUARD, arguments=["doctor"]), site.folder / ".supervisor-agent/tried"
-    eventually(lambda: tried.exists() and "not permitted" in tried.read_text())
+    doctor = site.start(GUARD, arguments=["doctor"])
+    eventually(lambda: "not permitted" in tried.read_text())
     if is_killed:
         doctor.process.kill()
     assert doctor.exit_code() == (-9 if is_killed else 0)
