@@ -204,6 +204,7 @@ def test_an_agent_does_not_retry_a_call_that_the_budget_refused(start, preset, m
     before = refusals(supervisor)
     _, ending = run(supervisor, "[[say This is refused.]]")
     assert "has used its budget" in ending
-    # Claude also asks for a title, and Gemini for the model that should take the turn.
-    assert refusals(supervisor) - before <= (2 if preset.name in ("claude", "gemini") else 1)
+    # Gemini also asks which model should take the turn. Claude makes up to two calls beside it, as
+    # for a title, at times of its own choosing.
+    assert refusals(supervisor) - before <= {"claude": 3, "gemini": 2}.get(preset.name, 1)
     assert len(model_calls(model)) == 1
