@@ -76,8 +76,10 @@ def test_what_cannot_be_tied_to_one_interaction_is_on_each_as_shared(supervisor)
 def test_a_flood_of_calls_is_bounded_and_pushes_out_no_write(supervisor):
     flood = (["update", {**CALL, "toolCallId": str(number)}] for number in range(1100))
     value(supervisor, started := start(supervisor, *flood, ["gateway", "box__save", {}]))
-    *listed, more, write = receipt(supervisor, started)["toolCalls"]
-    assert (len(listed), more, write["wrote"]) == (1000, {"truncated": True}, True)
+    # The write comes by HTTP, and so may overtake updates that are still in the pipe.
+    calls = receipt(supervisor, started)["toolCalls"]
+    assert [sum(key in each for each in calls) for key in ("title", "truncated")] == [1000, 1]
+    assert [each["wrote"] for each in calls if "wrote" in each] == [True]
 
 
 def test_an_unknown_interaction_is_named(supervisor):
