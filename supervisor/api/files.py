@@ -1,6 +1,5 @@
 """The routes that move files into and out of the workspace."""
 
-import asyncio
 import contextlib
 import os
 import re
@@ -16,7 +15,8 @@ from supervisor.agent.workspace.files import Files
 from supervisor.agent.workspace.messages import EXECUTABLE_HEADER, WorkspaceError
 from supervisor.api.routes import Route, json_response
 from supervisor.door.access.principal import Scope
-from supervisor.runtime.errors import ClientGone, Problem
+from supervisor.door.exchange import receive_body_part
+from supervisor.runtime.errors import Problem
 
 # The agent writes these files, and a page that ran on this origin could drive the supervisor.
 _NEVER_A_PAGE = {
@@ -94,14 +94,7 @@ def _after(request: Request) -> str:
 async def _body(request: Request, patience: float) -> AsyncIterator[bytes]:
     more = True
     while more:
-        try:
-            async with asyncio.timeout(patience):
-                message = await request.receive()
-        except TimeoutError:
-            detail = f"The body paused for {patience:g} s ([limits] client_timeout)."
-            raise Problem("request_timeout", detail, {"connection": "close"}) from None
-        if message["type"] != "http.request":
-            raise ClientGone
+        message = await receive_body_part(request.receive, patience)
         more = message.get("more_body", False)
         if message.get("body"):
             yield message["body"]

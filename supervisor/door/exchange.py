@@ -78,14 +78,7 @@ class Exchange:
         body = bytearray()
         fits = int(self.caller.fields.get(b"content-length", 0)) <= limit
         while fits:
-            try:
-                async with asyncio.timeout(patience):
-                    message = await self.receive()
-            except TimeoutError:
-                detail = f"The body paused for {patience:g} s ([limits] client_timeout)."
-                raise Problem("request_timeout", detail, {"connection": "close"}) from None
-            if message["type"] != "http.request":
-                raise ClientGone
+            message = await receive_body_part(self.receive, patience)
             body += message.get("body", b"")
             fits = len(body) <= limit
             if fits and not message.get("more_body"):
@@ -159,3 +152,16 @@ class AsgiExchange(Exchange):
         empty = self.status in (101, 204, 304)
         dropped = _LEFT_TO_UVICORN_IF_EMPTY if empty else _LEFT_TO_UVICORN
         return [pair for pair in headers if pair[0] not in dropped] + self.stamp
+
+
+async def receive_body_part(receive: Receive, patience: float) -> Message:
+    """Raises `Problem` after `patience` seconds of silence, or `ClientGone` if the client left."""
+    try:
+        async with asyncio.timeout(patience):
+            message = await receive()
+    except TimeoutError:
+        detail = f"The body paused for {patience:g} s ([limits] client_timeout)."
+        raise Problem("request_timeout", detail, {"connection": "close"}) from None
+    if message["type"] != "http.request":
+        raise ClientGone
+    return message
