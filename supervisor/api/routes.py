@@ -7,7 +7,7 @@ from starlette import routing, types
 from starlette.requests import Request
 from starlette.responses import Response
 
-from supervisor.door.access.principal import Principal, Scope
+from supervisor.door.access.principal import Scope
 from supervisor.door.caller import Caller
 from supervisor.runtime.errors import Problem
 from supervisor.runtime.types import Json
@@ -56,8 +56,3 @@ def json_response(content: Json, status: int = 200) -> Response:
 def caller_of(request: Request) -> Caller:
     caller: Caller = request.scope[CALLER]
     return caller
-
-
-def principal_of(request: Request) -> Principal:
-    principal: Principal = request.scope[PRINCIPAL]
-    return principal
