@@ -92,10 +92,11 @@ class Receipts:
         if isinstance(witness := self._witnesses[name], str):
             notes.append(witness)
             return None
-        present = await self._journal.actions.of_interaction(number, Action.WITNESS)
-        if name in _SWITCHED and all(each.get("part") != name for each in present):
-            notes.append(f"This interaction did not run with the {_SWITCHED[name]} on.")
-            return None
+        if name in _SWITCHED:
+            present = await self._journal.actions.of_interaction(number, Action.WITNESS)
+            if all(each.get("part") != name for each in present):
+                notes.append(f"This interaction did not run with the {_SWITCHED[name]} on.")
+                return None
         try:
             part, remarks = await witness(number)
         except SupervisorError as error:
