@@ -36,7 +36,8 @@ class Route(NamedTuple):
 _HTTPS_PORT = 443
 _LOOPBACK_HOST = re.compile(rb"(localhost|127\.0\.0\.1|\[::1\])(:[0-9]*)?", re.IGNORECASE)
 _CONTROL_FOLDER = CONTROL_PREFIX + "/"
-_WELL_KNOWN = frozenset({*CARD_PATHS, CATALOG_PATH})
+_WELL_KNOWN = "/.well-known/"
+_CARDS = frozenset({*CARD_PATHS, CATALOG_PATH})
 _DEFAULT_VIEW = Route(Flow.WEB)
 
 
@@ -80,7 +81,7 @@ def classify(
         return Route(Flow.AGENT_MCP)
     if port is not None and port != _HTTPS_PORT:
         return Route(Flow.WEB, port)
-    if path.startswith(_CONTROL_FOLDER) or path in _WELL_KNOWN:
+    if path.startswith(_CONTROL_FOLDER) or (path.startswith(_WELL_KNOWN) and _describes_us(path)):
         return Route(Flow.SUPERVISOR_MCP)
     return _DEFAULT_VIEW
 
@@ -100,6 +101,15 @@ def host_matches(hostname: bytes, patterns: Iterable[bytes]) -> bool:
         hostname.endswith(pattern[1:]) if pattern.startswith(b"*.") else hostname == pattern
         for pattern in patterns
     )
+
+
+def _describes_us(path: str) -> bool:
+    """Whether a well-known path is one of our cards, or a document about a control path.
+
+    OAuth clients append the control path to a well-known one. A view that could answer there would
+    choose where its owner signs in.
+    """
+    return path in _CARDS or CONTROL_PREFIX + "/" in path + "/"
 
 
 def _is_plain(host: bytes, patterns: Collection[str]) -> bool:
