@@ -1,1 +1,1 @@
-"""Who may do what: the rules, the links that they honour, and the store of those links."""
+"""Who may do what: the rules, the tokens and links that they honour, and the stores of those."""

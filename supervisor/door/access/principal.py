@@ -1,5 +1,7 @@
 """Who a request comes from, and what they may do."""
 
+import math
+from collections.abc import Container
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -7,24 +9,56 @@ from supervisor.runtime.errors import Problem
 
 
 class Scope(StrEnum):
-    READ = "read"  # See status, history, events, questions and views.
+    READ = "read"  # See status, history, events, questions, diffs, views and usage.
     RUN = "run"  # Start and cancel interactions, and call the agent's own tools.
     ANSWER = "answer"  # Answer questions and approvals, and accept changed tools.
     WORKSPACE = "workspace"  # Reach the agent's files and ports, and share them.
-    ADMIN = "admin"  # Load and halt.
+    ADMIN = "admin"  # Manage tokens, load and halt.
     AGENT = "agent"  # Use the agent's own MCP. The agent has this scope, and nobody else does.
+
+
+TOKEN_SCOPES = tuple(scope for scope in Scope if scope is not Scope.AGENT)
+# An AI that drives the agent should not answer for the owner, so it gets these unless told more.
+DEFAULT_SCOPES = (Scope.READ, Scope.RUN)
+
+
+def in_order(scopes: Container[Scope]) -> list[str]:
+    """Return the names of `scopes`, in the order in which they are always shown."""
+    return [scope.value for scope in Scope if scope in scopes]
 
 
 @dataclass(frozen=True, slots=True)
 class Principal:
     name: str = "anyone"
     scopes: frozenset[Scope] = frozenset()
+    token_id: str | None = None  # The owner, the agent and strangers have none.
+    expires: float = math.inf  # Nothing that it makes may last past this, in seconds since 1970.
 
-    def require(self, scope: Scope) -> None:
+    @property
+    def label(self) -> str:
+        """What a record calls it. Anybody may choose any name, so a token's id stands beside it."""
+        return f"{self.name} ({self.token_id})" if self.token_id else self.name
+
+    def require(self, scope: Scope, purpose: str = "This") -> None:
         if scope not in self.scopes:
-            raise Problem("insufficient_scope", f"This needs the scope {scope}.")
+            raise InsufficientScope(self, scope, purpose)
+
+
+class InsufficientScope(Problem):
+    """The caller is known, and lacks a scope. It is always answered with HTTP 403."""
+
+    def __init__(self, principal: Principal, needed: Scope, purpose: str) -> None:
+        held = ", ".join(in_order(principal.scopes)) or "none"
+        # An OAuth client asks anew for just these scopes, so those that it has are among them.
+        wanted = " ".join(in_order(principal.scopes | {needed}))
+        challenge = f'Bearer realm="supervisor", error="insufficient_scope", scope="{wanted}"'
+        super().__init__(
+            "insufficient_scope",
+            f"{purpose} needs the scope {needed}. This token has: {held}.",
+            {"www-authenticate": challenge},
+        )
 
 
 ANYONE = Principal()
-OWNER = Principal("owner", frozenset(Scope) - {Scope.AGENT})
+OWNER = Principal("owner", frozenset(TOKEN_SCOPES))
 AGENT = Principal("agent", frozenset({Scope.AGENT}))

@@ -1,5 +1,8 @@
 """The ways in which a caller with no valid credential is refused."""
 
+from supervisor.door.access.principal import DEFAULT_SCOPES
+from supervisor.door.access.sign_in_paths import resource_metadata_url
+from supervisor.door.caller import Caller
 from supervisor.runtime.errors import Problem
 
 CHALLENGE = {"www-authenticate": 'Bearer realm="supervisor"'}
@@ -27,3 +30,32 @@ def no_access() -> Problem:
         "`supervisor link`. Programs send the token, as Supervisor-Token or Authorization: Bearer.",
         CHALLENGE,
     )
+
+
+def no_token() -> Problem:
+    return Problem(
+        "unauthorized",
+        "The token is missing or wrong, or it has ended. Send SUPERVISOR_TOKEN, or a token that "
+        "this Machine made, as Authorization: Bearer.",
+        CHALLENGE,
+    )
+
+
+def token_ended() -> Problem:
+    return Problem("unauthorized", "The token has expired or was revoked.", CHALLENGE)
+
+
+def wrong_audience(audience: str) -> Problem:
+    return Problem("unauthorized", f"This token is good only at {audience}.", CHALLENGE)
+
+
+def point_to_oauth(problem: Problem, caller: Caller) -> None:
+    """Add to a refusal on the control flow what an OAuth client needs in order to sign in."""
+    if (challenge := problem.headers.get("www-authenticate")) is None:
+        return
+    if problem.code == "unauthorized":
+        if b"authorization" in caller.fields:
+            challenge += ', error="invalid_token"'
+        challenge += f', scope="{" ".join(DEFAULT_SCOPES)}"'
+    challenge += f', resource_metadata="{resource_metadata_url(caller)}"'
+    problem.headers = {**problem.headers, "www-authenticate": challenge}

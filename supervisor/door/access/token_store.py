@@ -1,0 +1,236 @@
+"""The tokens that this Machine has given out: named ones, sign-ins and OAuth clients' grants.
+
+A token works only while it is listed here. So losing the file ends tokens, and never revives one.
+"""
+
+import asyncio
+import contextlib
+import secrets
+from collections.abc import Awaitable, Callable, Collection
+from dataclasses import replace
+from pathlib import Path
+
+from supervisor.door.access import tokens
+from supervisor.door.access.open_requests import OpenRequests
+from supervisor.door.access.principal import Principal, Scope
+from supervisor.door.access.refusals import token_ended
+from supervisor.door.access.token_rows import TokenRows
+from supervisor.door.access.tokens import Client, Issued, Token, hash_of
+from supervisor.runtime.errors import StorageError, SupervisorError
+from supervisor.runtime.tasks import uninterrupted
+from supervisor.runtime.types import Clock
+
+ACCESS_SECONDS = 3600  # An OAuth client must refresh after this.
+MOST_TOKENS = 1000
+MOST_SIGN_INS = 20  # So many may descend from the owner, and from each token that the owner made.
+_SAVE_USES_SECONDS = 60
+
+
+class TokenStore:
+    """Answers from memory. A change reaches the disk and the memory even if its caller leaves."""
+
+    def __init__(self, state_dir: Path, owners_token: bytes, machine: str, clock: Clock) -> None:
+        """`clock` is the wall clock."""
+        self._rows = TokenRows(state_dir, owners_token, machine)
+        self._clock = clock
+        self._by_id: dict[str, Token] = {}
+        self._by_access: dict[str, Token] = {}
+        self._last_used: dict[str, int] = {}
+        self._unsaved_uses: dict[str, int] = {}
+        self._unsaved_ends: dict[str, list[str]] = {}  # These revokes could not be stored.
+        self._changing = asyncio.Lock()
+        self._open = OpenRequests(self.works, token_ended)
+        for token, last_used in self._rows.load():
+            self._remember(token)
+            if last_used is not None:
+                self._last_used[token.id] = last_used
+
+    def get(self, ident: str) -> Token | None:
+        """Return the token with this id, unless it has ended."""
+        token = self._by_id.get(ident)
+        return token if token and token.expires > self._clock() else None
+
+    def works(self, ident: str) -> bool:
+        return self.get(ident) is not None
+
+    def live(self) -> list[Token]:
+        """Return the tokens that work, oldest first."""
+        now = self._clock()
+        return [token for token in self._by_id.values() if token.expires > now]
+
+    def last_used(self, ident: str) -> int | None:
+        return self._last_used.get(ident)
+
+    def by_access(self, secret: str | bytes) -> Token | None:
+        """Return the token that `secret` opens now. The caller checks a grant's audience."""
+        token = self._by_access.get(hash_of(secret))
+        return token if token and token.access_expires > self._clock() else None
+
+    def by_refresh(self, secret: str) -> Token | None:
+        """Return the grant whose refresh secret this is, or once was. `rotate` tells which."""
+        family = hash_of(tokens.family_of(secret))
+        return next((token for token in self.live() if token.family_hash == family), None)
+
+    async def issue(
+        self,
+        name: str,
+        scopes: Collection[Scope],
+        seconds: int,
+        maker: Principal,
+        *,
+        client: Client | None = None,
+        sign_in: bool = False,
+    ) -> Issued:
+        """Make a token. It has no scope that `maker` lacks, and its life is cut to the maker's.
+
+        With a `client` it is a grant, whose access secret is short-lived and can be refreshed.
+        """
+        for scope in scopes:
+            maker.require(scope, f"Giving out {scope}")
+        now = int(self._clock())
+        token = Token(
+            id=secrets.token_hex(8),
+            name=name,
+            scopes=frozenset(scopes),
+            created=now,
+            expires=now + 1 + seconds,
+            sign_in=sign_in,
+            client=client,
+        )
+        return await uninterrupted(self._add(token, maker.token_id))
+
+    async def rotate(self, refresh_secret: str) -> Issued | None:
+        """Swap both of a grant's secrets for new ones, or return None if this one is no good.
+
+        A secret that was swapped before has been copied, and nobody can tell which holder is the
+        thief. So presenting one revokes the grant.
+        """
+        return await uninterrupted(self._rotate(refresh_secret))
+
+    async def revoke(self, ident: str) -> list[Token]:
+        """End a token and all that descend from it, with their streams. Return those that ended."""
+        return await uninterrupted(self._end(ident, lambda descendant: True))
+
+    async def sign_out(self, ident: str) -> list[Token]:
+        """End a token and its sign-ins. The named tokens and grants that it gave out stay."""
+        return await uninterrupted(self._end(ident, lambda descendant: descendant.sign_in))
+
+    def use(self, ident: str, serve: Callable[[], Awaitable[None]]) -> Awaitable[None]:
+        """Note a use of the token, and run `serve` for as long as the token works."""
+        self._last_used[ident] = self._unsaved_uses[ident] = int(self._clock())
+        return self._open.run(ident, serve)
+
+    async def run(self) -> None:
+        """Store the times of last use now and then, and once more when this is cancelled."""
+        try:
+            while True:
+                await asyncio.sleep(_SAVE_USES_SECONDS)
+                await self._save_uses()
+        finally:
+            await self._save_uses()
+
+    def close(self) -> None:
+        self._open.close()
+        self._rows.close()
+
+    async def _add(self, token: Token, maker_id: str | None) -> Issued:
+        async with self._changing:
+            if maker_id is not None:
+                token = self._descended(token, maker_id)
+            if token.sign_in:
+                await self._make_room_for_sign_in(token)
+            if len(self.live()) >= MOST_TOKENS:
+                raise SupervisorError(f"There are {MOST_TOKENS} tokens already. Revoke some.")
+            issued = self._with_new_secrets(token)
+            expired = [each for each in self._by_id.values() if not self.works(each.id)]
+            await self._rows.add(issued.token, [each.id for each in expired])
+            for each in expired:
+                self._forget(each)
+            self._remember(issued.token)
+            return issued
+
+    def _descended(self, token: Token, maker_id: str) -> Token:
+        if (maker := self.get(maker_id)) is None:
+            raise token_ended()
+        makers = [*filter(None, map(self.get, maker.makers)), maker]
+        # Consent is given in a browser for whoever signed it in, and outlasts that one sign-in.
+        limits = [each.expires for each in makers if not (token.client and each.sign_in)]
+        expires = min([token.expires, *limits])
+        return replace(token, makers=tuple(each.id for each in makers), expires=expires)
+
+    async def _make_room_for_sign_in(self, token: Token) -> None:
+        """Any token can buy sign-ins, so the stalest of its own give way, and nobody else's."""
+
+        def origin(sign_in: Token) -> str | None:
+            makers = filter(None, map(self.get, sign_in.makers))
+            return next((maker.id for maker in makers if not maker.sign_in), None)
+
+        peers = [each for each in self.live() if each.sign_in and origin(each) == origin(token)]
+        if len(peers) >= MOST_SIGN_INS:
+            stalest = min(peers, key=lambda each: self._last_used.get(each.id, each.created))
+            await self._remove([stalest])
+
+    async def _rotate(self, refresh_secret: str) -> Issued | None:
+        async with self._changing:
+            if (token := self.by_refresh(refresh_secret)) is None:
+                return None
+            if token.refresh_hash == hash_of(refresh_secret):
+                issued = self._with_new_secrets(token, refresh_secret)
+                await self._rows.swap_secrets(issued.token)
+                del self._by_access[token.access_hash]
+                self._remember(issued.token)
+                return issued
+            await self._remove(self._with_descendants(token, lambda descendant: True))
+            return None
+
+    def _with_new_secrets(self, token: Token, old_refresh_secret: str | None = None) -> Issued:
+        access = tokens.new_access_secret()
+        token = replace(token, access_hash=hash_of(access), access_expires=token.expires)
+        if token.client is None:
+            return Issued(token, access)
+        refresh = tokens.new_refresh_secret(old_refresh_secret)
+        token = replace(
+            token,
+            access_expires=min(token.expires, int(self._clock()) + ACCESS_SECONDS),
+            refresh_hash=hash_of(refresh),
+            family_hash=hash_of(tokens.family_of(refresh)),
+        )
+        return Issued(token, access, refresh)
+
+    async def _end(self, ident: str, ends_too: Callable[[Token], bool]) -> list[Token]:
+        async with self._changing:
+            if unsaved := self._unsaved_ends.get(ident):
+                await self._rows.delete(unsaved)
+                del self._unsaved_ends[ident]
+                return []
+            if (token := self.get(ident)) is None:
+                raise SupervisorError(
+                    "No live token has that id. It has ended already, or another Machine made it."
+                )
+            ended = self._with_descendants(token, ends_too)
+            await self._remove(ended)
+            return ended
+
+    def _with_descendants(self, token: Token, chosen: Callable[[Token], bool]) -> list[Token]:
+        return [token, *(each for each in self.live() if token.id in each.makers and chosen(each))]
+
+    async def _remove(self, ended: list[Token]) -> None:
+        for token in ended:
+            self._forget(token)
+        self._open.cut_off_ended()
+        ids = self._unsaved_ends[ended[0].id] = [token.id for token in ended]
+        await self._rows.delete(ids)
+        del self._unsaved_ends[ended[0].id]
+
+    def _remember(self, token: Token) -> None:
+        self._by_id[token.id] = self._by_access[token.access_hash] = token
+
+    def _forget(self, token: Token) -> None:
+        del self._by_id[token.id], self._by_access[token.access_hash]
+        self._last_used.pop(token.id, None)
+
+    async def _save_uses(self) -> None:
+        uses, self._unsaved_uses = self._unsaved_uses, {}
+        if uses:
+            with contextlib.suppress(StorageError):  # The times are a convenience, and no more.
+                await self._rows.note_uses(uses)

@@ -1,0 +1,71 @@
+"""What a named token is, and the form of its secrets."""
+
+import hashlib
+import secrets
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from supervisor.door.access.principal import Principal, Scope
+
+# By these beginnings the proxy knows a secret of ours, live or not, and keeps it from the views.
+_ACCESS_PREFIX = "fsup_at_"
+_REFRESH_PREFIX = "fsup_rt_"
+SECRET_PREFIXES = (_ACCESS_PREFIX.encode(), _REFRESH_PREFIX.encode())
+
+
+class Client(NamedTuple):
+    """The OAuth client to which a token was granted."""
+
+    id: str
+    name: str
+    audience: str  # The token is accepted at this URL alone.
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Token:
+    """All that is kept of a token. Its times are in seconds since 1970."""
+
+    id: str
+    name: str
+    scopes: frozenset[Scope]
+    created: int
+    expires: int
+    makers: tuple[str, ...] = ()  # It descends from these tokens. The last is the one that made it.
+    sign_in: bool = False  # A browser bought it with a one-time code.
+    client: Client | None = None
+    access_hash: str = ""
+    access_expires: int = 0  # A client's access secret ends long before its grant does.
+    refresh_hash: str = ""
+    family_hash: str = ""  # All of a grant's refresh secrets begin alike. This hashes that part.
+
+    @property
+    def principal(self) -> Principal:
+        return Principal(self.name, self.scopes, self.id, self.expires)
+
+
+class Issued(NamedTuple):
+    """A token with its secrets, which are never known again."""
+
+    token: Token
+    access_secret: str
+    refresh_secret: str | None = None
+
+
+def new_access_secret() -> str:
+    return _ACCESS_PREFIX + secrets.token_hex(24)
+
+
+def new_refresh_secret(previous: str | None = None) -> str:
+    """Return a grant's first refresh secret, or the one that follows `previous`."""
+    family = family_of(previous) if previous else _REFRESH_PREFIX + secrets.token_hex(16)
+    return f"{family}_{secrets.token_hex(24)}"
+
+
+def family_of(refresh_secret: str) -> str:
+    return refresh_secret.rpartition("_")[0]
+
+
+def hash_of(secret: str | bytes) -> str:
+    """The secrets are long and random, so a fast hash is as safe as a slow one."""
+    data = secret.encode(errors="replace") if isinstance(secret, str) else secret
+    return hashlib.sha256(data).hexdigest()
