@@ -49,6 +49,7 @@ class App:
             None if settings.log == "warning" else self._requests,
             services.metrics.flows if settings.metrics else None,
             time.monotonic,
+            services.tokens,
         ).dispatch
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

@@ -4,8 +4,11 @@ import asyncio
 import contextlib
 import logging
 from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
 
+from supervisor.door.access.refusals import point_to_oauth
 from supervisor.door.access.rules import Grant, Rules, admit
+from supervisor.door.access.token_store import TokenStore
 from supervisor.door.addresses import console_url
 from supervisor.door.caller import read_caller
 from supervisor.door.classify import Flow, Route, classify
@@ -39,12 +42,14 @@ class Dispatcher:
         requests: RequestLog | None,
         tallies: Mapping[Flow, FlowTally] | None,
         clock: Clock,
+        tokens: TokenStore | None = None,
     ) -> None:
         self._settings = settings
         self._mcp_port = settings.mcp_port
         self._plain_hosts = settings.web.allowed_hosts
         self._head_limit = settings.limits.request_head
         self._rules = rules
+        self._tokens = tokens
         self._surfaces = surfaces
         self._lifetime = lifetime
         self._requests = requests
@@ -79,7 +84,10 @@ class Dispatcher:
             is_use = not grant.passive
             lifetime.open_requests += is_use
             try:
-                await self._surfaces[flow](exchange, grant)
+                if (token_id := grant.principal.token_id) and self._tokens:
+                    await self._tokens.use(token_id, partial(self._surfaces[flow], exchange, grant))
+                else:
+                    await self._surfaces[flow](exchange, grant)
             finally:
                 lifetime.open_requests -= is_use
         except Problem as problem:
@@ -128,8 +136,10 @@ class Dispatcher:
             log.info("a response was cut off: %s", problem)
             return
         visitor = None
+        caller = getattr(exchange, "caller", None)  # A malformed request has none.
+        if self._rules.token and exchange.route.flow is Flow.SUPERVISOR_MCP and caller:
+            point_to_oauth(problem, caller)
         if self._rules.token and exchange.route.flow is Flow.WEB and not grant.any_port:
-            caller = getattr(exchange, "caller", None)  # A malformed request has none.
             visitor = Visitor(caller and console_url(self._settings, caller))
         with contextlib.suppress(ClientGone):
             await exchange.respond(describe(problem, exchange, visitor))

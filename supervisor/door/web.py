@@ -7,7 +7,7 @@ from supervisor.agent.lifecycle import Agent
 from supervisor.door import visits
 from supervisor.door.access.links import split_target
 from supervisor.door.access.refusals import LinkEnded, no_access
-from supervisor.door.access.rules import Grant, Rules, is_bearer_of
+from supervisor.door.access.rules import Grant, Rules, is_our_bearer
 from supervisor.door.access.store import LinkStore
 from supervisor.door.exchange import Exchange
 from supervisor.door.proxy.headers import without
@@ -96,11 +96,11 @@ class Web:
         raise LinkEnded if grant.link_ended else no_access()
 
     def _hide_token(self, exchange: Exchange) -> None:
-        """Drop our token. Any other Authorization is the view's own, and passes."""
+        """Drop our tokens. Any other Authorization is the view's own, and passes."""
         exchange.scope["headers"] = [
             (name, value)
             for name, value in exchange.scope["headers"]
-            if name != b"authorization" or not is_bearer_of(self._rules.token, value)
+            if name != b"authorization" or not is_our_bearer(value, self._rules)
         ]
 
 

@@ -11,6 +11,7 @@ from supervisor.discovery.providers.directory import Directory
 from supervisor.door.access.links import Signer
 from supervisor.door.access.rules import Rules
 from supervisor.door.access.store import LinkStore
+from supervisor.door.access.token_store import TokenStore
 from supervisor.door.addresses import port_domains
 from supervisor.door.metrics import Metrics
 from supervisor.door.proxy.http import HttpProxy
@@ -47,8 +48,12 @@ class Services:
         self.directory = Directory(settings, clock)
         self.relays = Relays(settings, self.directory.providers, self.agent)
         self.publisher = Publisher(settings)
-        self.links = LinkStore(settings.state_dir, settings.machine or "", time.time)
-        self.rules = self._rules()
+        token = settings.token.get_secret_value().encode() if settings.token else b""
+        machine = settings.machine or ""
+        # In local mode there are no tokens, and those of an earlier run are left as they are.
+        self.tokens = TokenStore(settings.state_dir, token, machine, time.time) if token else None
+        self.links = LinkStore(settings.state_dir, machine, time.time)
+        self.rules = self._rules(token)
         self.metrics = Metrics(self.lifetime, self.agent.status)
 
         urls = [str(provider.base) for provider in self.directory.providers.values()]
@@ -83,6 +88,8 @@ class Services:
                 tasks.create_task(self.journal.run())
                 tasks.create_task(self.workspace.run())
                 tasks.create_task(self.relays.run())
+                if self.tokens:
+                    tasks.create_task(self.tokens.run())
                 for webhook in self.webhooks:
                     self.agent.add_warnings(webhook.warnings)
                     tasks.create_task(webhook.run())
@@ -99,11 +106,12 @@ class Services:
         self.network.close()
         self.relays.usage.close()
         self.links.close()
+        if self.tokens:
+            self.tokens.close()
         self.journal.close()
 
-    def _rules(self) -> Rules:
+    def _rules(self, token: bytes) -> Rules:
         settings, web = self.settings, self.settings.web
-        token = settings.token.get_secret_value().encode() if settings.token else b""
         if web.domain and not token:
             raise SettingsError("[web] domain needs token mode. Set SUPERVISOR_TOKEN.")
         return Rules(
@@ -111,6 +119,7 @@ class Services:
             allowed_origins=frozenset(origin.encode() for origin in web.allowed_origins),
             domains=port_domains(settings),
             token=token,
+            find_token=self.tokens.by_access if self.tokens else lambda secret: None,
             signer=Signer(token) if token else None,
             public=frozenset(web.public),
             machine=settings.machine or "",

@@ -8,6 +8,7 @@ from starlette.responses import Response
 
 from supervisor.api.mcp.message import Call
 from supervisor.api.mcp.reply import Questions, Reply
+from supervisor.door.access.refusals import no_token
 from supervisor.door.access.rules import Grant
 from supervisor.door.exchange import Exchange
 from supervisor.protocol import jsonrpc
@@ -32,6 +33,8 @@ class McpEndpoint:
         if exchange.caller.method != "POST":
             detail = "MCP is served by POST. Being stateless, it has no stream or session to open."
             raise Problem("method_not_allowed", detail, {"allow": "POST"})
+        if not grant.principal.scopes:  # A stranger's POST to a path that is open to all.
+            raise no_token()
         reply = Reply(exchange, self._settings.heartbeat, self._questions)
         value = None
         try:

@@ -8,12 +8,20 @@ from typing import NamedTuple
 
 from supervisor.door.access.links import Link, Signer, cookie_links, split_target
 from supervisor.door.access.principal import AGENT, ANYONE, OWNER, Principal, Scope
-from supervisor.door.access.refusals import CHALLENGE, LinkEnded, bad_link, no_access
+from supervisor.door.access.refusals import (
+    CHALLENGE,
+    LinkEnded,
+    bad_link,
+    no_access,
+    no_token,
+    wrong_audience,
+)
+from supervisor.door.access.sign_in_paths import is_at, is_console, needs_no_token
+from supervisor.door.access.tokens import SECRET_PREFIXES, Token
 from supervisor.door.caller import Caller
 from supervisor.door.classify import Flow, Route, host_matches, named_port
 from supervisor.names import (
     AGENT_HEADER,
-    CONSOLE_PATH,
     CONTROL_PREFIX,
     METRICS_PATH,
     OPEN_PATHS,
@@ -38,6 +46,7 @@ class Rules:
     domains: tuple[str, ...] = ()  # Under these, a host names a port.
     # The rest is for token mode.
     token: bytes = b""
+    find_token: Callable[[bytes], Token | None] = lambda secret: None
     signer: Signer | None = None
     public: frozenset[int] = frozenset()
     machine: str = ""
@@ -100,9 +109,10 @@ def admit(route: Route, caller: Caller, rules: Rules) -> Grant:
     return grant
 
 
-def is_bearer_of(token: bytes, authorization: bytes) -> bool:
-    scheme, _, credential = authorization.partition(b" ")
-    return scheme.lower() == b"bearer" and compare_digest(credential.strip(), token)
+def is_our_bearer(authorization: bytes, rules: Rules) -> bool:
+    """Whether the header holds the owner's token, or one of the form that we give out."""
+    secret = _bearer(authorization)
+    return secret.startswith(SECRET_PREFIXES) or compare_digest(secret, rules.token)
 
 
 def may_be_live(link: Link, rules: Rules) -> bool:
@@ -161,24 +171,59 @@ def _admit_by_token(route: Route, caller: Caller, rules: Rules) -> Grant:
         if not (secret and compare_digest(fields[AGENT_HEADER], secret)):
             raise Problem("unauthorized", "Send SUPERVISOR_MCP_SECRET as dc-agent-mcp.", CHALLENGE)
         return _AGENT
-    web = route.flow is _WEB
-    page = None if web else _control_path(route, caller)
-    if page == CONSOLE_PATH and route.port is None:
+    if route.flow is not _WEB:
+        return _admit_to_control(route, caller, rules)
+    if TOKEN_HEADER not in fields and b"authorization" not in fields:
+        return _admit_visitor(route.port, caller, rules)
+    holder = _token_holder(caller, rules)
+    if holder is OWNER:
+        return _OWNER
+    if isinstance(holder, Principal) and _WORKSPACE in holder.scopes:
+        return Grant(holder)
+    try:
+        return _admit_visitor(route.port, caller, rules)
+    except Problem:
+        if isinstance(holder, Principal):
+            holder.require(_WORKSPACE, "Opening a view")
+        raise
+
+
+def _admit_to_control(route: Route, caller: Caller, rules: Rules) -> Grant:
+    page = _control_path(route, caller)
+    console = page is not None and is_console(page)  # Its pages and modules hold no data.
+    if console and route.port is None:
         detail = (
             "Views share this origin and could read the token. Open /console on MCP_PORT (442 by "
             "default): on a laptop at the host 442.agent.localhost, or else through your edge."
         )
         raise Problem("port_not_allowed", detail)
-    if page in OPEN_PATHS or page == CONSOLE_PATH:  # The console's page itself holds no data.
+    if console or page in OPEN_PATHS:
         return _ANYONE
-    if compare_digest(fields.get(TOKEN_HEADER, b""), rules.token) or is_bearer_of(
-        rules.token, fields.get(b"authorization", b"")
-    ):
-        return _OWNER
-    if web:
-        return _admit_visitor(route.port, caller, rules)
-    detail = "The token is missing or wrong. Send SUPERVISOR_TOKEN as Authorization: Bearer."
-    raise Problem("unauthorized", detail, CHALLENGE)
+    holder = _token_holder(caller, rules)
+    if needs_no_token(caller):
+        # Consent is given among these paths, so a token still counts on them.
+        return Grant(holder, passive=True) if isinstance(holder, Principal) else _ANYONE
+    if isinstance(holder, Problem):
+        raise holder
+    return Grant(holder)
+
+
+def _token_holder(caller: Caller, rules: Rules) -> Principal | Problem:
+    """Return whose token the request carries, or the refusal for one that needs a token."""
+    fields = caller.fields
+    for secret in fields.get(TOKEN_HEADER, b""), _bearer(fields.get(b"authorization", b"")):
+        if compare_digest(secret, rules.token):
+            return OWNER
+        if secret.startswith(SECRET_PREFIXES) and (token := rules.find_token(secret)):
+            if token.client and not is_at(token.client.audience, caller):
+                return wrong_audience(token.client.audience)
+            return token.principal
+    return no_token()
+
+
+def _bearer(authorization: bytes) -> bytes:
+    scheme, _, credential = authorization.partition(b" ")
+    return credential.strip() if scheme.lower() == b"bearer" else b""
 
 
 def _admit_visitor(port: int | None, caller: Caller, rules: Rules) -> Grant:
