@@ -20,7 +20,7 @@ class _Answer(Arguments):
 def question_tools(questions: Questions) -> list[Tool]:
     async def question_list(arguments: Arguments, call: Call) -> Json:
         """List what waits for the user's answer, oldest first."""
-        return success({"questions": list(map(questions.shown, questions.pending()))})
+        return success({"questions": await questions.listed()})
 
     async def question_answer(arguments: _Answer, call: Call) -> Json:
         """Give the user's answer to a question. The first answer wins, and the work goes on."""

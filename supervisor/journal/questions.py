@@ -80,12 +80,20 @@ class Questions:
         self._open: dict[str, _Open] = {}
         self._deciding: set[str] = set()  # Their first answers are on the way to a disk.
         self._ended: dict[str, Answer] = {}
+        self._storing: asyncio.Future[None] | None = None  # The newest question's write.
         rows = log.database.read_now("SELECT * FROM open_questions")
         self._left_open = {ident: (kind, Origin(*origin)) for ident, kind, *origin in rows}
 
     def pending(self) -> list[Question]:
         """The open questions, oldest first."""
         return [entry.question for entry in self._open.values()]
+
+    async def listed(self) -> list[Json]:
+        """The open questions for a client, once they are stored, so that a crash forgets none."""
+        pending = self.pending()
+        if self._storing and not self._storing.done():
+            await asyncio.wait([self._storing])
+        return [self.shown(question) for question in pending if question.id in self._open]
 
     def shown(self, question: Question) -> Json:
         """A question as clients get it, without the secrets that its event hides."""
@@ -118,7 +126,8 @@ class Questions:
         # On a full disk the question can still be listed and answered.
         with contextlib.suppress(StorageError):
             if self._left_open.pop(question.id, None) is None:
-                await self._record_question(question)
+                self._storing = unobserved(self._record_question(question))
+                await asyncio.shield(self._storing)
         self.changed.fire()
         return entry.answer
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import threading
 
 import pytest
 
@@ -73,6 +74,22 @@ async def test_a_cancelled_question_is_closed_exactly_once(journal):
             ["question", "answer"] * (len(kinds) // 2),
             [],
         )
+
+
+async def test_a_question_is_listed_only_once_it_is_stored(journal):
+    disk = threading.Event()
+    busy = journal.database.inspect(lambda database: disk.wait(), None)
+    question = Question("permission", "title", "detail", journal.log.wall_clock() + 600)
+    asking = asyncio.create_task(journal.questions.ask(question))
+    listing = asyncio.create_task(journal.questions.listed())
+    listed_early, _ = await asyncio.wait([listing], timeout=0.05)
+    disk.set()
+    await busy
+    assert not listed_early
+    assert [each["id"] for each in await listing] == [question.id]
+    assert journal.database.read_now("SELECT id FROM open_questions") == [(question.id,)]
+    asking.cancel()
+    await asyncio.wait([asking])
 
 
 async def test_open_questions_are_bounded(journal):
