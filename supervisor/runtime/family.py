@@ -29,6 +29,7 @@ MARKER = "SUPERVISOR_LAUNCH"
 
 _RLIMIT_LOCKS = 10  # The `resource` module has no name for it.
 _LOCK_LIMIT = re.compile(rb"^Max file locks +(\d+)", re.MULTILINE)
+_START_FIELD = 19  # Among the fields of /proc/PID/stat that follow the name.
 _GRACE_SECONDS = 2.0
 _POLL_SECONDS = 0.01
 # A shell does the waiting, as it takes a tenth of Python's memory.
@@ -69,7 +70,7 @@ def members_of(families: Collection[Family]) -> set[psutil.Process]:
     markers, leaders = {each.marker for each in families}, {each.leader for each in families}
     found = []
     children = defaultdict(list)
-    for pid in set(_pids()) - {os.getpid()}:
+    for pid in _candidates():
         with contextlib.suppress(psutil.Error, OSError):
             process = psutil.Process(pid)
             with process.oneshot():
@@ -136,11 +137,22 @@ def _carries(process: psutil.Process, markers: set[str]) -> bool:
     return not markers.isdisjoint(process.environ().values())
 
 
-def _pids() -> list[int]:
+def _candidates() -> list[int]:
+    """No process that is older than this one is of a family that we started, or that we watch."""
     try:
-        return psutil.pids()
+        others, ours = set(psutil.pids()) - {os.getpid()}, _start_tick(os.getpid())
     except OSError:  # We are out of descriptors.
         return []
+    return [pid for pid in others if _start_tick(pid) >= ours]
+
+
+def _start_tick(pid: int) -> int:
+    """When it began, by Linux's own record, which costs far less than psutil. Else it is 0."""
+    try:
+        with open(f"/proc/{pid}/stat", "rb", buffering=0) as stat:  # noqa: PTH123
+            return int(stat.read(1024).rpartition(b")")[2].split()[_START_FIELD])
+    except (OSError, IndexError):
+        return 0
 
 
 def _is_alive(process: psutil.Process) -> bool:
