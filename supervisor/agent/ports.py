@@ -11,7 +11,7 @@ import psutil
 from supervisor.agent.probing import Probe
 from supervisor.protocol.interactions import view_entry
 from supervisor.runtime.family import Family, members_of
-from supervisor.runtime.sockets import Listener, held_by, listeners
+from supervisor.runtime.sockets import Listener, held_by, listeners, ports_by_link
 from supervisor.runtime.types import Json
 from supervisor.runtime.users import User
 
@@ -125,11 +125,11 @@ def _ports_of(
 ) -> dict[int, _Program]:
     """Each port with its program, those of older programs first."""
     found: list[tuple[float, int, int, int, str]] = []
-    hidden = set()
+    hidden, ports = set(), ports_by_link(listening)
     for process in members_of(families):
         try:
             age, name = (_started(process), process.pid), process.name()
-            sockets = _sockets_of(process, listening, user)
+            sockets = _sockets_of(process, ports, user)
         except (psutil.AccessDenied, PermissionError):
             # A process can forbid even its own user to look into it.
             found += (
@@ -150,19 +150,19 @@ def _ports_of(
 
 
 def _sockets_of(
-    process: psutil.Process, listening: set[Listener], user: User | None
+    process: psutil.Process, ports: dict[str, int], user: User | None
 ) -> list[tuple[int, int]]:
     """The descriptor and the port of each socket on which it listens."""
-    if not listening:  # This is not Linux, or nothing listens.
+    if not ports:  # This is not Linux, or nothing listens.
         sockets = process.net_connections("tcp")
         return [(s.fd, s.laddr.port) for s in sockets if s.status == psutil.CONN_LISTEN]
     try:
-        return held_by(process.pid, listening)
+        return held_by(process.pid, ports)
     except PermissionError:
         if user is None:
             raise
     with user.looking():  # In a container, root may not look into another user's process.
-        return held_by(process.pid, listening)
+        return held_by(process.pid, ports)
 
 
 def _started(process: psutil.Process) -> float:

@@ -1,7 +1,7 @@
 """The machine's listening TCP sockets, from Linux's own table, which costs far less than psutil."""
 
 import contextlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -27,9 +27,13 @@ def listeners() -> Iterator[Listener]:
                 yield Listener(port, int(columns[7]), int(columns[9]))
 
 
-def held_by(pid: int, listening: Iterable[Listener]) -> list[tuple[int, int]]:
-    """The descriptor and the port of each of these that a process holds. Raises `OSError`."""
-    ports = {f"socket:[{each.inode}]": each.port for each in listening}
+def ports_by_link(listening: Iterable[Listener]) -> dict[str, int]:
+    """Each one's port, by what a descriptor for it links to in /proc."""
+    return {f"socket:[{each.inode}]": each.port for each in listening}
+
+
+def held_by(pid: int, ports: Mapping[str, int]) -> list[tuple[int, int]]:
+    """The descriptor and port of each of `ports_by_link` that a process holds. Raises `OSError`."""
     held = []
     for descriptor in Path(f"/proc/{pid}/fd").iterdir():
         with contextlib.suppress(FileNotFoundError):
