@@ -10,7 +10,7 @@ from supervisor.agent.interactions import Interactions
 from supervisor.api.mcp.message import Call
 from supervisor.api.mcp.tools import Arguments, Tool, success
 from supervisor.door.access.principal import Scope
-from supervisor.journal.actions import Action
+from supervisor.journal.actions import Action, Recorded
 from supervisor.journal.events import Kind, Origin
 from supervisor.journal.reading import read_page
 from supervisor.journal.service import Journal
@@ -55,29 +55,31 @@ class Receipts:
 
     async def receipt(self, ident: str) -> Json:
         state = await self._interactions.state_of(ident)
-        number, notes, actions = int(ident), [], self._journal.actions
+        number, notes = int(ident), []
+        actions = await self._journal.actions.of_interaction(number)
         text = await self._journal.history.input_of(number, _INPUT_CHARACTERS + 1)
         if len(text) > _INPUT_CHARACTERS:
             notes.append(f"The input is cut after {_INPUT_CHARACTERS:,} characters.")
-        parts = {name: await self._ask(name, number, notes) for name in self._witnesses}
+        parts = {name: await self._ask(name, number, actions, notes) for name in self._witnesses}
         return {
             **{"interactionId": ident, "input": text[:_INPUT_CHARACTERS], "state": state},
             "files": parts["files"],
-            "toolCalls": await actions.of_interaction(number, *_CALLS),
+            "toolCalls": actions.of_kind(*_CALLS),
             "hosts": parts["hosts"],
             "usage": parts["usage"],
             "questions": [
                 *await self._own_questions(number, notes),
-                *await self._shared_questions(number),
+                *self._shared_questions(actions),
             ],
-            "views": await actions.of_interaction(number, Action.VIEW),
+            "views": actions.of_kind(Action.VIEW),
             "notes": notes,
         }
 
     async def outside_writes(self, ident: str) -> list[Json]:
         """What an interaction did beyond the workspace's files, which no undo can take back."""
-        calls = await self._journal.actions.of_interaction(int(ident), Action.GATEWAY_WRITE)
-        hosts = await self._ask("hosts", int(ident), []) or []
+        actions = await self._journal.actions.of_interaction(int(ident))
+        calls = actions.of_kind(Action.GATEWAY_WRITE)
+        hosts = await self._ask("hosts", int(ident), actions, []) or []
         return [*calls, *(each for each in hosts if each["allowed"] is not False)]
 
     @contextlib.asynccontextmanager
@@ -88,15 +90,14 @@ class Receipts:
                 self._journal.actions.note([int(ident)], Action.WITNESS, name, {"part": name})
         yield
 
-    async def _ask(self, name: str, number: int, notes: list[str]) -> Any:
+    async def _ask(self, name: str, number: int, actions: Recorded, notes: list[str]) -> Any:
         if isinstance(witness := self._witnesses[name], str):
             notes.append(witness)
             return None
-        if name in _SWITCHED:
-            present = await self._journal.actions.of_interaction(number, Action.WITNESS)
-            if all(each.get("part") != name for each in present):
-                notes.append(f"This interaction did not run with the {_SWITCHED[name]} on.")
-                return None
+        present = {each.get("part") for each in actions.of_kind(Action.WITNESS)}
+        if name in _SWITCHED and name not in present:
+            notes.append(f"This interaction did not run with the {_SWITCHED[name]} on.")
+            return None
         try:
             part, remarks = await witness(number)
         except SupervisorError as error:
@@ -104,8 +105,8 @@ class Receipts:
         notes += remarks
         return part
 
-    async def _shared_questions(self, number: int) -> list[Json]:
-        found = await self._journal.actions.of_interaction(number, Action.QUESTION)
+    def _shared_questions(self, actions: Recorded) -> list[Json]:
+        found = actions.of_kind(Action.QUESTION)
         waiting = {question.id for question in self._journal.questions.pending()}
         for each in found:
             if each.get("state") == "open" and each["id"] not in waiting:

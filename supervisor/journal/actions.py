@@ -6,6 +6,7 @@ import logging
 import sqlite3
 from collections.abc import Collection
 from enum import StrEnum
+from typing import NamedTuple
 
 from supervisor.journal.log import EventLog
 from supervisor.runtime.errors import StorageError
@@ -30,6 +31,20 @@ class Action(StrEnum):
 
 
 _Key = tuple[int, str, str]  # The interaction, the kind, and the action's own name.
+
+
+class Recorded(NamedTuple):
+    """One interaction's actions, in the order in which they began."""
+
+    rows: list[tuple[str, str, bytes]]  # The kind, the name and the data.
+
+    def of_kind(self, *kinds: Action) -> list[Json]:
+        """`{"truncated": true}` stands for any past the limit."""
+        return [
+            {"truncated": True} if name == _MORE else json.loads(data)
+            for kind, name, data in self.rows
+            if kind in kinds
+        ]
 
 
 class Actions:
@@ -60,19 +75,16 @@ class Actions:
                 return
             self._unstored = {k: v for k, v in self._unstored.items() if batch.get(k) != v}
 
-    async def of_interaction(self, number: int, *kinds: Action) -> list[Json]:
-        """In the order in which they began. `{"truncated": true}` stands for any past the limit."""
+    async def of_interaction(self, number: int) -> Recorded:
         await self.flush()
         query = (
             "SELECT interaction, kind, name, data FROM actions WHERE interaction = ? ORDER BY rowid"
         )
         rows = await self._events.database.read(query, number)
         found = {tuple(key): data for *key, data in rows} | self._unstored
-        return [
-            {"truncated": True} if name == _MORE else json.loads(data)
-            for (interaction, kind, name), data in found.items()
-            if interaction == number and kind in kinds
-        ]
+        return Recorded(
+            [(kind, name, data) for (owner, kind, name), data in found.items() if owner == number]
+        )
 
 
 def _store(database: sqlite3.Connection, batch: dict[_Key, bytes]) -> None:
