@@ -128,6 +128,7 @@ class GatewaySettings(Table):
     approval_wait: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None
     pending_approvals: Count = 100
     trace_events: Count = 50_000
+    learn: bool = True
 
 
 class EmbeddingSettings(Table):
