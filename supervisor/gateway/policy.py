@@ -4,8 +4,8 @@ import hashlib
 import re
 from enum import StrEnum
 from fnmatch import fnmatchcase
-from typing import Any
 
+from supervisor.runtime.json_pointer import referenced
 from supervisor.runtime.types import Json
 from supervisor.settings.model import ServerSettings
 
@@ -47,26 +47,21 @@ def undeclared(schema: Json, arguments: Json) -> list[str]:
     """The arguments that the schema does not name, whatever else it would let through."""
     declared: set[str] = set()
     seen = set()
-    parts = [schema]
+    parts: list[object] = [schema]
     for part in parts:  # The list grows as it is walked.
         if not isinstance(part, dict) or id(part) in seen:
             continue
         seen.add(id(part))
         if isinstance(properties := part.get("properties"), dict):
             declared |= properties.keys()
+        if isinstance(required := part.get("required"), list):
+            declared |= {name for name in required if isinstance(name, str)}
         for keyword in ("allOf", "anyOf", "oneOf"):
             parts += part[keyword] if isinstance(part.get(keyword), list) else []
-        parts.append(_resolve_reference(schema, part.get("$ref")))
+        if isinstance(dependent := part.get("dependentSchemas"), dict):
+            parts += dependent.values()
+        parts += (part.get("then"), part.get("else"), referenced(schema, part.get("$ref")))
     return sorted(arguments.keys() - declared)
-
-
-def _resolve_reference(schema: Any, reference: Any) -> Any:
-    if not isinstance(reference, str) or not reference.startswith("#/"):
-        return None
-    for step in reference.split("/")[1:]:
-        key = step.replace("~1", "/").replace("~0", "~")
-        schema = schema.get(key) if isinstance(schema, dict) else None
-    return schema
 
 
 def _matches(tool: str, globs: tuple[str, ...]) -> bool:
