@@ -1,71 +1,142 @@
-"""Checks JSON against a schema from a server that nobody trusts.
+"""Checks JSON against schemas from servers that nobody trusts. Its argument is a time limit.
 
-It is a process of its own, because a pattern or a nest of `$ref`s can take years, and only a
-signal to a main thread interrupts Python's regular expressions.
+A pattern or a nest of `$ref`s can take years, all memory or the whole stack, and nothing
+interrupts native code. So a forked worker does the work under the kernel's limits. When it dies
+of one, this process says so and forks another.
 """
 
+import contextlib
 import functools
 import json
+import os
+import re
+import resource
 import signal
 import sys
+from collections.abc import Iterator
+from multiprocessing.connection import Connection, Pipe
 from typing import Any, NoReturn
 
-from jsonschema import Draft202012Validator
-from jsonschema.exceptions import best_match
-from jsonschema.protocols import Validator
-from jsonschema.validators import validator_for
-from referencing import Registry
+import psutil
+from jsonschema_rs import ValidationError, ValidationErrorKind
 
+from supervisor.bundled.loose_schemas import Compiled, UnusableSchema, compile_schema
 from supervisor.protocol import jsonrpc
 from supervisor.runtime.types import Json
 
-_SECONDS = 1.0
 _SECONDS_PER_BYTE = 1e-6  # A large value is allowed more time.
+_SPARE_MEMORY_BYTES = 192 * 1024 * 1024
+_REQUEST_ID = re.compile(rb'"id":(\d+)')
+_TOO_SLOW = "it takes too long to check"
+_TOO_LARGE = "it takes too much memory to check"
 
 
-class _TooSlow(BaseException):
-    pass
-
-
-def check(schema: str, value: Any, seconds: float) -> Json:
+def check(schema: str, value: Any) -> Json:
     """Return nothing if the value fits. `note` says where it does not, without quoting it."""
     try:
-        signal.setitimer(signal.ITIMER_VIRTUAL, seconds)
-        try:
-            error = best_match(_validator(schema).iter_errors(value))
-        finally:
-            signal.setitimer(signal.ITIMER_VIRTUAL, 0)
-    except _TooSlow:
-        return {"unusable": "it takes too long to check"}
-    except Exception as failure:  # A pattern, a $ref or a keyword is wrong.
-        return {"unusable": f"it is not a valid JSON Schema ({type(failure).__name__})"}
-    if error is None:
-        return {}
-    rule = "/".join(map(str, error.absolute_schema_path))
-    return {"message": f"{error.json_path[:200]}: {error.message[:500]}", "note": rule[:200]}
+        _compiled(schema).validator.validate(value)
+    except UnusableSchema as error:
+        return {"unusable": str(error)}
+    except ValidationError as outermost:
+        cause = _most_specific(outermost)
+        if isinstance(cause.kind, ValidationErrorKind.BacktrackLimitExceeded):
+            return {"unusable": _TOO_SLOW}
+        steps = (f"[{s}]" if isinstance(s, int) else f".{s}" for s in cause.instance_path)
+        return {
+            "message": f"${''.join(steps)[:200]}: {cause.message[:500]}",
+            "note": "/".join(map(str, cause.schema_path))[:200],
+        }
+    return {}
+
+
+def review(schemas: list[str]) -> Json:
+    """For each schema, why it is `unusable`, or which of its rules are `unchecked`."""
+    return {"verdicts": list(map(_verdict, schemas))}
+
+
+def _verdict(schema: str) -> Json:
+    try:
+        unchecked = _compiled(schema).unchecked
+    except UnusableSchema as error:
+        return {"unusable": str(error)}
+    check(schema, {})  # A schema that is too slow even for this is of no use.
+    return {"unchecked": ", ".join(unchecked)[:200]} if unchecked else {}
 
 
 @functools.lru_cache(256)
-def _validator(schema: str) -> Validator:
-    parsed = json.loads(schema)
-    kind = validator_for(parsed, Draft202012Validator)
-    kind.check_schema(parsed)
-    return kind(parsed, registry=Registry())  # An empty registry fetches nothing.
+def _compiled(schema: str) -> Compiled:
+    return compile_schema(json.loads(schema))
 
 
-def _interrupt(*_: Any) -> NoReturn:
-    raise _TooSlow
+def _most_specific(error: ValidationError) -> ValidationError:
+    """Among alternatives that all failed, the one that reached furthest into the value."""
+    if isinstance(error.kind, ValidationErrorKind.AnyOf | ValidationErrorKind.OneOfNotValid):
+        causes = [_most_specific(branch[0]) for branch in error.kind.context if branch]
+        depths = [(len(each.instance_path), each.kind.name != "type") for each in causes]
+        if depths and depths.count(max(depths)) == 1:
+            return causes[depths.index(max(depths))]
+    return error
+
+
+def _confine() -> None:
+    """From now on, this process can open no file or socket, and has a limit on its memory."""
+    memory = 2 * psutil.Process().memory_info().vms + _SPARE_MEMORY_BYTES
+    limits = {resource.RLIMIT_AS: memory, resource.RLIMIT_NOFILE: 0, resource.RLIMIT_CORE: 0}
+    for kind, most in limits.items():
+        with contextlib.suppress(ValueError):  # It is lower already, or the system has no such.
+            resource.setrlimit(kind, (most, most))
+
+
+def _work(pipe: Connection, seconds: float) -> NoReturn:
+    """Answer requests until the pipe ends or a limit is reached."""
+    try:
+        nowhere = os.open(os.devnull, os.O_RDWR)
+        for stream in range(3):  # The report of a crash could quote a value.
+            os.dup2(nowhere, stream)
+        signal.signal(signal.SIGVTALRM, signal.SIG_DFL)
+        confine_once = functools.cache(_confine)
+        while True:
+            line = pipe.recv_bytes()
+            request = jsonrpc.decode(line)
+            assert isinstance(request, jsonrpc.Request)
+            confine_once()  # This comes after parsing, to leave room for a large value.
+            signal.setitimer(signal.ITIMER_VIRTUAL, seconds + len(line) * _SECONDS_PER_BYTE)
+            answer = (review if request.method == "review" else check)(**request.params)
+            signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+            pipe.send_bytes(jsonrpc.encode(jsonrpc.Response(request.id, answer)))
+    finally:
+        os._exit(1)
+
+
+def _answers(lines: Iterator[bytes], seconds: float) -> Iterator[bytes]:
+    """One answer for each request. One that cost a worker its life has `exceeded`."""
+    while True:
+        ours, theirs = Pipe()
+        if (worker := os.fork()) == 0:
+            ours.close()
+            _work(theirs, seconds)
+        theirs.close()
+        try:
+            with ours:
+                for line in lines:
+                    ours.send_bytes(line)
+                    yield ours.recv_bytes()
+        except (EOFError, OSError):
+            status = os.waitstatus_to_exitcode(os.waitpid(worker, 0)[1])
+            why = _TOO_SLOW if status == -signal.SIGVTALRM else _TOO_LARGE
+            ident = _REQUEST_ID.search(line)
+            yield jsonrpc.encode(jsonrpc.Response(ident and int(ident[1]), {"exceeded": why}))
+        else:
+            os.waitpid(worker, 0)
+            return
 
 
 def main() -> None:
-    """Answer each request on stdin in turn. Its params are `schema`, as JSON text, and `value`."""
-    signal.signal(signal.SIGVTALRM, _interrupt)
-    for line in sys.stdin.buffer:
-        request = jsonrpc.decode(line)
-        assert isinstance(request, jsonrpc.Request)
-        seconds = _SECONDS + len(line) * _SECONDS_PER_BYTE
-        fault = check(request.params["schema"], request.params["value"], seconds)
-        sys.stdout.buffer.write(jsonrpc.encode(jsonrpc.Response(request.id, fault)))
+    """Answer the requests `check` and `review` on stdin, in turn. Schemas come as JSON text."""
+    # The libraries import some modules at their first use, which a worker cannot do.
+    jsonrpc.encode(jsonrpc.Response(0, check('{"enum": [0.5, 1e300]}', [10**30])))
+    for answer in _answers(sys.stdin.buffer, float(sys.argv[1])):
+        sys.stdout.buffer.write(answer)
         sys.stdout.buffer.flush()
 
 

@@ -111,6 +111,8 @@ class Calls:
             raise Refusal("selection", "not_offered", message, note=note)
         if tool.refusal:
             message = f"{ident} cannot be used: {tool.refusal}."
+            if tool.has_unusable_schema:
+                raise Refusal("validation", "schema_unusable", message, note=tool.refusal)
             raise Refusal("selection", "tool_refused", message, note=tool.refusal)
         if ident not in upstream.offered:
             message = (
@@ -123,7 +125,7 @@ class Calls:
         if tool.access is not Access.READ and (extra := undeclared(tool.input_schema, arguments)):
             message = f"A write takes only the arguments in its schema, and not {extra[0][:100]!r}."
             raise Refusal("validation", "undeclared_argument", message)
-        fault = await self._validator.fault(tool.input_schema, arguments)
+        fault = await self._validator.fault(tool.server, tool.input_schema, arguments)
         if why := fault.get("unusable"):
             message = f"The tool's schema cannot be used: {why}."
             raise Refusal("validation", "schema_unusable", message, note=why)
@@ -236,7 +238,8 @@ class Calls:
             return None
         if "structuredContent" not in result:
             return "it lacks the structured content that its schema promises"
-        fault = await self._validator.fault(tool.output_schema, result["structuredContent"])
+        content = result["structuredContent"]
+        fault = await self._validator.fault(tool.server, tool.output_schema, content)
         return (
             fault.get("unusable") or (fault and f"it breaks its schema's {fault['note']}") or None
         )

@@ -55,6 +55,8 @@ class Capability:
     definition: str  # This is the JSON that an operator reviews.
     flag: str | None = None  # This says why its text needs review.
     refusal: str | None = None  # This says why it can never be used.
+    has_unusable_schema: bool = False  # If so, the checker is behind the refusal.
+    unchecked: str | None = None  # This names the rules of its schemas that cannot be read.
 
     @property
     def listing(self) -> Json:
