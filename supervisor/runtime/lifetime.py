@@ -18,14 +18,14 @@ class Lifetime:
         self.closing = asyncio.Event()  # Set when a drain has seen the last work finish.
         self._listeners: list[Callable[[], None]] = []
         self._drain_began = asyncio.Event()
-        self._is_working: list[Callable[[], Awaitable[bool]]] = []
+        self._work_checks: list[Callable[[], Awaitable[bool]]] = []
 
     def on_drain(self, listener: Callable[[], None]) -> None:
         self._listeners.append(listener)
 
     def wait_for(self, is_working: Callable[[], Awaitable[bool]]) -> None:
         """Have a drain wait for work that no request stands for, such as an interaction."""
-        self._is_working.append(is_working)
+        self._work_checks.append(is_working)
 
     def drain(self, reason: str) -> None:
         """Take no new work, let open work finish, then exit 0."""
@@ -40,8 +40,12 @@ class Lifetime:
     async def drain_begins(self) -> None:
         await self._drain_began.wait()
 
+    async def is_working(self) -> bool:
+        """Whether a call to the agent or an interaction is under way."""
+        return bool(self.open_calls) or any([await check() for check in self._work_checks])
+
     async def work_finished(self) -> None:
         """In a drain, wait until no call or interaction is under way."""
-        while self.open_calls or any([await check() for check in self._is_working]):  # noqa: ASYNC110
+        while await self.is_working():  # noqa: ASYNC110
             await asyncio.sleep(_POLL_SECONDS)
         self.closing.set()
