@@ -60,7 +60,7 @@ def test_every_command_with_its_options():
     }
     assert rows == {
         name: {flag for p in command.params for flag in p.opts if flag[0] == "-"}
-        - {"--url", "--machine"}
+        - {"--url", "--machine", "--agent"}
         for name, command in main.commands.items()
     }
 

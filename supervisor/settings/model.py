@@ -7,6 +7,7 @@ from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from supervisor.names import DEFAULT_MCP_PORT, DEFAULT_PORT, INPUT_ARGUMENT
 from supervisor.runtime.jsontext import MOST_DEPTH
+from supervisor.settings.fleet import FleetSettings
 from supervisor.settings.network import NetworkSettings
 from supervisor.settings.providers import ProviderSettings
 from supervisor.settings.values import (
@@ -183,6 +184,7 @@ class Settings(Table):
     workspace: WorkspaceSettings | None = Field(None, validate_default=True)
     services: Annotated[tuple[ServiceSettings, ...], Distinct] = ()
     network: NetworkSettings | None = None
+    fleet: FleetSettings | None = None
     limits: Limits = DEFAULT_LIMITS
 
     # Never in the file.

@@ -20,6 +20,7 @@ from supervisor.api.questions import question_tools
 from supervisor.api.relay import RelayEndpoint
 from supervisor.api.status import health_routes, metrics_route
 from supervisor.api.usage import UsageMetrics, usage_route
+from supervisor.api.work import work_route
 from supervisor.discovery.cards.read import read_card
 from supervisor.discovery.providers.embeddings import embed
 from supervisor.discovery.providers.probing import probe
@@ -104,6 +105,7 @@ def _surfaces(services: Services, gateway: Gateway) -> dict[Flow, Surface]:
     routes = [
         *health_routes(agent),
         events.route(),
+        work_route(services.lifetime, questions),
         *discovery.routes(),
         usage_route(services.relays.usage),
         *gateway_api.routes(gateway),
