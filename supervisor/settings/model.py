@@ -10,6 +10,7 @@ from supervisor.runtime.jsontext import MOST_DEPTH
 from supervisor.settings.fleet import FleetSettings
 from supervisor.settings.network import NetworkSettings
 from supervisor.settings.providers import ProviderSettings
+from supervisor.settings.servers import HttpServerSettings
 from supervisor.settings.values import (
     AsText,
     Command,
@@ -27,8 +28,6 @@ from supervisor.settings.values import (
     Table,
     Text,
     Token,
-    Url,
-    UrlOrPath,
     VariableName,
 )
 from supervisor.settings.web import WebSettings
@@ -99,11 +98,8 @@ class AgentSettings(ChildSettings):
         return self
 
 
-class ServerSettings(ChildSettings):
+class ServerSettings(ChildSettings, HttpServerSettings):
     name: ServerName
-    url: Url | None = None
-    card: UrlOrPath | None = None
-    token_env: VariableName | None = None
     read: Globs = ()
     write: Globs = ()
     approve: Globs = ()
