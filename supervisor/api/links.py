@@ -76,7 +76,7 @@ def link_tools(
             if port in (443, settings.mcp_port) or port in own_ports:
                 raise SupervisorError(f"Port {port} is the supervisor's own. Name a view's.")
         origin = await origin_of(ports, call.caller, chosen=chosen)
-        link = await store.issue(ports[0], arguments.ttl_seconds, ports[1:])
+        link = await store.issue(ports[0], arguments.ttl_seconds, ports[1:], call.principal)
         url = f"{origin}/?{LINK_NAME.decode()}={rules.signer.sign(link)}"
         return success({"id": link.id, "url": url, "expiresAt": timestamp(link.expires)})
 

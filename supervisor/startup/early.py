@@ -52,7 +52,7 @@ class Services:
         machine = settings.machine or ""
         # In local mode there are no tokens, and those of an earlier run are left as they are.
         self.tokens = TokenStore(settings.state_dir, token, machine, time.time) if token else None
-        self.links = LinkStore(settings.state_dir, machine, time.time)
+        self.links = LinkStore(settings.state_dir, machine, time.time, self.tokens)
         self.rules = self._rules(token)
         self.metrics = Metrics(self.lifetime, self.agent.status)
 

@@ -5,6 +5,8 @@ from collections.abc import Awaitable, Callable
 
 from supervisor.runtime.errors import Problem
 
+Serve = Callable[[], Awaitable[None]]
+
 _SWEEP_SECONDS = 0.25
 
 
@@ -14,10 +16,10 @@ class OpenRequests:
     def __init__(self, works: Callable[[str], bool], ended: Callable[[], Problem]) -> None:
         self._works = works
         self._ended = ended
-        self._open: dict[asyncio.Timeout, str] = {}
+        self._open: dict[asyncio.Timeout, tuple[str, Serve]] = {}
         self._sweep_timer: asyncio.TimerHandle | None = None
 
-    async def run(self, ident: str, serve: Callable[[], Awaitable[None]]) -> None:
+    async def run(self, ident: str, serve: Serve) -> None:
         """Run `serve`, and cut it short when the credential ends, so that no stream outlives it."""
         if not self._works(ident):
             raise self._ended()
@@ -26,17 +28,21 @@ class OpenRequests:
         cut_off = asyncio.timeout(None)
         try:
             async with cut_off:
-                self._open[cut_off] = ident
+                self._open[cut_off] = ident, serve
                 await serve()
         except TimeoutError:
             if not cut_off.expired():
                 raise
             raise self._ended() from None
         finally:
-            del self._open[cut_off]
+            self._open.pop(cut_off, None)
+
+    def spare(self, serve: Serve) -> None:
+        """Let the request that `serve` answers run to its end, even if its credential ends."""
+        self._open = {key: entry for key, entry in self._open.items() if entry[1] is not serve}
 
     def cut_off_ended(self) -> None:
-        for cut_off, ident in self._open.items():
+        for cut_off, (ident, _) in self._open.items():
             if not self._works(ident) and not cut_off.expired():
                 cut_off.reschedule(0)
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Container
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import Final, Literal
 
 from supervisor.runtime.errors import Problem
 
@@ -17,6 +18,9 @@ class Scope(StrEnum):
     AGENT = "agent"  # Use the agent's own MCP. The agent has this scope, and nobody else does.
 
 
+ANY_TOKEN: Final = "any"
+Need = Scope | Literal["any"]  # A route or a method needs one scope, or just a valid token.
+
 TOKEN_SCOPES = tuple(scope for scope in Scope if scope is not Scope.AGENT)
 # An AI that drives the agent should not answer for the owner, so it gets these unless told more.
 DEFAULT_SCOPES = (Scope.READ, Scope.RUN)
@@ -29,15 +33,14 @@ def in_order(scopes: Container[Scope]) -> list[str]:
 
 @dataclass(frozen=True, slots=True)
 class Principal:
-    name: str = "anyone"
+    name: str = "anyone"  # Records of who did something hold this.
     scopes: frozenset[Scope] = frozenset()
     token_id: str | None = None  # The owner, the agent and strangers have none.
     expires: float = math.inf  # Nothing that it makes may last past this, in seconds since 1970.
+    is_oauth_client: bool = False
 
-    @property
-    def label(self) -> str:
-        """What a record calls it. Anybody may choose any name, so a token's id stands beside it."""
-        return f"{self.name} ({self.token_id})" if self.token_id else self.name
+    def may(self, need: Need) -> bool:
+        return bool(self.scopes) if need == ANY_TOKEN else need in self.scopes
 
     def require(self, scope: Scope, purpose: str = "This") -> None:
         if scope not in self.scopes:

@@ -17,7 +17,7 @@ from supervisor.door.access.refusals import (
     wrong_audience,
 )
 from supervisor.door.access.sign_in_paths import is_at, is_console, needs_no_token
-from supervisor.door.access.tokens import SECRET_PREFIXES, Token
+from supervisor.door.access.tokens import SECRET_PREFIX, Token
 from supervisor.door.caller import Caller
 from supervisor.door.classify import Flow, Route, host_matches, named_port
 from supervisor.names import (
@@ -110,9 +110,8 @@ def admit(route: Route, caller: Caller, rules: Rules) -> Grant:
 
 
 def is_our_bearer(authorization: bytes, rules: Rules) -> bool:
-    """Whether the header holds the owner's token, or one of the form that we give out."""
-    secret = _bearer(authorization)
-    return secret.startswith(SECRET_PREFIXES) or compare_digest(secret, rules.token)
+    """Whether the header holds the owner's token, or anywhere one of the form that we give out."""
+    return SECRET_PREFIX in authorization or compare_digest(_bearer(authorization), rules.token)
 
 
 def may_be_live(link: Link, rules: Rules) -> bool:
@@ -214,7 +213,7 @@ def _token_holder(caller: Caller, rules: Rules) -> Principal | Problem:
     for secret in fields.get(TOKEN_HEADER, b""), _bearer(fields.get(b"authorization", b"")):
         if compare_digest(secret, rules.token):
             return OWNER
-        if secret.startswith(SECRET_PREFIXES) and (token := rules.find_token(secret)):
+        if secret.startswith(SECRET_PREFIX) and (token := rules.find_token(secret)):
             if token.client and not is_at(token.client.audience, caller):
                 return wrong_audience(token.client.audience)
             return token.principal

@@ -3,17 +3,18 @@
 A link works only while it is listed here. So losing the file ends links, and never revives one.
 """
 
-import asyncio
-import contextlib
 import json
-import os
 import secrets
 import sqlite3
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Collection, Sequence
 from pathlib import Path
 
 from supervisor.door.access.links import Link
+from supervisor.door.access.open_requests import OpenRequests, Serve
+from supervisor.door.access.principal import OWNER, Principal
 from supervisor.door.access.refusals import LinkEnded
+from supervisor.door.access.token_store import TokenStore
+from supervisor.door.access.tombstones import Tombstones
 from supervisor.runtime.database import Database
 from supervisor.runtime.errors import StorageError, SupervisorError
 from supervisor.runtime.tasks import in_thread, uninterrupted
@@ -22,31 +23,35 @@ from supervisor.runtime.types import Clock
 _MIGRATIONS = [
     "CREATE TABLE links (id TEXT PRIMARY KEY, port INTEGER, expires INTEGER)",
     "ALTER TABLE links ADD COLUMN more_ports TEXT NOT NULL DEFAULT '[]'",
+    "ALTER TABLE links ADD COLUMN maker TEXT",  # It is a token's id, or null for the owner.
 ]
 _MOST_LINKS = 10_000
-_SWEEP_SECONDS = 0.25
-_TOMBSTONE = ".revoked-link"
 
 
 class LinkStore:
-    """Answers from memory. A change reaches the disk and the memory even if its caller leaves."""
+    """Answers from memory. A change reaches the disk and the memory even if its caller leaves.
 
-    def __init__(self, state_dir: Path, machine: str, wall_clock: Clock) -> None:
+    A link that one of `tokens` made ends with that token.
+    """
+
+    def __init__(
+        self, state_dir: Path, machine: str, wall_clock: Clock, tokens: TokenStore | None = None
+    ) -> None:
         self._database = Database(state_dir / "links.sqlite3", _MIGRATIONS)
         self._machine = machine
         self._wall_clock = wall_clock
-        self._tombstones = _Tombstones(state_dir)
+        self._tokens = tokens
+        self._tombstones = Tombstones(state_dir, ".revoked-link")
+        self._live: dict[str, Link] = {}
+        self._makers: dict[str, str | None] = {}
+        self._visits = OpenRequests(self._works, LinkEnded)
         revoked = self._tombstones.ids()
-        rows = self._database.read_now(
-            "SELECT id, port, expires, more_ports FROM links ORDER BY rowid"
-        )
-        self._live = {
-            ident: Link(ident, port, expires, machine, tuple(json.loads(more_ports)))
-            for ident, port, expires, more_ports in rows
-            if ident not in revoked
-        }
-        self._visits: dict[asyncio.Timeout, Link] = {}
-        self._sweep_timer: asyncio.TimerHandle | None = None
+        query = "SELECT id, port, expires, more_ports, maker FROM links ORDER BY rowid"
+        for ident, port, expires, more, maker in self._database.read_now(query):
+            if ident not in revoked:
+                self._remember(Link(ident, port, expires, machine, tuple(json.loads(more))), maker)
+        if tokens:
+            tokens.on_revoke(self._end_those_made_by)
 
     def __contains__(self, ident: object) -> bool:
         return ident in self._live
@@ -55,62 +60,54 @@ class LinkStore:
         now = self._wall_clock()
         return [link for link in self._live.values() if link.expires > now]
 
-    async def issue(self, port: int, seconds: int, more_ports: Sequence[int] = ()) -> Link:
+    async def issue(
+        self, port: int, seconds: int, more_ports: Sequence[int] = (), maker: Principal = OWNER
+    ) -> Link:
+        """Make a link. Its life is cut to that of its maker's token."""
         if len(self.live()) >= _MOST_LINKS:
             raise SupervisorError(f"There are {_MOST_LINKS} live links already. Revoke some.")
-        expires = int(self._wall_clock()) + 1 + seconds
+        expires = int(min(int(self._wall_clock()) + 1 + seconds, maker.expires))
         link = Link(secrets.token_hex(8), port, expires, self._machine, tuple(more_ports))
-        await uninterrupted(self._add(link))
+        await uninterrupted(self._add(link, maker.token_id))
         return link
 
     async def revoke(self, ident: str) -> None:
         """End a link and its open streams at once. If that cannot be stored, the error says so."""
-        if self._live.pop(ident, None):
-            self._cut_off_ended_visits()
+        if ident in self._live:
+            self._forget([ident])
         elif not await self._database.read("SELECT 1 FROM links WHERE id = ?", ident):
             raise SupervisorError(
                 "No live link has that id. It has ended already, or another Machine made it."
             )
         await uninterrupted(self._delete(ident))
 
-    async def visit(self, link: Link, relay: Callable[[], Awaitable[None]]) -> None:
+    def visit(self, link: Link, relay: Serve) -> Awaitable[None]:
         """Run `relay`, and cut it short when `link` ends, so that no open stream outlives it."""
-        if link.id not in self._live:
-            raise LinkEnded
-        if self._sweep_timer is None:
-            self._sweep_later()
-        cut_off = asyncio.timeout(None)
-        try:
-            async with cut_off:
-                self._visits[cut_off] = link
-                await relay()
-        except TimeoutError:
-            raise LinkEnded from None
-        finally:
-            del self._visits[cut_off]
+        return self._visits.run(link.id, relay)
 
     def close(self) -> None:
-        if self._sweep_timer is not None:
-            self._sweep_timer.cancel()
+        self._visits.close()
         self._database.close()
 
-    def _sweep_later(self) -> None:
-        """One timer serves all visits, and it reads the wall clock, which runs on during sleep."""
-        self._sweep_timer = asyncio.get_running_loop().call_later(_SWEEP_SECONDS, self._sweep)
+    def _works(self, ident: str) -> bool:
+        link = self._live.get(ident)
+        return link is not None and link.expires > self._wall_clock()
 
-    def _sweep(self) -> None:
-        self._sweep_timer = None
-        self._cut_off_ended_visits()
-        if self._visits:
-            self._sweep_later()
+    def _remember(self, link: Link, maker: str | None) -> None:
+        if maker is None or (self._tokens and self._tokens.works(maker)):
+            self._live[link.id], self._makers[link.id] = link, maker
 
-    def _cut_off_ended_visits(self) -> None:
-        now = self._wall_clock()
-        for cut_off, link in self._visits.items():
-            if (link.expires <= now or link.id not in self._live) and not cut_off.expired():
-                cut_off.reschedule(0)
+    def _forget(self, ids: Collection[str]) -> None:
+        for ident in ids:
+            self._live.pop(ident, None)
+            self._makers.pop(ident, None)
+        self._visits.cut_off_ended()
 
-    async def _add(self, link: Link) -> None:
+    def _end_those_made_by(self, tokens: Collection[str]) -> None:
+        """Nothing need be written: a row counts only while its maker works."""
+        self._forget([ident for ident, maker in self._makers.items() if maker in tokens])
+
+    async def _add(self, link: Link, maker: str | None) -> None:
         """Store `link`, and take the chance to delete the rows of links that have ended."""
         now = self._wall_clock()
 
@@ -118,14 +115,13 @@ class LinkStore:
             expired = database.execute("SELECT id FROM links WHERE expires < ?", [now])
             ended = [*(ident for (ident,) in expired), *self._tombstones.ids()]
             database.executemany("DELETE FROM links WHERE id = ?", [[ident] for ident in ended])
-            row = link.id, link.port, link.expires, json.dumps(link.more_ports)
-            database.execute("INSERT INTO links VALUES (?, ?, ?, ?)", row)
+            row = link.id, link.port, link.expires, json.dumps(link.more_ports), maker
+            database.execute("INSERT INTO links VALUES (?, ?, ?, ?, ?)", row)
             return ended
 
         ended = await self._database.write(add, durable=True)
-        for ident in ended:
-            self._live.pop(ident, None)
-        self._live[link.id] = link
+        self._forget(ended)
+        self._remember(link, maker)
         if ended:
             await in_thread(lambda: self._tombstones.remove(ended))
 
@@ -135,35 +131,9 @@ class LinkStore:
             await self._database.write(lambda db: db.execute(query, [ident]).rowcount, durable=True)
         except StorageError as error:
             try:
-                await in_thread(lambda: self._tombstones.add(ident))
+                await in_thread(lambda: self._tombstones.add([ident]))
             except OSError:
                 raise StorageError(
                     f"The link has ended for now, but it will work again after a restart. {error} "
                     "Mend that and revoke it again, or change SUPERVISOR_TOKEN to end all links."
                 ) from None
-
-
-class _Tombstones:
-    """Empty files that name revoked links whose rows could not be deleted. These calls block.
-
-    An empty file takes no block of the disk, so it can usually be made when the disk is full.
-    """
-
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-
-    def ids(self) -> list[str]:
-        return [file.stem for file in self._folder.glob(f"*{_TOMBSTONE}")]
-
-    def add(self, ident: str) -> None:
-        (self._folder / f"{ident}{_TOMBSTONE}").touch(0o600)
-        folder = os.open(self._folder, os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
-
-    def remove(self, ids: list[str]) -> None:
-        for ident in ids:
-            with contextlib.suppress(OSError):
-                (self._folder / f"{ident}{_TOMBSTONE}").unlink()

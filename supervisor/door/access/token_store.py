@@ -7,11 +7,12 @@ import asyncio
 import contextlib
 import secrets
 from collections.abc import Awaitable, Callable, Collection
+from contextvars import ContextVar
 from dataclasses import replace
 from pathlib import Path
 
 from supervisor.door.access import tokens
-from supervisor.door.access.open_requests import OpenRequests
+from supervisor.door.access.open_requests import OpenRequests, Serve
 from supervisor.door.access.principal import Principal, Scope
 from supervisor.door.access.refusals import token_ended
 from supervisor.door.access.token_rows import TokenRows
@@ -24,6 +25,7 @@ ACCESS_SECONDS = 3600  # An OAuth client must refresh after this.
 MOST_TOKENS = 1000
 MOST_SIGN_INS = 20  # So many may descend from the owner, and from each token that the owner made.
 _SAVE_USES_SECONDS = 60
+_this_request: ContextVar[Serve | None] = ContextVar("this_request", default=None)
 
 
 class TokenStore:
@@ -38,6 +40,7 @@ class TokenStore:
         self._last_used: dict[str, int] = {}
         self._unsaved_uses: dict[str, int] = {}
         self._unsaved_ends: dict[str, list[str]] = {}  # These revokes could not be stored.
+        self._listeners: list[Callable[[Collection[str]], None]] = []
         self._changing = asyncio.Lock()
         self._open = OpenRequests(self.works, token_ended)
         for token, last_used in self._rows.load():
@@ -85,7 +88,7 @@ class TokenStore:
 
         With a `client` it is a grant, whose access secret is short-lived and can be refreshed.
         """
-        for scope in scopes:
+        for scope in sorted(scopes):
             maker.require(scope, f"Giving out {scope}")
         now = int(self._clock())
         token = Token(
@@ -112,11 +115,21 @@ class TokenStore:
         return await uninterrupted(self._end(ident, lambda descendant: True))
 
     async def sign_out(self, ident: str) -> list[Token]:
-        """End a token and its sign-ins. The named tokens and grants that it gave out stay."""
+        """End a token and its sign-ins. The named tokens and grants that it gave out stay.
+
+        The request that asks for this is not cut off with the others, so that it gets its answer.
+        """
+        if request := _this_request.get():
+            self._open.spare(request)
         return await uninterrupted(self._end(ident, lambda descendant: descendant.sign_in))
 
-    def use(self, ident: str, serve: Callable[[], Awaitable[None]]) -> Awaitable[None]:
+    def on_revoke(self, listener: Callable[[Collection[str]], None]) -> None:
+        """Have `listener` told the ids of tokens that end before their time."""
+        self._listeners.append(listener)
+
+    def use(self, ident: str, serve: Serve) -> Awaitable[None]:
         """Note a use of the token, and run `serve` for as long as the token works."""
+        _this_request.set(serve)
         self._last_used[ident] = self._unsaved_uses[ident] = int(self._clock())
         return self._open.run(ident, serve)
 
@@ -219,6 +232,8 @@ class TokenStore:
             self._forget(token)
         self._open.cut_off_ended()
         ids = self._unsaved_ends[ended[0].id] = [token.id for token in ended]
+        for listener in self._listeners:
+            listener(ids)
         await self._rows.delete(ids)
         del self._unsaved_ends[ended[0].id]
 

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from supervisor.door.access.principal import Principal, Scope
 
-# By these beginnings the proxy knows a secret of ours, live or not, and keeps it from the views.
-_ACCESS_PREFIX = "fsup_at_"
-_REFRESH_PREFIX = "fsup_rt_"
-SECRET_PREFIXES = (_ACCESS_PREFIX.encode(), _REFRESH_PREFIX.encode())
+# By this beginning the proxy knows a secret of ours, live or not, and keeps it from the views.
+SECRET_PREFIX = b"fsup_"
+_ACCESS_PREFIX = f"{SECRET_PREFIX.decode()}at_"
+_REFRESH_PREFIX = f"{SECRET_PREFIX.decode()}rt_"
 
 
 class Client(NamedTuple):
@@ -40,7 +40,9 @@ class Token:
 
     @property
     def principal(self) -> Principal:
-        return Principal(self.name, self.scopes, self.id, self.expires)
+        # Two tokens may share a name, and a client chooses its own. So the id stands beside it.
+        name = f"{self.name} ({self.id})"
+        return Principal(name, self.scopes, self.id, self.expires, self.client is not None)
 
 
 class Issued(NamedTuple):
