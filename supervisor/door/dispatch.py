@@ -136,10 +136,13 @@ class Dispatcher:
             log.info("a response was cut off: %s", problem)
             return
         visitor = None
-        caller = getattr(exchange, "caller", None)  # A malformed request has none.
-        if self._rules.token and exchange.route.flow is Flow.SUPERVISOR_MCP and caller:
-            point_to_oauth(problem, caller)
-        if self._rules.token and exchange.route.flow is Flow.WEB and not grant.any_port:
-            visitor = Visitor(caller and console_url(self._settings, caller))
+        if self._rules.token:
+            caller = getattr(exchange, "caller", None)  # A malformed request has none.
+            control = exchange.route.flow is Flow.SUPERVISOR_MCP
+            if control and caller:
+                point_to_oauth(problem, caller, exchange.stamp)
+            on_the_web = exchange.route.flow is Flow.WEB and not grant.any_port
+            if on_the_web or (control and problem.code == "unauthorized"):
+                visitor = Visitor(caller and console_url(self._settings, caller))
         with contextlib.suppress(ClientGone):
             await exchange.respond(describe(problem, exchange, visitor))

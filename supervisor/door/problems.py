@@ -7,13 +7,17 @@ import json
 import re
 from string import Template
 from typing import NamedTuple
+from urllib.parse import urlencode
 
 from starlette.responses import Response
 
+from supervisor.door.access.links import split_target
+from supervisor.door.classify import Flow
 from supervisor.door.exchange import Exchange
 from supervisor.runtime.errors import Problem
 
 _RETRY_SECONDS = 1
+_LONGEST_PATH = 2000  # So much of the wanted path is handed on to the console.
 # A refresh by <meta> does not load an address with a #fragment again, but only scrolls to it.
 _RELOAD_SCRIPT = f"setTimeout(() => location.reload(), {_RETRY_SECONDS * 1000})"
 _RELOAD = (
@@ -81,14 +85,15 @@ def describe(problem: Problem, exchange: Exchange, visitor: Visitor | None = Non
         body = {"status": status, "code": problem.code, "title": title, "detail": str(problem)}
         return Response(json.dumps(body) + "\n", status, headers, "application/problem+json")
 
-    title, detail = _visitors_words(problem) if visitor else (title, str(problem))
+    on_the_web = visitor and exchange.route.flow is Flow.WEB
+    title, detail = _visitors_words(problem) if on_the_web else (title, str(problem))
     outlook = _outlook(exchange, passing)
     page = _PAGE.substitute(
         reload=_RELOAD if outlook == _RELOADS else "",
         title=html.escape(title),
         detail=re.sub(r"`([^`\n]+)`", r"<code>\1</code>", html.escape(detail)),
         outlook=outlook and f"\n  <p>{outlook}</p>",
-        for_owner=_for_owner(visitor, status) if visitor else "",
+        for_owner=_for_owner(visitor, status, exchange) if visitor else "",
         status=status,
         code=problem.code,
     )
@@ -112,9 +117,16 @@ def _outlook(exchange: Exchange, passing: bool) -> str:
     return _NOT_SENT + _RESEND if passing else _NOT_SENT
 
 
-def _for_owner(visitor: Visitor, status: int) -> str:
-    action = "Make a link" if status == 401 else "See what is wrong"
-    command = "supervisor link" if status == 401 else "supervisor status"
-    url = visitor.console_url
+def _for_owner(visitor: Visitor, status: int, exchange: Exchange) -> str:
+    """Show the owner the way in. The console signs them in, and offers to open what they wanted."""
+    url, port = visitor.console_url, exchange.port
+    if exchange.route.flow is not Flow.WEB:
+        lead, command = "Is this your machine? Sign in", "supervisor console"
+    elif status != 401:
+        lead, command = "Is this your app? See what is wrong", "supervisor status"
+    else:
+        lead, command = "Is this your app? Open it", f"supervisor link {port or ''}".strip()
+        path = split_target(exchange.target)[0][:_LONGEST_PATH]
+        url = url and f"{url}#{urlencode({'open': port or 'default', 'path': path})}"
     console = f'in <a href="{html.escape(url)}" target="_top">the console</a>, or ' if url else ""
-    return f"<p>Is this your app? {action} {console}with <code>{command}</code>.</p>"
+    return f"<p>{lead} {console}with <code>{command}</code>.</p>"

@@ -1,9 +1,10 @@
 """The ways in which a caller with no valid credential is refused."""
 
 from supervisor.door.access.principal import DEFAULT_SCOPES
-from supervisor.door.access.sign_in_paths import resource_metadata_url
+from supervisor.door.access.sign_in_paths import is_mcp, resource_metadata_url
 from supervisor.door.caller import Caller
 from supervisor.runtime.errors import Problem
+from supervisor.runtime.types import Headers
 
 CHALLENGE = {"www-authenticate": 'Bearer realm="supervisor"'}
 
@@ -49,7 +50,7 @@ def wrong_audience(audience: str) -> Problem:
     return Problem("unauthorized", f"This token is good only at {audience}.", CHALLENGE)
 
 
-def point_to_oauth(problem: Problem, caller: Caller) -> None:
+def point_to_oauth(problem: Problem, caller: Caller, stamp: Headers) -> None:
     """Add to a refusal on the control flow what an OAuth client needs in order to sign in."""
     if (challenge := problem.headers.get("www-authenticate")) is None:
         return
@@ -59,3 +60,8 @@ def point_to_oauth(problem: Problem, caller: Caller) -> None:
         challenge += f', scope="{" ".join(DEFAULT_SCOPES)}"'
     challenge += f', resource_metadata="{resource_metadata_url(caller)}"'
     problem.headers = {**problem.headers, "www-authenticate": challenge}
+    is_shared = any(name == b"access-control-allow-origin" for name, _ in stamp)
+    if b"origin" in caller.fields and is_mcp(caller) and not is_shared:
+        # A client in a browser must read this too. No cookie counts here, so any page may.
+        problem.headers["access-control-allow-origin"] = "*"
+        problem.headers["access-control-expose-headers"] = "www-authenticate"

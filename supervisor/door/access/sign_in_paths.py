@@ -16,6 +16,10 @@ def is_console(path: str) -> bool:
     return path == CONSOLE_PATH or path.startswith(CONSOLE_PATH + "/")
 
 
+def is_mcp(caller: Caller) -> bool:
+    return caller.path.removeprefix(CONTROL_PREFIX) in MCP_PATHS
+
+
 def needs_no_token(caller: Caller) -> bool:
     """Whether a request to the control flow is a step in getting a token, or a CORS preflight."""
     path = caller.path.removeprefix(CONTROL_PREFIX)
@@ -26,7 +30,7 @@ def needs_no_token(caller: Caller) -> bool:
     if path.startswith("/.well-known/") and CONTROL_PREFIX in path:
         return True
     preflight = caller.method == "OPTIONS" and b"access-control-request-method" in caller.fields
-    return preflight and path in MCP_PATHS
+    return preflight and is_mcp(caller)
 
 
 def is_at(audience: str, caller: Caller) -> bool:
@@ -36,6 +40,5 @@ def is_at(audience: str, caller: Caller) -> bool:
 
 def resource_metadata_url(caller: Caller) -> str:
     """Return where an OAuth client learns how to sign in to the MCP endpoint (RFC 9728)."""
-    is_mcp = caller.path.removeprefix(CONTROL_PREFIX) in MCP_PATHS
-    path = caller.path.rstrip("/") if is_mcp else f"{CONTROL_PREFIX}/mcp"
+    path = caller.path.rstrip("/") if is_mcp(caller) else f"{CONTROL_PREFIX}/mcp"
     return caller.origin.decode() + RESOURCE_METADATA_PATH + path
