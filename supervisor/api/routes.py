@@ -7,7 +7,8 @@ from starlette import routing, types
 from starlette.requests import Request
 from starlette.responses import Response
 
-from supervisor.door.access.principal import Scope
+from supervisor.door.access.principal import ANY_TOKEN, Need, Principal, Scope
+from supervisor.door.access.refusals import no_token
 from supervisor.door.caller import Caller
 from supervisor.runtime.errors import Problem
 from supervisor.runtime.types import Json
@@ -25,7 +26,7 @@ class Route(routing.Route):
         path: str,
         endpoint: Callable[[Request], Awaitable[Response]],
         *,
-        needs: Scope | None,
+        needs: Need | None,
         methods: Collection[str] = READS,
     ) -> None:
         super().__init__(path, endpoint, methods=methods)
@@ -34,7 +35,10 @@ class Route(routing.Route):
 
     async def handle(self, scope: types.Scope, receive: types.Receive, send: types.Send) -> None:
         if self.needs is not None:
-            scope[PRINCIPAL].require(self.needs)
+            if not scope[PRINCIPAL].may(ANY_TOKEN):
+                raise no_token()
+            if self.needs != ANY_TOKEN:
+                scope[PRINCIPAL].require(self.needs, self.path_format)
         if scope["method"] not in (self.methods or ()):
             detail = f"{self.path_format} takes {self._allowed}."
             raise Problem("method_not_allowed", detail, {"allow": self._allowed})
@@ -56,3 +60,8 @@ def json_response(content: Json, status: int = 200) -> Response:
 def caller_of(request: Request) -> Caller:
     caller: Caller = request.scope[CALLER]
     return caller
+
+
+def principal_of(request: Request) -> Principal:
+    principal: Principal = request.scope[PRINCIPAL]
+    return principal

@@ -6,14 +6,15 @@ from collections.abc import Callable, Container, Iterable, Mapping
 from pydantic import Field
 
 from supervisor.agent.lifecycle import Agent
+from supervisor.api.mcp import scopes
 from supervisor.api.mcp.bridge import Bridge
 from supervisor.api.mcp.message import Call, Handler
 from supervisor.api.mcp.resources import Resource
 from supervisor.api.mcp.tools import Arguments, Tool, failure, success
-from supervisor.door.access.principal import Scope
+from supervisor.door.access.principal import ANY_TOKEN, InsufficientScope, Need, Scope
 from supervisor.door.caller import Caller
 from supervisor.names import CARD_META_KEY, NAME
-from supervisor.protocol.interactions import SELF
+from supervisor.protocol.interactions import OWN_TOOL, SELF
 from supervisor.protocol.jsonrpc import INVALID_PARAMS, METHOD_NOT_FOUND
 from supervisor.protocol.mcp.session import unmet_need
 from supervisor.protocol.mcp.shapes import usable_tools
@@ -55,7 +56,7 @@ class OperatorService:
         self._card = card
 
     def handlers(self) -> Mapping[str, Handler]:
-        return {
+        handlers: dict[str, Handler] = {
             "tools/list": self._lister("tools", "name", self._own_tools),
             "tools/call": self._call_tool,
             "resources/list": self._lister("resources", "uri", lambda: self._resources),
@@ -70,6 +71,7 @@ class OperatorService:
                 ("logging/setLevel", "resources/subscribe", "resources/unsubscribe"), _acknowledge
             ),
         }
+        return {method: _needing(scopes.METHODS[method], run) for method, run in handlers.items()}
 
     async def greet(self, call: Call, greeting: Json) -> Json:
         """Never waits. Until the agent has said what it offers, it may offer anything."""
@@ -104,7 +106,14 @@ class OperatorService:
     def _lister(
         self, field: str, key: str, ours: Callable[[], Mapping[str, Tool | Resource]]
     ) -> Handler:
-        """The agent's pages, with ours added to the first, in place of any of the same name."""
+        """The agent's pages, with ours added to the first, in place of any of the same name.
+
+        A caller is listed only what it may use.
+        """
+
+        def may_use(call: Call, entry: object) -> bool:
+            name = entry.get("name") if field == "tools" and isinstance(entry, dict) else None
+            return call.principal.may(scopes.scope_of_agents_tool(name))
 
         async def list_page(call: Call) -> Json:
             first = call.params.get("cursor") is None
@@ -118,7 +127,9 @@ class OperatorService:
             if isinstance(listed := page.get(field), list):
                 listed = await usable_tools(listed, call.version) if field == "tools" else listed
                 theirs = [e for e in listed if not (isinstance(e, dict) and str(e.get(key)) in own)]
-                page[field] = theirs + [each.listing for each in own.values() if first]
+                page[field] = [entry for entry in theirs if may_use(call, entry)] + [
+                    each.listing for each in own.values() if first and each.is_for(call.principal)
+                ]
             return page
 
         return list_page
@@ -126,8 +137,10 @@ class OperatorService:
     async def _read_resource(self, call: Call) -> Json:
         uri = call.params["uri"]
         if resource := self._resources.get(uri):
-            call.principal.require(Scope.READ)
+            call.principal.require(Scope.READ, uri)
             return await resource.read(call.caller)
+        if self._agent.mcp:
+            call.principal.require(Scope.RUN, "Reading the agent's resources")
         try:
             return await self._bridge.forward(call)
         except RpcError as error:
@@ -139,21 +152,38 @@ class OperatorService:
 
     async def _call_tool(self, call: Call) -> Json:
         name, agent = call.params["name"], self._agent
+        if name.startswith(OWN_TOOL) and (tool := self._tools.get(name.removeprefix(OWN_TOOL))):
+            return await tool.call(call)
         may_be_the_agents = agent.mcp and name in self._tools and name not in _FIRST_RELEASE
         if may_be_the_agents and agent.state is State.LOADING and not agent.error:
             with contextlib.suppress(Problem):
                 await agent.wait_until_ready()
         if tool := self._own_tools().get(name):
             return await tool.call(call)
+        if agent.mcp is None:
+            known = ", ".join(n for n, tool in self._tools.items() if tool.is_for(call.principal))
+            raise RpcError(INVALID_PARAMS, f"Unknown tool {name[:100]!r}. The tools are: {known}.")
+        call.principal.require(scopes.scope_of_agents_tool(name), "That tool of the agent's")
         if why := unmet_need(self._agent_tools.get(name, {})):
             return failure(f"{name} cannot be called: {why}.")
-        if agent.mcp is None:
-            message = f"Unknown tool {name[:100]!r}. The tools are: {', '.join(self._tools)}."
-            raise RpcError(INVALID_PARAMS, message)
         try:
             return await self._bridge.forward(call)
+        except InsufficientScope:
+            raise
         except (Problem, CallFailed) as error:
             return failure(str(error))
+
+
+def _needing(need: Need, handler: Handler) -> Handler:
+    async def checked(call: Call) -> Json:
+        try:
+            if need != ANY_TOKEN:
+                call.principal.require(need, "That method")
+            return await handler(call)
+        except InsufficientScope as problem:
+            raise scopes.Forbidden(problem) from None
+
+    return checked
 
 
 async def _acknowledge(call: Call) -> Json:

@@ -72,7 +72,7 @@ class Reply:
             raise outcome
         return outcome
 
-    async def follow(self, answer: asyncio.Task[tuple[int, Message]]) -> None:
+    async def follow(self, answer: asyncio.Future[tuple[int, jsonrpc.Response]]) -> None:
         """Keep the client informed until `answer` is done. If the client leaves, cancel it."""
         gone = asyncio.create_task(self._exchange.client_gone())
         for task in (answer, gone):

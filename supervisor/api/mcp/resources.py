@@ -4,6 +4,7 @@ import json
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
+from supervisor.door.access.principal import Principal, Scope
 from supervisor.door.caller import Caller
 from supervisor.runtime.types import Json
 
@@ -19,6 +20,9 @@ class Resource(NamedTuple):
     def listing(self) -> Json:
         name = self.uri.partition("://")[2]
         return {"uri": self.uri, "name": name, "description": self.description, "mimeType": _TYPE}
+
+    def is_for(self, principal: Principal) -> bool:
+        return principal.may(Scope.READ)
 
     async def read(self, caller: Caller) -> Json:
         text = json.dumps(await self.content(caller))

@@ -9,10 +9,11 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from pydantic.alias_generators import to_camel
 
 from supervisor.api.mcp.message import Call
-from supervisor.door.access.principal import Scope
+from supervisor.api.mcp.scopes import Forbidden
+from supervisor.door.access.principal import InsufficientScope, Principal, Scope
 from supervisor.protocol.mcp.shapes import explain
 from supervisor.runtime import bulk
-from supervisor.runtime.errors import SupervisorError
+from supervisor.runtime.errors import Problem, SupervisorError
 from supervisor.runtime.types import Json
 
 _MOST_CONTAINER_BYTES = 2 * 1024 * 1024
@@ -38,9 +39,11 @@ class Tool:
         *,
         needs: Scope,
         passes_on: bool = False,
+        for_oauth_clients: bool = True,
     ) -> None:
         self.name = run.__name__
         self.needs = needs
+        self._for_oauth_clients = for_oauth_clients
         self._unpack = bulk.fields_of if passes_on else _parsed_in_full
         self._run = run
         self._arguments = arguments
@@ -54,8 +57,15 @@ class Tool:
         description = " ".join((self._run.__doc__ or "").split())
         return {"name": self.name, "description": description, "inputSchema": schema}
 
+    def is_for(self, principal: Principal) -> bool:
+        shut_out = principal.is_oauth_client and not self._for_oauth_clients
+        return principal.may(self.needs) and not shut_out
+
     async def call(self, call: Call) -> Json:
-        call.principal.require(self.needs)
+        """Only a lack of rights is raised. Any other failure is in the result."""
+        call.principal.require(self.needs, self.name)
+        if not self.is_for(call.principal):
+            raise Forbidden(Problem("insufficient_scope", f"{self.name} is not for OAuth clients."))
         given = call.params.get("arguments") or {}
         try:
             if bulk.is_within(given):
@@ -67,6 +77,8 @@ class Tool:
             return failure(f"Wrong arguments for {self.name}: {error}.")
         try:
             return await self._run(arguments, call)
+        except InsufficientScope:
+            raise
         except SupervisorError as error:
             return failure(str(error))
 

@@ -8,6 +8,7 @@ from starlette.responses import Response
 
 from supervisor.api.mcp.message import Call
 from supervisor.api.mcp.reply import Questions, Reply
+from supervisor.api.mcp.scopes import Forbidden
 from supervisor.door.access.refusals import no_token
 from supervisor.door.access.rules import Grant
 from supervisor.door.exchange import Exchange
@@ -19,6 +20,7 @@ from supervisor.protocol.mcp.requests import ClientRequest, read_message
 from supervisor.protocol.mcp.shapes import Malformed
 from supervisor.runtime import bulk_reader
 from supervisor.runtime.errors import Problem, RpcError
+from supervisor.runtime.tasks import unobserved
 from supervisor.settings.model import Limits, Settings
 
 
@@ -33,7 +35,7 @@ class McpEndpoint:
         if exchange.caller.method != "POST":
             detail = "MCP is served by POST. Being stateless, it has no stream or session to open."
             raise Problem("method_not_allowed", detail, {"allow": "POST"})
-        if not grant.principal.scopes:  # A stranger's POST to a path that is open to all.
+        if not grant.principal.scopes:
             raise no_token()
         reply = Reply(exchange, self._settings.heartbeat, self._questions)
         value = None
@@ -46,7 +48,7 @@ class McpEndpoint:
             return
         if isinstance(message, ClientRequest):
             call = Call(**vars(message), caller=exchange.caller, principal=grant.principal)
-            await reply.follow(asyncio.create_task(self._answer(call)))
+            await reply.follow(unobserved(asyncio.create_task(self._answer(call, exchange))))
             return
         # A notification is dropped. So is a cancellation, as nothing tells whose call it means.
         if isinstance(message, jsonrpc.Response):
@@ -55,10 +57,12 @@ class McpEndpoint:
                 question.set_result(message.outcome)
         await exchange.respond(Response(status_code=202))
 
-    async def _answer(self, call: Call) -> tuple[int, jsonrpc.Response]:
+    async def _answer(self, call: Call, exchange: Exchange) -> tuple[int, jsonrpc.Response]:
         try:
             return 200, jsonrpc.Response(call.id, await self._kernel.answer(call))
         except RpcError as error:
+            if isinstance(error, Forbidden) and not exchange.status:
+                raise error.problem from None
             return _status(call, error), jsonrpc.Response(call.id, error)
 
 
