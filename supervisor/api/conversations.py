@@ -39,7 +39,8 @@ def conversation_tools(agent: Agent, interactions: Interactions) -> list[Tool]:
         await agent.wait_until_ready()
         agent.acp.check(arguments.mode, arguments.model)
         if arguments.mode is not None and not agent.acp.asks_in(arguments.mode):
-            call.principal.require(Scope.ANSWER)  # Choosing it answers all questions to come.
+            # Choosing it answers all questions to come.
+            call.principal.require(Scope.ANSWER, "A mode in which the agent does not ask")
 
     async def describe(conversation: Conversation) -> Json:
         newest = await interactions.newest(1, conversation=conversation.id)

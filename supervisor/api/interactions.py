@@ -15,6 +15,15 @@ from supervisor.journal.questions import Questions
 from supervisor.protocol.interactions import SELF, START
 from supervisor.runtime.types import Json
 
+_AS_COMMAND = (
+    "The agent may take a prompt that begins with / or $ as a command, and ask nothing. "
+    "Put a word before it. Sending it as it is"
+)
+_UNASKED = (
+    "That conversation is in a mode in which the agent does not ask. "
+    "Open another with conversation_new. Using this one"
+)
+
 
 class _ForAgent(Arguments):
     agent_id: str | None = Field(None, description=f"The agent to address; by default {SELF}.")
@@ -51,6 +60,10 @@ def interaction_tools(agent: Agent, interactions: Interactions, questions: Quest
         conversation = await agent.conversations.find_open(named)
         if not agent.ready:
             raise agent.why_not_ready()
+        if agent.acp and agent.acp.may_take_as_command(arguments.input):
+            call.principal.require(Scope.ANSWER, _AS_COMMAND)
+        if agent.acp and agent.acp.is_exempt_from_asking(conversation):
+            call.principal.require(Scope.ANSWER, _UNASKED)
         return success(
             {"interactionId": await interactions.start(arguments.input, conversation.id)}
         )

@@ -11,6 +11,7 @@ from supervisor.agent.acp import modes, sign_in
 from supervisor.agent.acp.inbound import Inbound
 from supervisor.agent.acp.opening import Opener, explain, initialize
 from supervisor.agent.acp.session import Session
+from supervisor.agent.acp.slash_commands import may_be_command
 from supervisor.agent.conversations import MAIN, Conversation, Conversations
 from supervisor.agent.interactions import Interactions
 from supervisor.agent.launching import can_sign_in, known_agent
@@ -128,6 +129,19 @@ class AcpAgent:
     def asks_in(self, mode: str) -> bool:
         return modes.asks(mode, self._preset)
 
+    def is_exempt_from_asking(self, conversation: Conversation) -> bool:
+        """Whether a conversation has come to a mode that asks less than the settings would have."""
+        if self._settings.permissions == "allow" or self._always_asks():
+            return False
+        session = self._sessions.get(conversation.id)
+        mode = session.mode.current if session else conversation.mode
+        is_chosen = self._settings.must_ask or conversation.mode is not None
+        return is_chosen and not modes.asks(mode, self._preset)
+
+    def may_take_as_command(self, prompt: str) -> bool:
+        """Whether a prompt could get round the agent's asking, by being one of its own commands."""
+        return self._settings.permissions != "allow" and may_be_command(prompt)
+
     async def choose(self, conversation: str, mode: str | None, model: str | None) -> None:
         """Change the mode or the model of a conversation's session, if it has one open."""
         async with self._opening[conversation], self._explained():
@@ -208,8 +222,11 @@ class AcpAgent:
         self._inbound.sessions = self._opener.sessions
 
     def _is_forbidden(self, mode: str | None) -> bool:
-        denies = self._settings.must_ask and self._settings.permissions == "deny"
-        return denies and not modes.asks(mode, self._preset)
+        return self._always_asks() and not modes.asks(mode, self._preset)
+
+    def _always_asks(self) -> bool:
+        """Whether each session is put back in an asking mode before every prompt."""
+        return self._settings.must_ask and self._settings.permissions == "deny"
 
     def _give_up(self) -> None:
         if self._connection:
