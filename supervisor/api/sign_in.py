@@ -1,0 +1,130 @@
+"""Signing a browser in to the console by a one-time code, and telling a caller who they are."""
+
+import json
+import logging
+import time
+
+from pydantic import Field
+from starlette.requests import Request
+from starlette.responses import Response
+
+from supervisor.api.mcp.message import Call
+from supervisor.api.mcp.tools import Arguments, Tool, success
+from supervisor.api.routes import Route, json_response, principal_of
+from supervisor.api.tokens import ScopeNames, Warnings
+from supervisor.door.access.codes import CODE_SECONDS, Codes
+from supervisor.door.access.principal import ANY_TOKEN, Principal, Scope, in_order
+from supervisor.door.access.refusals import CHALLENGE
+from supervisor.door.access.sign_in_paths import SIGN_IN_PATH, SIGN_OUT_PATH
+from supervisor.door.access.token_store import TokenStore
+from supervisor.door.access.tokens import Token
+from supervisor.door.addresses import console_url
+from supervisor.names import CONSOLE_PATH, CONTROL_PREFIX
+from supervisor.runtime.errors import Problem, StorageError, SupervisorError
+from supervisor.runtime.times import timestamp
+from supervisor.runtime.types import Json
+from supervisor.settings.model import Settings
+
+log = logging.getLogger(__name__)
+
+_SIGN_IN_SECONDS = 30 * 24 * 3600
+
+
+class _NewCode(Arguments):
+    scopes: ScopeNames | None = Field(None, description="By default, all that you have.")
+
+
+class SignIn:
+    def __init__(self, settings: Settings, tokens: TokenStore | None, warnings: Warnings) -> None:
+        """`tokens` is None in local mode."""
+        self._settings = settings
+        self._tokens = tokens
+        self._warnings = warnings
+        self._codes = Codes(time.time)
+
+    def routes(self) -> list[Route]:
+        return [
+            Route("/whoami", self._whoami, needs=ANY_TOKEN),
+            Route(SIGN_IN_PATH, self._sign_in, needs=None, methods=("POST",)),
+            Route(SIGN_OUT_PATH, self._sign_out, needs=ANY_TOKEN, methods=("POST",)),
+        ]
+
+    def tool(self) -> Tool:
+        # An OAuth client's token is good at one URL, and must not buy one that is good at all.
+        return Tool(self.console_code, _NewCode, needs=Scope.READ, for_oauth_clients=False)
+
+    async def console_code(self, arguments: _NewCode, call: Call) -> Json:
+        """Make a URL that opens the console signed in. It works once, and for a minute."""
+        if self._tokens is None:
+            if arguments.scopes:
+                raise SupervisorError("In local mode there are no scopes. Set SUPERVISOR_TOKEN.")
+            page = call.caller.origin.decode() + CONTROL_PREFIX + CONSOLE_PATH
+            return success({"code": None, "url": page, "expiresAt": None})
+        if (url := console_url(self._settings, call.caller)) is None:
+            raise SupervisorError(
+                "The console needs an origin apart from the views', and this address has none. "
+                "Set [web] domain, or call through an edge that sends Fly-Forwarded-Port."
+            )
+        scopes = frozenset(map(Scope, arguments.scopes or call.principal.scopes))
+        code, promise = self._codes.make(call.principal, scopes)
+        expires = timestamp(promise.expires)
+        return success({"code": code, "url": f"{url}#code={code}", "expiresAt": expires})
+
+    async def _whoami(self, request: Request) -> Response:
+        principal = principal_of(request)
+        token = self._token_of(principal)
+        return json_response(
+            {
+                "id": principal.token_id,
+                "name": token.name if token else principal.name,
+                "scopes": in_order(principal.scopes),
+                "expiresAt": token and timestamp(token.expires),
+                "warnings": self._warnings(principal.scopes),
+            }
+        )
+
+    async def _sign_in(self, request: Request) -> Response:
+        promise = self._codes.redeem(_code_in(await request.body()))
+        if promise is None or self._tokens is None:
+            detail = (
+                f"That code is wrong, used or over {CODE_SECONDS} s old, or another Machine made "
+                "it. Get a new one with `supervisor console`."
+            )
+            raise Problem("unauthorized", detail, CHALLENGE)
+        maker = self._token_of(promise.maker)
+        whose = maker.name if maker else promise.maker.name
+        name = whose if maker and maker.sign_in else f"{whose}'s console"
+        try:
+            token, secret, _ = await self._tokens.issue(
+                name, promise.scopes, _SIGN_IN_SECONDS, promise.maker, sign_in=True
+            )
+        except (Problem, StorageError):
+            raise
+        except SupervisorError as error:
+            raise Problem("storage_failed", str(error)) from None
+        log.info("%s signed in", token.principal.name)
+        scopes, expires = in_order(token.scopes), timestamp(token.expires)
+        return json_response(
+            {"id": token.id, "token": secret, "scopes": scopes, "expiresAt": expires}
+        )
+
+    async def _sign_out(self, request: Request) -> Response:
+        if (token := self._token_of(principal_of(request))) is None or self._tokens is None:
+            detail = "Only a named token can end itself. SUPERVISOR_TOKEN ends when you change it."
+            raise Problem("bad_request", detail)
+        await self._tokens.sign_out(token.id)
+        log.info("%s signed out", token.principal.name)
+        return json_response({"revoked": True})
+
+    def _token_of(self, principal: Principal) -> Token | None:
+        return self._tokens.get(principal.token_id) if self._tokens and principal.token_id else None
+
+
+def _code_in(body: bytes) -> str:
+    try:
+        code = json.loads(body)["code"]
+    except (ValueError, RecursionError, TypeError, KeyError):
+        code = None
+    if not isinstance(code, str):
+        raise Problem("bad_request", 'Send a JSON object like {"code": "…"}.')
+    return code

@@ -1,0 +1,109 @@
+"""The tools that make, list and end named tokens."""
+
+import logging
+from collections.abc import Callable, Collection
+from typing import Annotated, Literal
+
+from pydantic import Field, StrictInt, field_validator
+
+from supervisor.api.mcp.message import Call
+from supervisor.api.mcp.tools import Arguments, Tool, success
+from supervisor.door.access.principal import Scope, in_order
+from supervisor.door.access.token_store import TokenStore
+from supervisor.door.access.tokens import Token
+from supervisor.runtime.errors import SupervisorError
+from supervisor.runtime.times import timestamp
+from supervisor.runtime.types import Json
+
+log = logging.getLogger(__name__)
+
+Warnings = Callable[[Collection[Scope]], list[str]]
+ScopeNames = Annotated[
+    list[Literal["read", "run", "answer", "workspace", "admin"]], Field(min_length=1)
+]
+
+_DAY = 24 * 3600
+
+
+class _NewToken(Arguments):
+    name: str = Field(min_length=1, max_length=64, description="Who or what will hold it.")
+    scopes: ScopeNames = Field(["read", "run"], description="What it may do.")
+    ttl_seconds: StrictInt = Field(
+        90 * _DAY, gt=0, le=3660 * _DAY, description="How long it works."
+    )
+
+    @field_validator("name")
+    @classmethod
+    def _is_legible(cls, name: str) -> str:
+        if not (name.strip() and name.isprintable()):
+            raise ValueError("it must be one line of visible text")
+        return name.strip()
+
+
+class _OldToken(Arguments):
+    id: str = Field(description="The id that token_list shows.")
+
+
+def token_tools(tokens: TokenStore | None, warnings: Warnings) -> list[Tool]:
+    """`tokens` is None in local mode."""
+
+    def store() -> TokenStore:
+        if tokens is None:
+            raise SupervisorError(
+                "In local mode every program on this machine may do everything, so a token would "
+                "limit nobody. Start the supervisor with SUPERVISOR_TOKEN set."
+            )
+        return tokens
+
+    def listed(token: Token) -> Json:
+        used, client = store().last_used(token.id), token.client
+        return {
+            **_described(token),
+            "lastUsedAt": used and timestamp(used),
+            "client": client and {"id": client.id, "name": client.name},
+            "createdBy": token.makers[-1] if token.makers else None,
+        }
+
+    async def token_create(arguments: _NewToken, call: Call) -> Json:
+        """Make a token, which is shown this once. It has at most your scopes, and your life.
+
+        Tell the user of any `warnings`: they say where these scopes reach further than they seem.
+        """
+        scopes = frozenset(map(Scope, arguments.scopes))
+        issued = await store().issue(arguments.name, scopes, arguments.ttl_seconds, call.principal)
+        token, notes = issued.token, warnings(scopes)
+        if token.expires < token.created + arguments.ttl_seconds:
+            notes.append(f"It expires with the token that made it, at {timestamp(token.expires)}.")
+        log.info("%s made the token %s", call.principal.name, token.principal.name)
+        return success({**_described(token), "token": issued.access_secret, "warnings": notes})
+
+    async def token_list(arguments: Arguments, call: Call) -> Json:
+        """List the tokens that work, oldest first, with the console's and OAuth clients'."""
+        return success({"tokens": [listed(token) for token in tokens.live()] if tokens else []})
+
+    async def token_revoke(arguments: _OldToken, call: Call) -> Json:
+        """End a token at once, with its open streams, its links and the tokens that it made."""
+        if arguments.id == call.principal.token_id:
+            ended = await store().sign_out(arguments.id)
+        else:
+            ended = await store().revoke(arguments.id)
+        for token in ended:
+            log.info("%s revoked the token %s", call.principal.name, token.principal.name)
+        others = [{"id": token.id, "name": token.name} for token in ended[1:]]
+        return success({"revoked": True, **({"alsoRevoked": others} if others else {})})
+
+    return [
+        Tool(token_create, _NewToken, needs=Scope.ADMIN),
+        Tool(token_list, needs=Scope.ADMIN),
+        Tool(token_revoke, _OldToken, needs=Scope.ADMIN),
+    ]
+
+
+def _described(token: Token) -> Json:
+    return {
+        "id": token.id,
+        "name": token.name,
+        "scopes": in_order(token.scopes),
+        "createdAt": timestamp(token.created),
+        "expiresAt": timestamp(token.expires),
+    }

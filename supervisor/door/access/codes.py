@@ -1,0 +1,44 @@
+"""The one-time codes with which a browser signs in to the console. They are kept only in memory."""
+
+import secrets
+from typing import NamedTuple
+
+from supervisor.door.access.principal import Principal, Scope
+from supervisor.door.access.tokens import hash_of
+from supervisor.runtime.types import Clock
+
+CODE_SECONDS = 60
+_MOST_PER_MAKER = 16
+
+
+class Promise(NamedTuple):
+    """What a code buys, on whose behalf, and until when."""
+
+    maker: Principal
+    scopes: frozenset[Scope]
+    expires: float
+
+
+class Codes:
+    def __init__(self, wall_clock: Clock) -> None:
+        self._wall_clock = wall_clock
+        self._by_hash: dict[str, Promise] = {}
+
+    def make(self, maker: Principal, scopes: frozenset[Scope]) -> tuple[str, Promise]:
+        """Return a new code. If its maker has many that are unused, the oldest of them ends."""
+        for scope in sorted(scopes):
+            maker.require(scope, f"Giving out {scope}")
+        now = self._wall_clock()
+        self._by_hash = {key: each for key, each in self._by_hash.items() if each.expires > now}
+        own = [key for key, each in self._by_hash.items() if each.maker.token_id == maker.token_id]
+        if len(own) >= _MOST_PER_MAKER:
+            del self._by_hash[own[0]]
+        code = secrets.token_urlsafe(18)
+        promise = Promise(maker, scopes, min(now + CODE_SECONDS, maker.expires))
+        self._by_hash[hash_of(code)] = promise
+        return code, promise
+
+    def redeem(self, code: str) -> Promise | None:
+        """Use a code up. Return None if it is unknown, used or expired."""
+        promise = self._by_hash.pop(hash_of(code), None)
+        return promise if promise and promise.expires > self._wall_clock() else None
