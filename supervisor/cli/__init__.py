@@ -3,6 +3,7 @@
 import click
 
 from supervisor.cli import (
+    console,
     discovery,
     gateway,
     interactions,
@@ -10,6 +11,7 @@ from supervisor.cli import (
     receipt,
     serve,
     setup,
+    tokens,
     usage,
     workspace,
 )
@@ -42,6 +44,8 @@ for _command in (
     *gateway.COMMANDS,
     *network.COMMANDS,
     *setup.COMMANDS,
+    tokens.token,
+    console.console,
     usage.usage,
 ):
     main.add_command(_command)

@@ -18,7 +18,10 @@ from supervisor.api.mcp.transport import McpEndpoint
 from supervisor.api.network import network_tools
 from supervisor.api.questions import question_tools
 from supervisor.api.relay import RelayEndpoint
+from supervisor.api.scope_warnings import scope_warnings
+from supervisor.api.sign_in import SignIn
 from supervisor.api.status import health_routes, metrics_route
+from supervisor.api.tokens import token_tools
 from supervisor.api.usage import UsageMetrics, usage_route
 from supervisor.api.work import work_route
 from supervisor.discovery.cards.read import read_card
@@ -83,6 +86,8 @@ def _surfaces(services: Services, gateway: Gateway) -> dict[Flow, Surface]:
     events = Events(agent, services.journal.log, services.lifetime, settings.heartbeat)
     receipts = make_receipts(services)
     workspace = WorkspaceSurfaces(settings, services.workspace, receipts)
+    warnings = partial(scope_warnings, settings, agent)
+    sign_in = SignIn(settings, services.tokens, warnings)
     tools = []
     if agent.interactions:
         tools += interaction_tools(agent, agent.interactions, questions)
@@ -96,6 +101,8 @@ def _surfaces(services: Services, gateway: Gateway) -> dict[Flow, Surface]:
         *question_tools(questions),
         *workspace.operator_tools,
         *network_tools(services.network.guard),
+        *token_tools(services.tokens, warnings),
+        sign_in.tool(),
     ]
     servers = gateway.catalog.servers
     discovery = Discovery(settings, agent, services.directory, services.publisher, tools, servers)
@@ -110,6 +117,7 @@ def _surfaces(services: Services, gateway: Gateway) -> dict[Flow, Surface]:
         usage_route(services.relays.usage),
         *gateway_api.routes(gateway),
         *workspace.routes,
+        *sign_in.routes(),
         *console.routes(settings, agent, gateway),
         *([metrics_route(services.metrics)] if settings.metrics else []),
     ]
