@@ -9,6 +9,7 @@ from supervisor.gateway.budget import Budget
 from supervisor.gateway.pins import Pins
 from supervisor.gateway.remote import Network, Remote
 from supervisor.gateway.screening import Capability, clean, screen
+from supervisor.gateway.validation import Validator
 from supervisor.protocol.mcp.channel import OnSend
 from supervisor.protocol.mcp.session import Session
 from supervisor.protocol.mcp.stdio_server import StdioStarter
@@ -30,8 +31,15 @@ _RELIST_PAUSE_SECONDS = 0.05  # A server may announce a change after every listi
 
 class Upstream:
     def __init__(
-        self, server: ServerSettings, settings: Settings, pins: Pins, network: Network, clock: Clock
+        self,
+        server: ServerSettings,
+        settings: Settings,
+        pins: Pins,
+        network: Network,
+        clock: Clock,
+        validator: Validator | None = None,
     ) -> None:
+        self._validator = validator
         self.settings = server
         self.pins = pins
         self.budget = Budget(server.calls_per_minute, clock)
@@ -159,6 +167,8 @@ class Upstream:
             if listing != self._listing or address:
                 tools = await asyncio.to_thread(self._screen, listing, address)
                 await self.pins.load(tools.values())
+                if self._validator:
+                    tools = await self._validator.reviewed(tools)
                 if tools != self.tools or self._listing is None:
                     self.tools = tools
                     self.update_offer()
