@@ -9,15 +9,16 @@ from starlette.routing import Router
 from starlette.types import Message, Receive, Scope, Send
 
 from supervisor.api.mcp.transport import McpEndpoint
+from supervisor.api.oauth import cors
 from supervisor.api.relay import RelayEndpoint
 from supervisor.api.routes import CALLER, PRINCIPAL, Route
 from supervisor.door.access.principal import ANYONE
 from supervisor.door.access.rules import Grant
+from supervisor.door.access.sign_in_paths import MCP_PATHS
 from supervisor.door.exchange import Exchange
 from supervisor.names import CONTROL_PREFIX, RELAY_PREFIX
 from supervisor.runtime.errors import ClientGone, Problem
 
-_MCP_PATHS = ("", "/", "/mcp")
 _POST_BYTES = 16 * 1024  # Strangers may post to these routes, which take only short forms.
 _POST_SECONDS = 10
 
@@ -36,10 +37,15 @@ class Control:
             await self._relay.serve(exchange)
             return
         path = caller.path.removeprefix(CONTROL_PREFIX)
+        if cors.applies(caller, path):
+            exchange.stamp = exchange.stamp + cors.HEADERS  # So that refusals have them too.
+            if answer := cors.preflight(caller):
+                await exchange.respond(answer)
+                return
         posted = caller.method == "POST"
         # A POST that was admitted with no token is for a route, even if none has its path.
         for_route = not posted or path in self._posted or grant.principal is ANYONE
-        if not for_route or caller.websocket or path in _MCP_PATHS:
+        if not for_route or caller.websocket or path in MCP_PATHS:
             await self._mcp.serve(exchange, grant)
             return
         ours = {"path": path, "root_path": "", CALLER: caller, PRINCIPAL: grant.principal}
