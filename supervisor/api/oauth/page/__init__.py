@@ -1,0 +1,41 @@
+"""The consent page: one response that holds its own script and style, and loads nothing."""
+
+import base64
+import hashlib
+import html
+from importlib.resources import files
+
+from starlette.responses import Response
+
+from supervisor.api.oauth.errors import OAuthError
+
+
+class ConsentPage:
+    def __init__(self) -> None:
+        page, script, style = (
+            (files(__name__) / f"consent.{kind}").read_text("utf-8")
+            for kind in ("html", "js", "css")
+        )
+        self._html = page.replace("/*style*/", style).replace("/*script*/", script)
+        self._headers = {
+            "content-security-policy": (
+                f"default-src 'none'; script-src {_hash(script)}; style-src {_hash(style)}; "
+                "connect-src 'self'; img-src data:; base-uri 'none'; form-action 'none'; "
+                "frame-ancestors 'none'; require-trusted-types-for 'script'"
+            ),
+            "x-frame-options": "DENY",
+            # A page that opened this one loses its hold on it, and cannot swap it under a click.
+            "cross-origin-opener-policy": "same-origin",
+            "referrer-policy": "no-referrer",
+            "x-content-type-options": "nosniff",
+            "cache-control": "no-store",
+        }
+
+    def response(self, refusal: OAuthError | None = None) -> Response:
+        """With a `refusal`, the page says only why the request cannot go on."""
+        body = self._html.replace("<!--refusal-->", html.escape(str(refusal or "")))
+        return Response(body, 400 if refusal else 200, self._headers, "text/html")
+
+
+def _hash(source: str) -> str:
+    return f"'sha256-{base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()}'"
