@@ -16,6 +16,7 @@ from supervisor.api.mcp.bridge import Bridge
 from supervisor.api.mcp.operator import OperatorService, lifecycle_tools
 from supervisor.api.mcp.transport import McpEndpoint
 from supervisor.api.network import network_tools
+from supervisor.api.oauth.routes import oauth_routes
 from supervisor.api.questions import question_tools
 from supervisor.api.relay import RelayEndpoint
 from supervisor.api.scope_warnings import scope_warnings
@@ -118,6 +119,7 @@ def _surfaces(services: Services, gateway: Gateway) -> dict[Flow, Surface]:
         *gateway_api.routes(gateway),
         *workspace.routes,
         *sign_in.routes(),
+        *oauth_routes(settings, services.tokens, agent, services.lifetime),
         *console.routes(settings, agent, gateway),
         *([metrics_route(services.metrics)] if settings.metrics else []),
     ]
