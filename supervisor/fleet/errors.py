@@ -1,0 +1,28 @@
+"""Why a fleet command fails."""
+
+from supervisor.runtime.errors import SupervisorError
+
+
+class FleetError(SupervisorError):
+    """Something is in the way of one agent. The others are not affected."""
+
+
+class PassedOver(FleetError):
+    """An agent is busy or half made, so it was left as it was. This does not halt an update."""
+
+
+class ApiError(FleetError):
+    """The Machines API answered with an error. `code` is the `status` in its body, if any."""
+
+    def __init__(self, message: str, status: int, code: str = "") -> None:
+        super().__init__(message)
+        self.status = status
+        self.code = code
+
+
+class OutcomeUnknown(FleetError):
+    """A request timed out or broke off, so it may or may not have had its effect."""
+
+
+class ApiUnavailable(SupervisorError):
+    """The Machines API cannot be reached or refuses the token, which ends the whole command."""
