@@ -1,4 +1,4 @@
-"""fly.toml and the Dockerfile agree with the settings."""
+"""fly.toml and the Dockerfile agree with the settings, and with the Machines of a fleet."""
 
 import os
 import re
@@ -8,7 +8,9 @@ from pathlib import Path
 import pytest
 
 from supervisor import classify
+from supervisor.fleet.machine_config import VOLUME_NAME, Release
 from supervisor.names import FLY_PORTS
+from supervisor.settings.fleet import FleetSettings
 from supervisor.settings.load import load_settings
 from tests.support.running import clean_environment
 
@@ -81,3 +83,32 @@ def test_the_scrapers_port_is_none_of_the_publics(settings):
         *FLY_PORTS,
         *(entry.get("port") for entry in SERVICE["ports"]),
     )
+
+
+def test_a_fleets_machine_is_what_fly_toml_describes():
+    """Every key of fly.toml is translated here as flyctl does it, so a new one fails this test."""
+    fleet = FleetSettings(prefix="team")
+    rest, service = dict(FLY), dict(SERVICE)
+    ((mount,), (vm,), (restart,)) = rest.pop("mounts"), rest.pop("vm"), rest.pop("restart")
+    assert mount == {
+        "source": VOLUME_NAME,
+        "destination": "/data",
+        "initial_size": f"{fleet.volume_gb}gb",
+    }
+    assert vm == {"size": "shared-cpu-1x", "memory": f"{fleet.memory_mb / 1024:g}gb"}
+    del rest["app"], rest["services"], service["processes"]
+    service["autostop"] = service.pop("auto_stop_machines")
+    service["autostart"] = service.pop("auto_start_machines")
+    service["checks"] = [{"type": "http", **check} for check in service.pop("http_checks")]
+    stop = {"signal": rest.pop("kill_signal"), "timeout": f"{rest.pop('kill_timeout')}s"}
+    release = Release("image", fleet.memory_mb, {"SUPERVISOR_TOKEN": TOKEN})
+    assert release.new_config("vol_1") == {
+        **rest,
+        "image": "image",
+        "guest": {"cpu_kind": "shared", "cpus": 1, "memory_mb": fleet.memory_mb},
+        "mounts": [{"volume": "vol_1", "path": mount["destination"]}],
+        "restart": restart,
+        "stop_config": stop,
+        "services": [service],
+        "metadata": release.metadata,
+    }
