@@ -1,0 +1,171 @@
+"""The commands that manage many agents on Fly.io. The fleet's own code loads only when one runs."""
+
+import sys
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
+
+import click
+
+from supervisor.cli.options import config_option
+from supervisor.cli.output import FAILED, Failure, emit, say
+from supervisor.runtime.types import Json
+
+if TYPE_CHECKING:
+    from supervisor.fleet.commands import Commands
+
+T = TypeVar("T")
+
+
+def _image(context: click.Context, option: click.Parameter, value: str | None) -> str | None:
+    from supervisor.settings.fleet import image_reference
+
+    try:
+        return None if value is None else image_reference(value)
+    except ValueError as error:
+        raise click.BadParameter(f"it {error}") from None
+
+
+_image_option = click.option(
+    "--image", metavar="REF", callback=_image, help="Default: [fleet] image."
+)
+_no_wait_option = click.option(
+    "--no-wait", is_flag=True, help="Do not wait for the agent to answer."
+)
+_some_names = click.argument("names", metavar="NAME...", nargs=-1, required=True)
+_any_names = click.argument("names", metavar="[NAME]...", nargs=-1)
+
+
+@click.group()
+def fleet() -> None:
+    """Run many agents on Fly.io, each in an app of its own.
+
+    It needs a [fleet] table in the settings, FLY_API_TOKEN and SUPERVISOR_TOKEN. Each command is
+    safe to run again. To talk to one agent, give any client command --agent NAME.
+    """
+
+
+@fleet.command()
+@_some_names
+@_image_option
+@_no_wait_option
+@config_option
+def create(names: tuple[str, ...], image: str | None, no_wait: bool, config: Path | None) -> None:
+    """Make agents, or finish those that are half made."""
+    _finish(_run(config, lambda commands: commands.create(names, image, wait=not no_wait)))
+
+
+@fleet.command("list")
+@config_option
+def list_agents(config: Path | None) -> None:
+    """List the agents, and wake none."""
+    from supervisor.cli.fleet_display import print_table
+
+    results = _run(config, lambda commands: commands.overview(), quiet=True)
+    if results and sys.stdout.isatty():
+        print_table(results)
+    _finish(results)
+
+
+@fleet.command()
+@_any_names
+@_no_wait_option
+@config_option
+def start(names: tuple[str, ...], no_wait: bool, config: Path | None) -> None:
+    """Start these agents, or all."""
+    _finish(_run(config, lambda commands: commands.start(names, wait=not no_wait)))
+
+
+@fleet.command()
+@_any_names
+@config_option
+def stop(names: tuple[str, ...], config: Path | None) -> None:
+    """Stop these agents, or all.
+
+    Running work gets only its drain_timeout. The next request to an agent starts it again.
+    """
+    _finish(_run(config, lambda commands: commands.stop(names)))
+
+
+@fleet.command()
+@_any_names
+@_image_option
+@click.option(
+    "--timeout",
+    type=click.IntRange(0),
+    default=600,
+    show_default=True,
+    metavar="SECONDS",
+    help="How long to wait for an agent's work, before passing that agent over.",
+)
+@click.option("--force", is_flag=True, help="Do not wait for work, but cut it off.")
+@click.option(
+    "--rekey",
+    is_flag=True,
+    help="Also take agents that were made under another SUPERVISOR_TOKEN. Their work is cut off.",
+)
+@config_option
+def update(
+    names: tuple[str, ...],
+    image: str | None,
+    timeout: int,
+    force: bool,
+    rekey: bool,
+    config: Path | None,
+) -> None:
+    """Roll an image through these agents, or all.
+
+    It also applies [fleet] memory_mb and secrets. It keeps volumes, waits for running work, and
+    stops at the first agent that does not come up healthy.
+    """
+    seconds = None if force else timeout
+    _finish(_run(config, lambda commands: commands.update(names, image, seconds, rekey)))
+
+
+@fleet.command()
+@_some_names
+@click.option("--yes", "-y", is_flag=True, help="Do not ask.")
+@config_option
+def destroy(names: tuple[str, ...], yes: bool, config: Path | None) -> None:
+    """Destroy agents for good, with their files and history."""
+    losses = _run(config, lambda commands: commands.losses(names), quiet=True)
+    for name in sorted(set(names) - {agent.name for agent in losses}):
+        say(f"There is no agent {name}, so there is nothing of it to destroy.")
+    for agent, loss in losses.items():
+        say(f"{agent.name} will lose {loss}.")
+    if not losses:
+        emit({"agents": []})
+    elif yes or _confirmed():
+        _finish(_run(config, lambda commands: commands.destroy(list(losses))))
+    else:
+        raise Failure(FAILED, "Nothing was destroyed. To go on without being asked, use --yes.")
+
+
+def _confirmed() -> bool:
+    try:
+        return click.confirm("This cannot be undone. Destroy?", err=True)
+    except click.Abort:
+        say("")
+        return False
+
+
+def _run(
+    config: Path | None, command: Callable[["Commands"], Awaitable[T]], *, quiet: bool = False
+) -> T:
+    from supervisor.cli.fleet_access import with_fleet
+    from supervisor.cli.fleet_display import progress_display
+    from supervisor.fleet.commands import Commands
+
+    with progress_display(quiet) as progress:
+        return with_fleet(config, lambda fleet: command(Commands(fleet, progress)))
+
+
+def _finish(results: list[Json]) -> None:
+    """A terminal has been shown each result already."""
+    if not sys.stdout.isatty():
+        emit({"agents": results})
+    elif not results:
+        say("The fleet has no agents. Make one: supervisor fleet create NAME")
+    if names := [result["name"] for result in results if "error" in result]:
+        shown = ", ".join(names[:10]) + (f" and {len(names) - 10} more" if names[10:] else "")
+        raise Failure(FAILED, f"Not done for {shown}. It is safe to run this again.")
