@@ -7,7 +7,7 @@ from hmac import compare_digest
 from typing import NamedTuple
 
 from supervisor.door.access.links import Link, Signer, cookie_links, split_target
-from supervisor.door.access.principal import AGENT, ANYONE, OWNER, Principal, Scope
+from supervisor.door.access.principal import AGENT, ANYONE, OWNER, InsufficientScope, Principal, Scope
 from supervisor.door.access.refusals import (
     CHALLENGE,
     LinkEnded,
@@ -177,14 +177,15 @@ def _admit_by_token(route: Route, caller: Caller, rules: Rules) -> Grant:
     holder = _token_holder(caller, rules)
     if holder is OWNER:
         return _OWNER
-    if isinstance(holder, Principal) and _WORKSPACE in holder.scopes:
+    # A view's path may look like a grant's audience, but no view is one.
+    if not isinstance(holder, Principal) or holder.is_oauth_client:
+        return _admit_visitor(route.port, caller, rules)
+    if _WORKSPACE in holder.scopes:
         return Grant(holder)
     try:
         return _admit_visitor(route.port, caller, rules)
     except Problem:
-        if isinstance(holder, Principal):
-            holder.require(_WORKSPACE, "Opening a view")
-        raise
+        raise InsufficientScope(holder, _WORKSPACE, "Opening a view") from None
 
 
 def _admit_to_control(route: Route, caller: Caller, rules: Rules) -> Grant:
