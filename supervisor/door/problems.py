@@ -7,7 +7,7 @@ import json
 import re
 from string import Template
 from typing import NamedTuple
-from urllib.parse import urlencode
+from urllib.parse import quote
 
 from starlette.responses import Response
 
@@ -127,6 +127,7 @@ def _for_owner(visitor: Visitor, status: int, exchange: Exchange) -> str:
     else:
         lead, command = "Is this your app? Open it", f"supervisor link {port or ''}".strip()
         path = split_target(exchange.target)[0][:_LONGEST_PATH]
-        url = url and f"{url}#{urlencode({'open': port or 'default', 'path': path})}"
+        place = f"/open/{port}" if port else "/open"
+        url = url and f"{url}#{place}?path={quote(path, safe='')}"
     console = f'in <a href="{html.escape(url)}" target="_top">the console</a>, or ' if url else ""
     return f"<p>{lead} {console}with <code>{command}</code>.</p>"
