@@ -4,6 +4,7 @@ from pydantic import Field
 
 from supervisor.agent.services.manager import ServiceManager
 from supervisor.agent.services.store import Owner
+from supervisor.api.audit import AuditTrail
 from supervisor.api.mcp.message import Call
 from supervisor.api.mcp.tools import Arguments, Tool, success
 from supervisor.api.workspace import CommandList
@@ -28,7 +29,7 @@ class _Logs(_Named):
     limit: int = Field(200, gt=0, description="How many of the newest lines. 200 are kept.")
 
 
-def service_tools(services: ServiceManager, caller: Owner) -> list[Tool]:
+def service_tools(services: ServiceManager, caller: Owner, audit: AuditTrail) -> list[Tool]:
     async def service_start(arguments: _NewService, call: Call) -> Json:
         """Start a long-running program, such as a dev server, in place of any of that name.
 
@@ -37,6 +38,8 @@ def service_tools(services: ServiceManager, caller: Owner) -> list[Tool]:
         """
         if sum(len(word) + 1 for word in arguments.command or ()) > _COMMAND_CHARACTERS:
             raise SupervisorError(f"The command is over {_COMMAND_CHARACTERS} characters long.")
+        if caller is Owner.OPERATOR:  # The agent's own start is recorded as a question.
+            audit.started_service(call.principal, arguments.name)
         return success(
             await services.start(arguments.name, arguments.command, arguments.cwd, caller)
         )

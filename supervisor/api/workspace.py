@@ -1,7 +1,6 @@
 """The tools for the workspace: small files, commands, diffs and undo."""
 
 import base64
-import logging
 import re
 from collections.abc import AsyncIterator
 from typing import Annotated, Any, Literal
@@ -11,14 +10,13 @@ from pydantic import Field
 from supervisor.agent.workspace.commands import Commands
 from supervisor.agent.workspace.files import Files
 from supervisor.agent.workspace.snapshots import Snapshots
+from supervisor.api.audit import AuditTrail
 from supervisor.api.mcp.message import Call
 from supervisor.api.mcp.tools import Arguments, Tool, success
 from supervisor.api.receipts import Receipts
 from supervisor.door.access.principal import Scope
 from supervisor.runtime.errors import SupervisorError
 from supervisor.runtime.types import Json
-
-log = logging.getLogger(__name__)
 
 _SMALL_BYTES = 1024 * 1024
 _USE_THE_ROUTE = (
@@ -63,7 +61,7 @@ class _Undo(Arguments):
     undo_id: str | None = Field(None, description="Or the undo to take back.")
 
 
-def file_tools(files: Files, commands: Commands) -> list[Tool]:
+def file_tools(files: Files, commands: Commands, audit: AuditTrail) -> list[Tool]:
     async def file_list(arguments: _Folder, call: Call) -> Json:
         """List a folder of the agent's workspace."""
         return success(_legible(await files.list(arguments.path, arguments.after)))
@@ -93,8 +91,7 @@ def file_tools(files: Files, commands: Commands) -> list[Tool]:
 
     async def workspace_exec(arguments: _Command, call: Call) -> Json:
         """Run a command in the agent's workspace, with no shell, and wait for it to exit."""
-        # Its arguments stay out of the log, because they may hold a secret.
-        log.info("%s runs %.200r in the workspace", call.principal.name, arguments.command[0])
+        audit.ran(call.principal, arguments.command)
         return success(await commands.run(arguments.command, arguments.timeout_seconds))
 
     return [
@@ -105,7 +102,9 @@ def file_tools(files: Files, commands: Commands) -> list[Tool]:
     ]
 
 
-def snapshot_tools(snapshots: Snapshots | str, receipts: Receipts | None) -> list[Tool]:
+def snapshot_tools(
+    snapshots: Snapshots | str, receipts: Receipts | None, audit: AuditTrail
+) -> list[Tool]:
     """In place of the snapshots, it takes a sentence that says why there are none."""
 
     def available() -> Snapshots:
@@ -127,6 +126,7 @@ def snapshot_tools(snapshots: Snapshots | str, receipts: Receipts | None) -> lis
         if not ident or (arguments.interaction_id and arguments.undo_id):
             raise SupervisorError("Give either interactionId or undoId.")
         undone = await available().undo(ident, call.principal.name)
+        audit.undid(call.principal, ident)
         if receipts and ident.isdecimal() and (outside := await receipts.outside_writes(ident)):
             undone["notUndone"] = outside
         return success(_legible(undone))

@@ -44,7 +44,7 @@ class Services:
         self.journal = Journal(settings)
         self.agent = Agent(settings, self.journal, self.lifetime, clock)
         self.webhooks = [Webhook(each, self.journal) for each in settings.webhooks]
-        self.workspace = Workspace(settings, self.agent)
+        self.workspace = Workspace(settings, self.agent, self.journal.log)
         self.directory = Directory(settings, clock)
         self.relays = Relays(settings, self.directory.providers, self.agent)
         self.publisher = Publisher(settings)

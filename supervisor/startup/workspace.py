@@ -10,18 +10,20 @@ from supervisor.agent.workspace.commands import Commands
 from supervisor.agent.workspace.files import Files
 from supervisor.agent.workspace.layout import plan_layout
 from supervisor.agent.workspace.snapshots import Snapshots
+from supervisor.journal.log import EventLog
 from supervisor.runtime.tasks import uninterrupted
 from supervisor.runtime.users import give_folder
 from supervisor.settings.model import Settings
 
 
 class Workspace:
-    def __init__(self, settings: Settings, agent: Agent) -> None:
+    def __init__(self, settings: Settings, agent: Agent, events: EventLog) -> None:
         layout, table = plan_layout(settings, agent.launch), settings.workspace
         if layout.user and settings.agent.preset:
             give_folder(layout.root, layout.user)
         keys = {provider.key_env for provider in settings.providers if provider.key_env}
         self._is_trial = settings.is_trial
+        self.events = events
         self.files = Files(layout)
         self.commands = Commands(lambda: agent.launch, keys)
 

@@ -1,6 +1,7 @@
 """The workspace's routes and tools. What is turned off has none."""
 
 from supervisor.agent.services.store import Owner
+from supervisor.api.audit import AuditTrail
 from supervisor.api.files import file_routes
 from supervisor.api.mcp.tools import Tool
 from supervisor.api.receipts import Receipts
@@ -16,13 +17,14 @@ class WorkspaceSurfaces:
         self.routes: list[Route] = []
         self.operator_tools: list[Tool] = []
         self.agent_tools: list[Tool] = []
+        audit = AuditTrail(workspace.events)
         if settings.workspace:
             self.routes += file_routes(workspace.files, settings.limits.client_timeout)
-            self.operator_tools += file_tools(workspace.files, workspace.commands)
+            self.operator_tools += file_tools(workspace.files, workspace.commands, audit)
             self.operator_tools += snapshot_tools(
-                workspace.snapshots or workspace.why_no_snapshots, receipts
+                workspace.snapshots or workspace.why_no_snapshots, receipts, audit
             )
         if workspace.services:
-            self.operator_tools += service_tools(workspace.services, Owner.OPERATOR)
+            self.operator_tools += service_tools(workspace.services, Owner.OPERATOR, audit)
             if settings.agent.services:
-                self.agent_tools += service_tools(workspace.services, Owner.AGENT)
+                self.agent_tools += service_tools(workspace.services, Owner.AGENT, audit)
