@@ -1,4 +1,4 @@
-"""The gateway's file: pins, approvals, the trace and cached vectors."""
+"""The gateway's file: pins, approvals, the trace, past queries and cached vectors."""
 
 import sqlite3
 from collections.abc import Collection, Mapping
@@ -21,7 +21,14 @@ _MIGRATIONS = [
     CREATE INDEX events_by_trace ON events (trace, stage);
     CREATE INDEX events_by_age ON events (lasting, number);
     CREATE TABLE vectors (key BLOB PRIMARY KEY, vector BLOB)
+    """,
     """
+    CREATE TABLE past_queries (
+        number INTEGER PRIMARY KEY, capability TEXT, fingerprint TEXT, words TEXT,
+        model TEXT, vector BLOB, UNIQUE (capability, fingerprint, words)
+    );
+    CREATE INDEX past_queries_by_words ON past_queries (words)
+    """,
 ]
 
 
@@ -46,3 +53,23 @@ class Store(Database):
     async def add_vectors(self, vectors: Mapping[bytes, bytes]) -> None:
         query = "INSERT OR REPLACE INTO vectors VALUES (?, ?)"
         await self.write(lambda db: db.executemany(query, vectors.items()).rowcount, durable=False)
+
+    async def query_vectors(
+        self, texts: Collection[str], model: str, size: int
+    ) -> dict[str, bytes]:
+        """The vectors of `size` bytes that `model` has made for any of these past queries."""
+        query = (
+            "SELECT words, vector FROM past_queries "
+            "WHERE words = ? AND model = ? AND length(vector) = ? LIMIT 1"
+        )
+
+        def read(database: sqlite3.Connection) -> dict[str, bytes]:
+            return dict(row for t in texts for row in database.execute(query, (t, model, size)))
+
+        return await self.inspect(read, {})
+
+    async def add_query_vectors(self, vectors: Mapping[str, bytes], model: str) -> None:
+        """Each is kept in its query's row, so that it is erased with it."""
+        query = "UPDATE past_queries SET model = ?, vector = ? WHERE words = ?"
+        rows = [(model, vector, text) for text, vector in vectors.items()]
+        await self.write(lambda db: db.executemany(query, rows).rowcount, durable=False)
