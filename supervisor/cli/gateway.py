@@ -8,7 +8,7 @@ from supervisor.cli.client import Client, with_client
 from supervisor.cli.output import emit
 from supervisor.names import STAGES
 
-_USAGE = "[search TEXT | diff | accept CAPABILITY]"
+_USAGE = "[search TEXT | diff | accept CAPABILITY | forget [CAPABILITY]]"
 
 
 @click.command()
@@ -19,9 +19,10 @@ def capabilities(client: Client, words: tuple[str, ...], fingerprint: str | None
     """Show the models, tools, views and servers, or review the servers' tools.
 
     \b
-    search TEXT        what the agent would be offered for TEXT
-    diff               tools that are held or gone, with their old and new text
-    accept CAPABILITY  take one of those as it is now
+    search TEXT          what the agent would be offered for TEXT
+    diff                 tools that are held or gone, with their old and new text
+    accept CAPABILITY    take one of those as it is now
+    forget [CAPABILITY]  erase what search has learned, about one tool or all
     """
     match words:
         case ():
@@ -32,6 +33,10 @@ def capabilities(client: Client, words: tuple[str, ...], fingerprint: str | None
             emit(client.call("gateway_diff"))
         case ("accept", ident):
             emit(client.call("gateway_accept", {"id": ident, "fingerprint": fingerprint}))
+        case ("forget",):
+            emit(client.call("gateway_forget"))
+        case ("forget", ident):
+            emit(client.call("gateway_forget", {"id": ident}))
         case _:
             raise click.UsageError(f"capabilities takes {_USAGE}.")
 

@@ -10,6 +10,7 @@ from functools import partial
 
 from supervisor.gateway.approvals import Approvals, Claim
 from supervisor.gateway.catalog import Catalog
+from supervisor.gateway.learning import Learning
 from supervisor.gateway.policy import Access, undeclared
 from supervisor.gateway.refusal import Refusal
 from supervisor.gateway.screening import Capability, clean
@@ -54,12 +55,14 @@ class Calls:
         approvals: Approvals,
         store: Store,
         trace: Trace,
+        learning: Learning,
     ) -> None:
         self._catalog = catalog
         self._validator = validator
         self._approvals = approvals
         self._store = store
         self._trace = trace
+        self._learning = learning
 
     async def call(
         self,
@@ -93,9 +96,11 @@ class Calls:
             raise
         else:
             outcome = "tool_error" if result.get("isError") else "ok"
-            return result
         finally:
             await self._conclude(attempt, outcome)
+        if outcome == "ok":
+            await self._learning.note_success(draft.id, tool)
+        return result
 
     async def _select(self, ident: str) -> tuple[Upstream, Capability]:
         upstream = await self._catalog.upstream_of(ident)

@@ -1,9 +1,11 @@
 """All the servers together: starting them when first needed, and finding tools among them."""
 
 import asyncio
+import contextlib
 import operator
 from collections.abc import Iterable
 
+from supervisor.gateway.learning import Learning
 from supervisor.gateway.pins import Pins
 from supervisor.gateway.ranking import Embedder, Ranker
 from supervisor.gateway.remote import Network
@@ -11,7 +13,7 @@ from supervisor.gateway.screening import Capability, clean
 from supervisor.gateway.store import Store
 from supervisor.gateway.trace import Trace, TraceDraft
 from supervisor.gateway.upstream import Upstream
-from supervisor.runtime.errors import SupervisorError
+from supervisor.runtime.errors import StorageError, SupervisorError
 from supervisor.runtime.types import Clock, Json
 from supervisor.settings.model import Settings
 
@@ -24,6 +26,7 @@ class Catalog:
         trace: Trace,
         network: Network,
         embedder: Embedder | None,
+        learning: Learning,
         clock: Clock,
     ) -> None:
         self.needed = asyncio.Event()  # The first search or call sets it, and the servers start.
@@ -34,12 +37,16 @@ class Catalog:
         self._store = store
         self._trace = trace
         self._embedder = embedder
+        self._learning = learning
         self._ranker = Ranker([], None, store)
         self._ranked: list[dict[str, Capability]] = []
         self._indexing = asyncio.Lock()
 
-    async def search(self, query: str, limit: int) -> Json:
-        """Rank the tools that are on offer, and record the search in the trace."""
+    async def search(self, query: str, limit: int, *, by_agent: bool) -> Json:
+        """Rank the tools that are on offer, and record the search in the trace.
+
+        Only the agent's searches are learned from.
+        """
         await self._refresh(self.upstreams.values())
         found, fallback = await (await self._current_ranker()).rank(query, limit)
         problems = [
@@ -61,6 +68,8 @@ class Catalog:
             problems=list(dict.fromkeys(problem["server"] for problem in problems)) or None,
         )
         await self._trace.record(draft)
+        if by_agent:
+            self._learning.note_search(draft.id, query, [tool.id for tool in found])
         candidates = [
             {
                 "id": tool.id,
@@ -121,6 +130,7 @@ class Catalog:
             )
         if fingerprint not in (None, change["fingerprint"]):
             raise SupervisorError("The tool has changed again. Review it once more.")
+        await self._learning.forget(ident)
         await upstream.pins.accept(ident, tools.get(ident))
         upstream.update_offer()
         return change
@@ -134,8 +144,12 @@ class Catalog:
         async with self._indexing:
             offers = [each.offered for each in self.upstreams.values() if each.available]
             if len(offers) != len(self._ranked) or not all(map(operator.is_, offers, self._ranked)):
+                with contextlib.suppress(StorageError):
+                    for upstream in self.upstreams.values():
+                        await self._learning.forget_changed(upstream.tools)
                 tools = [tool for offer in offers for tool in offer.values()]
                 ranker = await asyncio.to_thread(Ranker, tools, self._embedder, self._store)
                 self._ranker.close()
                 self._ranker, self._ranked = ranker, offers
+            self._ranker.learn(await self._learning.queries())
             return self._ranker

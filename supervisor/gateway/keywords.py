@@ -3,7 +3,7 @@
 import re
 import sqlite3
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 _MOST_TERMS = 64
 _STEM = 5
@@ -23,6 +23,19 @@ _STOP_WORDS = frozenset(
         thanks try trying want wants way"""
     )
 )
+_INSERT = "INSERT INTO tools (rowid, name, text, starts, past, past_starts) VALUES (?,?,?,?,?,?)"
+# An index that keeps no content is told what to take out.
+_DELETE = (
+    "INSERT INTO tools (tools, rowid, name, text, starts, past, past_starts) "
+    "VALUES ('delete', ?,?,?,?,?,?)"
+)
+
+QueriesByNumber = Mapping[int, tuple[str, ...]]  # The past queries of the documents that have any.
+
+
+def differing(old: QueriesByNumber, new: QueriesByNumber) -> list[int]:
+    """The numbers of the documents whose past queries have changed."""
+    return [number for number in {*old, *new} if old.get(number) != new.get(number)]
 
 
 def words(text: str) -> list[str]:
@@ -36,32 +49,49 @@ class KeywordIndex:
 
     def __init__(self, documents: Sequence[tuple[str, str]]) -> None:
         """Each document is a name and a text."""
+        self._documents = documents
+        self._past: QueriesByNumber = {}
         self._lock = threading.Lock()  # Searches come from several threads.
         self._database = sqlite3.connect(":memory:", check_same_thread=False)
         self._database.execute(
-            "CREATE VIRTUAL TABLE tools USING "
-            "fts5(name, text, starts, content='', tokenize='porter unicode61 remove_diacritics 2')"
+            "CREATE VIRTUAL TABLE tools USING fts5(name, text, starts, past, past_starts, "
+            "content='', tokenize='porter unicode61 remove_diacritics 2')"
         )
-        self._database.executemany(
-            "INSERT INTO tools (rowid, name, text, starts) VALUES (?, ?, ?, ?)",
-            ((number, *_columns(*document)) for number, document in enumerate(documents)),
-        )
+        self._database.executemany(_INSERT, (self._row(n, {}) for n in range(len(documents))))
 
     def __del__(self) -> None:
         self._database.close()
 
-    def search(self, query: str, limit: int) -> dict[int, float]:
-        """The best documents' numbers with their scores, best first."""
+    def search(
+        self, query: str, limit: int, past: QueriesByNumber | None = None
+    ) -> dict[int, float]:
+        """The best documents' numbers with their scores, best first.
+
+        A word of a document's `past` queries counts half as much as one of its text.
+        """
         terms = list(dict.fromkeys(_without_stop_words(words(query)) or words(query)))[:_MOST_TERMS]
         if not terms:
             return {}
         match = " OR ".join(f'"{term}"' for term in [*terms, *dict.fromkeys(map(_prefix, terms))])
         query = (
-            "SELECT rowid, -bm25(tools, 2, 1, 0.5) AS score FROM tools WHERE tools MATCH ? "
-            "ORDER BY score DESC, rowid LIMIT ?"
+            "SELECT rowid, -bm25(tools, 2, 1, 0.5, 0.5, 0.25) AS score FROM tools "
+            "WHERE tools MATCH ? ORDER BY score DESC, rowid LIMIT ?"
         )
         with self._lock:
+            self._index(past or {})
             return dict(self._database.execute(query, (match, limit)))
+
+    def _index(self, past: QueriesByNumber) -> None:
+        if past is not self._past:
+            for number in differing(self._past, past):
+                self._database.execute(_DELETE, self._row(number, self._past))
+                self._database.execute(_INSERT, self._row(number, past))
+            self._past = past
+
+    def _row(self, number: int, past: QueriesByNumber) -> tuple[int | str, ...]:
+        asked = _without_stop_words(words(" ".join(past.get(number, ()))))
+        own = _columns(*self._documents[number])
+        return number, *own, " ".join(asked), " ".join(map(_prefix, asked))
 
 
 def _columns(name: str, text: str) -> tuple[str, str, str]:

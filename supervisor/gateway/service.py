@@ -9,14 +9,18 @@ from supervisor.gateway.approvals import Approvals
 from supervisor.gateway.calls import Calls
 from supervisor.gateway.catalog import Catalog
 from supervisor.gateway.inbox import ApprovalInbox, FollowUp
+from supervisor.gateway.learning import Learning
 from supervisor.gateway.ranking import Embedder
 from supervisor.gateway.remote import Network
 from supervisor.gateway.store import Store
 from supervisor.gateway.trace import Trace
 from supervisor.gateway.validation import Validator
 from supervisor.journal.questions import Questions
+from supervisor.runtime import environment
 from supervisor.runtime.errors import StorageError
+from supervisor.runtime.redaction import Redactor
 from supervisor.runtime.types import Clock
+from supervisor.settings.launches import own_secrets
 from supervisor.settings.model import Settings
 
 _FORGET_SECONDS = 30.0
@@ -40,8 +44,11 @@ class Gateway:
         self.trace = trace = Trace(store, settings.gateway.trace_events, wall_clock, on_verdict)
         self.approvals = Approvals(store, trace, settings.gateway, wall_clock)
         self.inbox = ApprovalInbox(self.approvals, questions, settings.approval_wait, follow_up)
-        self.catalog = Catalog(settings, store, trace, network, embedder, clock)
-        self.calls = Calls(self.catalog, self._validator, self.approvals, store, trace)
+        self.learning = Learning(store, _redactor(settings), enabled=settings.gateway.learn)
+        self.catalog = Catalog(settings, store, trace, network, embedder, self.learning, clock)
+        self.calls = Calls(
+            self.catalog, self._validator, self.approvals, store, trace, self.learning
+        )
         self.close = store.close
 
     async def run(self) -> None:
@@ -58,3 +65,9 @@ class Gateway:
             await asyncio.sleep(self._forget_seconds)
             with contextlib.suppress(StorageError):
                 await self.approvals.forget_expired()
+
+
+def _redactor(settings: Settings) -> Redactor:
+    """Hides each secret that we hold, or hand to the agent or to a server."""
+    passed = (name for child in (settings.agent, *settings.servers) for name in child.pass_env)
+    return Redactor([*own_secrets(settings), *environment.variables(passed).values()])
