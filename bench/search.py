@@ -2,6 +2,10 @@
 
 FOLDER holds tools.json ({name: description}) and queries.csv (query,tool): a sample of MetaTool,
 by Yue Huang and others, published under the MIT licence at github.com/HowieHwong/MetaTool.
+
+Search learns from each tool's first ten queries, through searches and calls as an agent makes them.
+The later queries are held out: they are never learned from, and the weights of learning were chosen
+without them.
 """
 
 import argparse
@@ -11,10 +15,13 @@ import sqlite3
 import statistics
 import sys
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
-from functools import partial
+from functools import cache
+from http.client import HTTPConnection
 from pathlib import Path
+from typing import Any
 
 from bench.rig import AGENT, ROOT, Rig, call_tool, connect, free_port, table
 from supervisor.gateway.keywords import words
@@ -22,10 +29,32 @@ from supervisor.gateway.policy import capability_id
 
 Search = Callable[[str], list[str]]
 
+PAST_SEARCHES = (0, 1, 3, 10)
+
+
+class Agent:
+    """Uses the gateway as an agent does: over HTTP, and recorded."""
+
+    def __init__(self, connection: HTTPConnection, ranking: str) -> None:
+        self._connection = connection
+        self._ranking = ranking
+
+    def search(self, query: str) -> list[str]:
+        return [candidate["id"] for candidate in self._search(query)["candidates"]]
+
+    def search_and_call(self, query: str, tool: str) -> None:
+        call = {"id": capability_id("s", tool), "traceId": self._search(query)["traceId"]}
+        call_tool(self._connection, "capability_call", call, as_agent=True)
+
+    def _search(self, query: str) -> Any:
+        found = call_tool(self._connection, "capability_search", {"query": query}, as_agent=True)
+        if found["ranking"] != self._ranking or found["problems"]:
+            raise RuntimeError(found["problems"])
+        return found
+
 
 @contextmanager
-def gateway(rig: Rig, tools: dict[str, str], embeddings: int | None = None) -> Iterator[Search]:
-    """The search as an agent gets it: over HTTP, and recorded."""
+def gateway(rig: Rig, tools: dict[str, str], embeddings: int | None = None) -> Iterator[Agent]:
     port = free_port()
     listing = [{"name": n, "description": d, "inputSchema": {}} for n, d in tools.items()]
     server = [*AGENT, "--tools", rig.write(f"{port}.json", json.dumps(listing))]
@@ -34,15 +63,9 @@ def gateway(rig: Rig, tools: dict[str, str], embeddings: int | None = None) -> I
         more += f'[[providers]]\nname = "p"\nkind = "openai"\nurl = "127.0.0.1:{embeddings}"\n'
         more += '[discovery]\nembeddings = { provider = "p", model = "all-MiniLM-L6-v2" }\n'
     with rig.supervisor(port, AGENT, settings=more), closing(connect(port)) as connection:
-
-        def search(query: str) -> list[str]:
-            found = call_tool(connection, "capability_search", {"query": query}, as_agent=True)
-            if embeddings and found["ranking"] != "embeddings":
-                raise RuntimeError(found["problems"])
-            return [candidate["id"] for candidate in found["candidates"]]
-
-        search("warm up")
-        yield search
+        agent = Agent(connection, "embeddings" if embeddings else "keywords")
+        agent.search("warm up")
+        yield agent
 
 
 @contextmanager
@@ -73,6 +96,26 @@ def milliseconds(search: Search, queries: list[list[str]]) -> list[str]:
     return [f"{statistics.median(times):.1f}", f"{statistics.quantiles(times, n=100)[98]:.1f}"]
 
 
+def recall_while_learning(agent: Agent, queries: list[list[str]]) -> list[list[str]]:
+    """For each number of past searches, the recall on held-out and on all unlearned queries."""
+    seen: Counter[str] = Counter()
+    places = []  # Each query's place among those of its tool.
+    for _, tool in queries:
+        places.append(seen[tool])
+        seen[tool] += 1
+
+    def between(first: int, end: int = len(queries)) -> list[list[str]]:
+        return [each for each, place in zip(queries, places, strict=True) if first <= place < end]
+
+    rows, learned = [], 0
+    for count in PAST_SEARCHES:
+        for query, tool in between(learned, count):
+            agent.search_and_call(query, tool)
+        learned, search = count, cache(agent.search)
+        rows.append([recall(search, between(first)) for first in (PAST_SEARCHES[-1], count)])
+    return rows
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(usage=__doc__)
     parser.add_argument("folder", type=Path)
@@ -85,17 +128,29 @@ def main() -> None:
         (f"{name}_{n}", text) for n in range(5000 // len(tools) + 1) for name, text in tools.items()
     ][:5000]
 
-    rows = []
     with Rig() as rig:
-        for name, start in {"plain FTS5": plain_fts5, "keywords": partial(gateway, rig)}.items():
-            with start(tools) as few, start(dict(copies)) as many:
-                rows.append([name, recall(few, queries), *milliseconds(many, queries)])
+        with plain_fts5(tools) as few, plain_fts5(dict(copies)) as many:
+            rows = [["plain FTS5", recall(few, queries), *milliseconds(many, queries)]]
+        with gateway(rig, tools) as agent:
+            learning = {"keywords": recall_while_learning(agent, queries)}
+        with gateway(rig, dict(copies)) as agent:
+            rows.append(["keywords", learning["keywords"][0][1]])
+            rows[-1] += milliseconds(agent.search, queries)
         if options.embeddings:
             port = free_port()
             model = [sys.executable, str(ROOT / "bench" / "embeddings.py"), str(port)]
-            with rig.server(model, port, measured=False), gateway(rig, tools, port) as search:
-                rows.append(["embeddings", recall(search, queries), "", ""])
+            with rig.server(model, port, measured=False), gateway(rig, tools, port) as agent:
+                learning["embeddings"] = recall_while_learning(agent, queries)
+            rows.append(["embeddings", learning["embeddings"][0][1], "", ""])
     table(["", "recall at 5", "median ms, 5,000 tools", "p99 ms"], rows)
+    table(
+        ["past searches a tool", *map(str, PAST_SEARCHES)],
+        [
+            [f"{ranking}, {tested}", *(row[column] for row in recalls)]
+            for ranking, recalls in learning.items()
+            for column, tested in enumerate(("held out", "all unlearned"))
+        ],
+    )
 
 
 if __name__ == "__main__":
