@@ -31,7 +31,7 @@ def own_secrets(settings: Settings) -> list[str]:
     """The supervisor's token, and the keys that it holds for providers, servers and webhooks."""
     names = [
         *(each.key_env for each in settings.providers),
-        *(s.token_env for s in settings.servers),
+        *(name for server in settings.servers for name in server.secret_variables),
     ]
     names += (name for hook in settings.webhooks for name in (hook.url_env, hook.secret_env))
     token = [settings.token.get_secret_value()] if settings.token else []

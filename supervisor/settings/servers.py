@@ -84,7 +84,7 @@ class HttpServerSettings(Table):
     @property
     def secret_variables(self) -> list[str]:
         """The names of the environment variables that hold its credentials."""
-        client_secret = self.oauth and self.oauth.client_secret_env
+        client_secret = self.oauth.client_secret_env if self.oauth else None
         return list(filter(None, [self.token_env, *self.headers_env.values(), client_secret]))
 
     @model_validator(mode="after")
