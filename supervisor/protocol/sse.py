@@ -34,9 +34,15 @@ class EventParser:
     """Takes a stream in pieces of any size, and holds one event of `limit` bytes at most."""
 
     def __init__(self, limit: int) -> None:
-        self.last_id: str | None = None
+        self.last_id: str | None = None  # An event's id counts only once the event is complete.
+        self.retry: float | None = None  # The stream wants this many seconds before it is resumed.
         self._limit = limit
-        self._lines = LineSplitter(limit)
+        self.restart()
+
+    def restart(self) -> None:
+        """Drop the event that a broken stream left unfinished, to read the one that resumes it."""
+        self._id = self.last_id
+        self._lines = LineSplitter(self._limit)
         self._after_carriage_return = False
         self._data: list[bytes] = []
         self._size = 0
@@ -55,6 +61,7 @@ class EventParser:
             if line:
                 self._read_field(line)
                 continue
+            self.last_id = self._id
             if self._data:
                 data = b"\n".join(self._data)
                 events.append(ServerEvent(data, self._name or "message", self.last_id))
@@ -70,4 +77,6 @@ class EventParser:
         elif name == b"event":
             self._name = value.decode(errors="replace")
         elif name == b"id" and b"\0" not in value:
-            self.last_id = value.decode(errors="replace")
+            self._id = value.decode(errors="replace")
+        elif name == b"retry" and value.isdigit() and len(value) < 10:
+            self.retry = int(value) / 1000
