@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections import deque
 from collections.abc import Awaitable, Callable
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from enum import Enum, StrEnum, auto
 from typing import Generic, NoReturn, Protocol, TypeVar
 
@@ -91,6 +91,7 @@ class KeepAlive(Generic[L]):
         self._clock = clock
         self._failures = 0
         self._settled = Signal()
+        self._hurried = asyncio.Event()
 
     def want(self) -> None:
         """Show it as loading from now on, though `run` may come a moment later."""
@@ -100,10 +101,18 @@ class KeepAlive(Generic[L]):
         """Keep it running until this is cancelled, and then end it."""
         self.want()
         while True:
+            self._hurried.clear()
             async with AsyncExitStack() as stack:
                 self._went_down(await self._live(stack))
-            await asyncio.sleep(backoff(self._failures))
+            with suppress(TimeoutError):
+                async with asyncio.timeout(backoff(self._failures)):
+                    await self._hurried.wait()
             self.restarts += 1
+
+    def hurry(self) -> None:
+        """If it is down, skip the pause before the next start."""
+        if self.current is None:
+            self._hurried.set()
 
     async def settled(self) -> None:
         """Wait until it is ready, or until one more start has left it `failed`."""
@@ -118,6 +127,7 @@ class KeepAlive(Generic[L]):
         except Failure as failure:
             return failure
         born, self.failure = self._clock(), None
+        self._hurried.clear()
         self._apply(Event.CAME_UP)
         try:
             return await life.ended()
