@@ -30,9 +30,20 @@ _CAUSES: dict[type[BaseException], str] = {
 class DownloadFailed(SupervisorError):
     """`reason` is one word. The message never quotes a header, a URL or a body."""
 
-    def __init__(self, reason: str, message: str | None = None) -> None:
+    def __init__(
+        self, reason: str, message: str | None = None, *, unreachable: bool = False
+    ) -> None:
         super().__init__(message or reason.replace("_", " "))
         self.reason = reason
+        self.unreachable = unreachable  # No connection was made, so nothing was sent.
+
+
+def port_of(url: httpx.URL) -> int:
+    return url.port or (443 if url.scheme == "https" else 80)
+
+
+def same_origin(one: httpx.URL, other: httpx.URL) -> bool:
+    return (one.scheme, one.host, port_of(one)) == (other.scheme, other.host, port_of(other))
 
 
 def raw_path(url: httpx.URL) -> str:
@@ -119,11 +130,15 @@ def build_request(
     url: httpx.URL,
     headers: Mapping[str, str],
     *,
-    timeout: float | None,
+    timeout: float | httpx.Timeout | None,
     body: Any,
     address: str | None,
+    method: str | None = None,
 ) -> httpx.Request:
-    """A GET, or a POST of `body` as JSON. With `address`, the host is not looked up again."""
+    """By default a GET, or a POST of `body` as JSON.
+
+    With `address`, the host is not looked up again.
+    """
     sent = {"host": url.netloc.decode(), "user-agent": f"{NAME}/{VERSION}"}
     if url.userinfo:
         login = base64.b64encode(f"{url.username}:{url.password}".encode())
@@ -131,7 +146,7 @@ def build_request(
     if body is not None:
         sent["content-type"] = "application/json"
     return httpx.Request(
-        "GET" if body is None else "POST",
+        method or ("GET" if body is None else "POST"),
         url.copy_with(host=address) if address else url,
         headers={**sent, **headers},
         content=body if isinstance(body, bytes | None) else json.dumps(body),
@@ -156,7 +171,8 @@ def classified() -> Iterator[None]:
     try:
         yield
     except (httpx.HTTPError, httpx.InvalidURL, OSError, UnicodeError) as error:
-        raise DownloadFailed(_reason(error) or "network") from None
+        unreachable = isinstance(error, httpx.ConnectError | httpx.ConnectTimeout)
+        raise DownloadFailed(_reason(error) or "network", unreachable=unreachable) from None
 
 
 async def read_body(response: httpx.Response, limit: int) -> bytes:

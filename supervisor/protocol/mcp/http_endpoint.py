@@ -1,0 +1,176 @@
+"""HTTP requests to one MCP server: at one vetted address, on one origin, with its credentials."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Iterator, Mapping
+from enum import Enum, auto
+from typing import Protocol
+
+import httpx
+
+from supervisor.protocol.mcp.channel import OnSend
+from supervisor.protocol.stdio import CallFailed
+from supervisor.runtime.errors import Failure
+from supervisor.runtime.fetch import (
+    DownloadFailed,
+    build_request,
+    classified,
+    http_url,
+    same_origin,
+    send,
+)
+from supervisor.runtime.urls import redact
+
+_CONNECT_SECONDS = 10.0
+_MOST_REPEATS = 5
+
+
+class Disconnected(CallFailed):
+    """The connection is of no more use, though a new one may work."""
+
+
+class Unauthorized(CallFailed):
+    """The server does not let us in. The message says what the operator can do about it."""
+
+
+class Interrupted(CallFailed):
+    """The network failed during one exchange."""
+
+
+class Credentials(Protocol):
+    @property
+    def expire(self) -> bool:
+        """Whether the server may stop accepting them at any time."""
+
+    async def headers(self) -> Mapping[str, str]:
+        """Raises `Unauthorized`, or `CallFailed` if they cannot be had just now."""
+
+    async def renew(self, refusal: httpx.Response, sent: Mapping[str, str], *, again: bool) -> bool:
+        """Deal with a 401 or a 403, and return whether new credentials may overcome it.
+
+        `again` says that the refused ones were new already. It raises as `headers` does.
+        """
+
+
+class Purpose(Enum):
+    CALL = auto()  # It may have an effect, so it is sent once, whatever the answer.
+    QUERY = auto()  # It has no effect, so it is repeated after a redirect or with a new token.
+    ASIDE = auto()  # Nobody waits for it, and nothing is concluded from its answer.
+
+
+class Endpoint:
+    def __init__(
+        self,
+        transport: httpx.AsyncHTTPTransport,
+        url: httpx.URL,
+        address: str | None,
+        credentials: Credentials,
+        limit: int,
+    ) -> None:
+        self.url = url  # It follows the server's redirects.
+        self.credentials = credentials
+        self.limit = limit  # This is the most bytes that one message may have.
+        self.lost: asyncio.Future[Failure] = asyncio.get_running_loop().create_future()
+        self._transport = transport
+        self._address = address
+        self._users = 1  # Its owner counts as one, and so does each open exchange.
+
+    @contextlib.asynccontextmanager
+    async def exchange(
+        self,
+        purpose: Purpose,
+        method: str,
+        headers: Mapping[str, str],
+        body: bytes | None = None,
+        *,
+        url: httpx.URL | None = None,
+        on_send: OnSend | None = None,
+    ) -> AsyncIterator[httpx.Response]:
+        """Send a request to `url`, or else to the server's own. Raises `CallFailed`."""
+        self._users += 1
+        renewed = False
+        try:
+            with self._explained(purpose):
+                for _ in range(_MOST_REPEATS):
+                    secrets = await self.credentials.headers()
+                    request = self._build(method, url or self.url, {**secrets, **headers}, body)
+                    async with send(self._transport, request, on_send) as response:
+                        handled = purpose is not Purpose.ASIDE
+                        if handled and response.has_redirect_location:
+                            url = self._follow(response, url)
+                            why = "It has moved, and the next call goes to its new URL."
+                        elif (
+                            handled
+                            and response.status_code in (401, 403)
+                            and await self.credentials.renew(response, secrets, again=renewed)
+                        ):
+                            renewed = True
+                            why = "It refused our token, and the next call has a new one."
+                        else:
+                            yield response
+                            return
+                    if purpose is Purpose.CALL:
+                        raise CallFailed(why)
+                raise self.disconnect("It redirects in a circle.")
+        finally:
+            await self.aclose()
+
+    def disconnect(self, reason: str, private: str = "") -> Disconnected:
+        """Have its owner connect anew, and return the error for the request that found out."""
+        if not self.lost.done():
+            self.lost.set_result(Failure(reason, private))
+        return Disconnected(reason)
+
+    async def aclose(self) -> None:
+        """Exchanges that are under way may still finish. The last of them closes the sockets."""
+        self._users -= 1
+        if not self._users:
+            await self._transport.aclose()
+
+    def _build(
+        self, method: str, url: httpx.URL, headers: Mapping[str, str], body: bytes | None
+    ) -> httpx.Request:
+        timeout = httpx.Timeout(None, connect=_CONNECT_SECONDS)
+        return build_request(
+            url, headers, timeout=timeout, body=body, address=self._address, method=method
+        )
+
+    def _follow(self, redirect: httpx.Response, url: httpx.URL | None) -> httpx.URL | None:
+        """Return what takes the place of `url`. None stands for the server's own, which moves."""
+        location = redirect.headers["location"]
+        target = on_own_origin(location, url or self.url)
+        if target is None:
+            raise self.disconnect(
+                "It redirects to another origin, which is not followed.",
+                f"If you trust it, make this its `url`: {redact(location)}",
+            )
+        if url is None:
+            self.url = target
+        return url and target
+
+    @contextlib.contextmanager
+    def _explained(self, purpose: Purpose) -> Iterator[None]:
+        try:
+            with classified():
+                yield
+        except DownloadFailed as error:
+            if error.reason == "too_large":
+                raise CallFailed(
+                    f"Its answer is over {self.limit} bytes ([limits] mcp_result)."
+                ) from None
+            if error.reason == "not_json":
+                raise CallFailed(f"Its answer cannot be read: {error}.") from None
+            if error.unreachable and purpose is not Purpose.ASIDE:
+                raise self.disconnect(f"The connection failed: {error}.") from None
+            raise Interrupted(f"The connection broke before its answer came: {error}.") from None
+
+
+def on_own_origin(location: str, base: httpx.URL) -> httpx.URL | None:
+    """The URL that a server at `base` means by `location`, unless that is on another origin."""
+    url = http_url(location, base)
+    if url is None:
+        return None
+    # A server behind a proxy that ends TLS for it often takes its own scheme for http.
+    if (base.scheme, url.scheme) == ("https", "http") and url.port in (None, base.port):
+        url = url.copy_with(scheme="https", port=base.port)
+    return base.copy_with(raw_path=url.raw_path) if same_origin(url, base) else None
