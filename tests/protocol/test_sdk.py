@@ -24,6 +24,7 @@ UNSTABLE = {
     "classify_inbound_request": ["body", "headers"],
     "encode_header_value": ["value"],
     "find_duplicated_routing_header": ["headers"],
+    "find_invalid_x_mcp_header": ["input_schema"],
     "mcp_param_headers": ["header_map", "arguments"],
     "unsupported_protocol_version_rejection": ["requested"],
     "validate_mcp_param_headers": ["input_schema", "arguments", "headers"],

@@ -51,6 +51,12 @@ async def routing_headers(method: str, params: Json, input_schema: Callable[[str
     return headers
 
 
+def header_fault(schema: Json) -> str | None:
+    """Why a tool's arguments cannot be repeated in the headers that its schema asks for."""
+    why = inbound.find_invalid_x_mcp_header(schema)
+    return why and f"its schema has an invalid x-mcp-header: {why}"
+
+
 def status_of(error: RpcError) -> int:
     return inbound.ERROR_CODE_HTTP_STATUS.get(error.code, 200)
 

@@ -1,7 +1,6 @@
 """An MCP conversation with a child, in whichever protocol era it speaks."""
 
 import asyncio
-import contextlib
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -14,6 +13,7 @@ from supervisor.protocol.mcp.constants import (
     LATEST_MODERN_VERSION,
     LOG_LEVEL_META_KEY,
     PROTOCOL_VERSION_META_KEY,
+    UNSUPPORTED_PROTOCOL_VERSION,
 )
 from supervisor.protocol.stdio import CallFailed
 from supervisor.runtime import bulk
@@ -100,12 +100,18 @@ class Session:
             raise CallFailed("Its answer is malformed.")
         return page
 
-    async def listen(self) -> None:
-        """Ask to be told when the tools change. A 2025-era server tells us unasked."""
+    async def listen(self) -> bool:
+        """Ask to be told when the tools change, and return whether the subscription broke off.
+
+        A 2025-era server tells us unasked.
+        """
         if self.modern:
-            with contextlib.suppress(RpcError, CallFailed):
-                wanted = {"notifications": {"toolsListChanged": True}}
+            wanted = {"notifications": {"toolsListChanged": True}}
+            try:
                 await self.request("subscriptions/listen", wanted)
+            except (RpcError, CallFailed) as error:
+                return isinstance(error, CallFailed)
+        return False
 
 
 def unmet_need(tool: Json) -> str | None:
@@ -143,7 +149,16 @@ async def open_session(channel: Channel, *, probe: bool, offers: Json | None = N
 
 
 async def _discover(channel: Channel) -> Session:
-    result = await channel.request("server/discover", {"_meta": _ENVELOPE})
+    discover = partial(channel.request, "server/discover", {"_meta": _ENVELOPE})
+    try:
+        result = await discover()
+    except RpcError as error:
+        # In the middle of an upgrade, a server may refuse a version and yet list it as supported.
+        supported = error.data.get("supported") if isinstance(error.data, dict) else None
+        is_listed = isinstance(supported, list) and LATEST_MODERN_VERSION in supported
+        if error.code != UNSUPPORTED_PROTOCOL_VERSION or not is_listed:
+            raise
+        result = await discover()
     versions = result.get("supportedVersions")
     if not isinstance(versions, list) or LATEST_MODERN_VERSION not in versions:
         raise RpcError(0, f"it does not speak MCP {LATEST_MODERN_VERSION}")
