@@ -1,0 +1,75 @@
+"""The keys that the settings give an HTTP server, and keeping a server's secrets from the agent."""
+
+from collections import deque
+from collections.abc import Iterable, Mapping
+
+import httpx
+
+from supervisor.gateway.locating import Location
+from supervisor.runtime import environment
+from supervisor.runtime.errors import SupervisorError
+from supervisor.runtime.redaction import Redactor
+from supervisor.settings.servers import HttpServerSettings, is_header_value
+
+_MOST_LEARNED = 16
+
+
+class Secrets:
+    """What a server must not repeat to the agent. A login adds its tokens as they come."""
+
+    def __init__(self, fixed: Iterable[str]) -> None:
+        self._fixed = list(fixed)
+        self._learned: deque[str] = deque(maxlen=_MOST_LEARNED)
+        self.redactor = Redactor(self._fixed)
+
+    def knows(self, secret: str) -> bool:
+        return secret in self._learned
+
+    def learn(self, *secrets: str | None) -> None:
+        if new := [each for each in secrets if each and not self.knows(each)]:
+            self._learned.extend(new)
+            self.redactor = Redactor([*self._fixed, *self._learned])
+
+
+def configured_secrets(settings: HttpServerSettings) -> list[str]:
+    """Of a value like `Token abc`, a server may repeat only the last word."""
+    values = list(filter(None, map(environment.variable, settings.secret_variables)))
+    return [*values, *(value.split()[-1] for value in values)]
+
+
+def secret_in(variable: str) -> str:
+    value = environment.variable(variable) or ""
+    if not is_header_value(value):
+        raise SupervisorError(f"{variable} is not set to one line of ASCII")
+    return value
+
+
+class FixedHeaders:
+    """The headers from a server's card and settings. Making them raises `SupervisorError`."""
+
+    expire = False
+
+    def __init__(self, settings: HttpServerSettings, location: Location) -> None:
+        headers = location.headers | settings.headers
+        if location.is_trusted:
+            headers |= {name: secret_in(each) for name, each in settings.headers_env.items()}
+            if settings.token_env:
+                headers["authorization"] = f"Bearer {secret_in(settings.token_env)}"
+        self._headers = {name.lower(): value for name, value in headers.items()}
+
+    async def headers(self) -> Mapping[str, str]:
+        return self._headers
+
+    async def renew(self, refusal: httpx.Response, sent: Mapping[str, str], *, again: bool) -> bool:
+        return False
+
+
+def advice_on_refusal(settings: HttpServerSettings, location: Location) -> str:
+    """What the operator can do about a server that answers our greeting with 401 or 403."""
+    if settings.oauth:
+        return "Check that the account that is logged in may use it."
+    if not settings.secret_variables:
+        return "Give it `oauth = true` and log in, or a key by `token_env` or `headers_env`."
+    if not location.is_trusted:
+        return "Its card leads to another origin, which is sent no key. Name that by `url`."
+    return "Check `token_env` or `headers_env`."
