@@ -1,7 +1,8 @@
-"""Which addresses a server, or the card that leads to it, may have us connect to."""
+"""Which addresses a server, its card or its OAuth metadata may have us connect to."""
 
 import asyncio
 import contextlib
+import copy
 import ipaddress
 import socket
 from collections.abc import Collection
@@ -9,7 +10,8 @@ from collections.abc import Collection
 import httpx
 import psutil
 
-from supervisor.runtime.fetch import DownloadFailed, classified
+from supervisor.runtime.environment import proxy_for
+from supervisor.runtime.fetch import DownloadFailed, classified, port_of
 
 Address = ipaddress.IPv4Address | ipaddress.IPv6Address
 
@@ -41,6 +43,17 @@ class HopChecker:
                 return str(address)
         return str(addresses[-1])
 
+    async def unless_proxied(self, url: httpx.URL) -> str | None:
+        """Return None if the operator's outbound proxy takes this hop, which counts as public."""
+        if proxy_for(url.scheme, url.host):
+            self._outside = True
+            return None
+        return await self(url)
+
+    def branch(self) -> "HopChecker":
+        """A checker for one of several ways that lead on from the hops so far."""
+        return copy.copy(self)
+
 
 def check_hop(addresses: Collection[Address], on_own_port: bool, outside: bool) -> bool:
     """Return whether this hop is public, or raise `DownloadFailed` if it may not be taken.
@@ -54,14 +67,6 @@ def check_hop(addresses: Collection[Address], on_own_port: bool, outside: bool) 
     if outside and not all(public):
         raise DownloadFailed("private_address", "a public card leads to a private address")
     return any(public)
-
-
-def port_of(url: httpx.URL) -> int:
-    return url.port or (443 if url.scheme == "https" else 80)
-
-
-def same_origin(one: httpx.URL, other: httpx.URL) -> bool:
-    return (one.scheme, one.host, port_of(one)) == (other.scheme, other.host, port_of(other))
 
 
 async def resolve(host: str, port: int) -> list[Address]:

@@ -3,27 +3,30 @@
 import asyncio
 import contextlib
 import ipaddress
-import re
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection
 from typing import NamedTuple
 
-import httpx
-
-from supervisor.gateway.addresses import HopChecker, port_of, same_origin
+from supervisor.gateway.credentials import FixedHeaders, Secrets, advice_on_refusal
+from supervisor.gateway.locating import Location, ReadCard, locate
 from supervisor.protocol.mcp.channel import Notify
+from supervisor.protocol.mcp.http_answers import HttpRefusal
 from supervisor.protocol.mcp.http_channel import HttpChannel
+from supervisor.protocol.mcp.http_endpoint import Credentials, Disconnected, Endpoint, Unauthorized
 from supervisor.protocol.mcp.session import Session, open_session
-from supervisor.runtime import environment
-from supervisor.runtime.errors import RpcError, SupervisorError
-from supervisor.runtime.fetch import http_url, transport_for
+from supervisor.protocol.mcp.sse_channel import SseChannel
+from supervisor.protocol.mcp.streamable_channel import StreamableChannel
+from supervisor.protocol.stdio import CallFailed
+from supervisor.runtime.errors import Failure, RpcError, SupervisorError
+from supervisor.runtime.fetch import port_of, transport_for
 from supervisor.runtime.keepalive import CannotStart
-from supervisor.runtime.redaction import Redactor
+from supervisor.runtime.tasks import stop
 from supervisor.runtime.types import Json
 from supervisor.settings.model import ServerSettings
 
-ReadCard = Callable[[str, HopChecker], Awaitable[Json]]
-
 _CONNECT_SECONDS = 30.0
+_SSE_SECONDS = 10.0  # This long we wait to learn whether a stream is that of HTTP+SSE.
+_CHECK_SECONDS = 5.0
+_RELISTEN_SECONDS = 5.0
 
 
 class Network(NamedTuple):
@@ -41,11 +44,12 @@ class Remote:
         self,
         settings: ServerSettings,
         network: Network,
+        *,
         prepare: Callable[[Session], Awaitable[None]],
         on_notification: Notify,
         input_schema: Callable[[str], Json],
         result_limit: int,
-        redactor: Redactor,
+        secrets: Secrets,
     ) -> None:
         self.address: str | None = None  # This is the URL that its card gave, if it has one.
         self._settings = settings
@@ -54,64 +58,136 @@ class Remote:
         self._on_notification = on_notification
         self._input_schema = input_schema
         self._result_limit = result_limit
-        self._redactor = redactor
+        self._secrets = secrets
 
     async def start(self, stack: contextlib.AsyncExitStack) -> Session:
         """Raises `CannotStart`."""
         try:
             async with asyncio.timeout(min(self._settings.start_timeout, _CONNECT_SECONDS)):
-                channel = await stack.enter_async_context(contextlib.aclosing(await self._open()))
-                session = await open_session(channel, probe=True)
+                session = await self._connect(stack)
                 await self._prepare(session)
         except Exception as error:  # Whatever one server causes is that server's problem.
-            said = (self._redactor.text(part)[:2000] for part in _explain(error))
+            said = (self._secrets.redactor.text(part)[:2000] for part in _explain(error))
             raise CannotStart(*said) from None
-        listening = session.listen() if session.modern else channel.listen()
-        stack.callback(asyncio.create_task(listening).cancel)
+        stack.push_async_callback(stop, asyncio.create_task(_listen(session)))
+        stack.callback(session.closed.set)
         return session
 
-    async def _open(self) -> HttpChannel:
-        settings, check_hop = self._settings, HopChecker(self._network.own_ports)
-        configured = http_url(settings.url or settings.card or "")
-        url = (
-            _endpoint_in_card(await self._network.read_card(settings.card, check_hop))
-            if settings.card
-            else configured
-        )
-        assert url is not None
-        through_proxy = not settings.card and environment.proxy_for(url.scheme, url.host)
-        address = None if through_proxy else await check_hop(url)
-        if settings.card:
-            self.address = str(url)
-            if address and not ipaddress.ip_address(address).is_global:
-                self._network.reserved_ports.add(port_of(url))
+    async def _locate(self) -> Location:
+        network = self._network
+        location = await locate(self._settings, network.read_card, network.own_ports)
+        if self._settings.card and not ipaddress.ip_address(location.address or "").is_global:
+            network.reserved_ports.add(port_of(location.url))
+        return location
 
-        token = None
-        # A card in a file was written by the operator, and is trusted as the settings are.
-        if settings.token_env and (configured is None or same_origin(url, configured)):
-            token = environment.variable(settings.token_env)
-            if not re.fullmatch("[ -~]+", token or ""):
-                raise SupervisorError(f"{settings.token_env} is not set to one line of ASCII")
-        transport = await transport_for(url, direct=address is not None)
-        hooks = self._on_notification, self._input_schema
-        return HttpChannel(transport, url, address, token, self._result_limit, *hooks)
+    async def _connect(self, stack: contextlib.AsyncExitStack) -> Session:
+        location = await self._locate()
+        if self._settings.card:
+            self.address = str(location.url)
+        credentials: Credentials = FixedHeaders(self._settings, location)
+        transport = await transport_for(location.url, direct=location.address is not None)
+        endpoint = Endpoint(
+            transport, location.url, location.address, credentials, self._result_limit
+        )
+        stack.push_async_callback(endpoint.aclose)
+        try:
+            return await self._greet(endpoint, location, stack)
+        except Disconnected:
+            raise endpoint.lost.result() from None
+        except HttpRefusal as refusal:
+            if refusal.status not in (401, 403):
+                raise
+            advice = advice_on_refusal(self._settings, location)
+            raise Failure(f"It refused us with {refusal.status}. {advice}", str(refusal)) from None
+
+    async def _greet(
+        self, endpoint: Endpoint, location: Location, stack: contextlib.AsyncExitStack
+    ) -> Session:
+        """Try streamable HTTP, and then HTTP+SSE, unless the card says which it is."""
+        refusal: Exception | None = None
+        if not location.is_sse:
+            channel = StreamableChannel(endpoint, self._on_notification, self._input_schema)
+            stack.push_async_callback(channel.aclose)
+            try:
+                return await open_session(channel, probe=True)
+            except (Disconnected, Unauthorized):
+                raise
+            except (RpcError, CallFailed) as error:
+                if _has_status(error, 401, 429):
+                    raise
+                refusal = error
+        older = SseChannel(endpoint, self._on_notification)
+        stack.push_async_callback(older.aclose)
+        try:
+            await asyncio.wait_for(older.opened(), _SSE_SECONDS if refusal else None)
+        except (RpcError, CallFailed, TimeoutError) as error:
+            says_more = isinstance(error, Disconnected | Unauthorized) or _has_status(error, 401)
+            raise (error if says_more else refusal or error) from None
+        return await open_session(older, probe=False)
+
+
+async def check_connection(session: Session) -> None:
+    """Before a call, which cannot be repeated, send an HTTP server a request that can.
+
+    That follows a redirect and renews a refused token. It raises `Disconnected` if the server
+    has gone, has forgotten us or no longer lets us in. Other failures are left to the call.
+    """
+    channel = session.channel
+    if not isinstance(channel, HttpChannel) or not channel.may_have_changed:
+        return
+    try:
+        async with asyncio.timeout(_CHECK_SECONDS):
+            await session.request("server/discover" if session.modern else "ping", {})
+    except HttpRefusal as refusal:
+        if refusal.disowns_us:
+            raise channel.endpoint.disconnect("It has ended our session.") from None
+    except Unauthorized as error:
+        raise channel.endpoint.disconnect(str(error)) from None
+    except Disconnected:
+        raise
+    except (RpcError, CallFailed, TimeoutError):
+        pass
+
+
+@contextlib.asynccontextmanager
+async def ended_session(session: Session | None, reason: str) -> AsyncIterator[None]:
+    """End the session with an HTTP server. The next one is not begun until the block is over."""
+    if session is None or not isinstance(channel := session.channel, HttpChannel):
+        yield
+        return
+    await channel.aclose()
+    try:
+        yield
+    finally:
+        channel.endpoint.disconnect(reason)
+    await session.closed.wait()
+
+
+async def _listen(session: Session) -> None:
+    assert isinstance(session.channel, HttpChannel)
+    if not session.modern:
+        return await session.channel.listen()
+    while await session.listen():  # noqa: ASYNC110
+        await asyncio.sleep(_RELISTEN_SECONDS)
+    return None
+
+
+def _has_status(error: Exception, *statuses: int) -> bool:
+    return isinstance(error, HttpRefusal) and error.status in statuses
 
 
 def _explain(error: Exception) -> tuple[str, str]:
     """What went wrong in our own words, and what the server said."""
+    if isinstance(error, Failure):
+        return error.public, error.private
+    if isinstance(error, HttpRefusal):
+        return "It refused the MCP handshake.", str(error)
     if isinstance(error, RpcError):
         return "It refused the MCP handshake.", f"It said: {error}"
+    if isinstance(error, CallFailed):
+        return str(error), ""
     if isinstance(error, SupervisorError):
         return f"It cannot be used: {str(error).rstrip('.')}.", ""
     if isinstance(error, TimeoutError):
         return "It did not answer in time.", ""
     return f"It failed with {type(error).__name__}.", ""
-
-
-def _endpoint_in_card(card: Json) -> httpx.URL:
-    remotes = card.get("remotes")
-    for remote in remotes if isinstance(remotes, list) else ():
-        match remote:
-            case {"type": "streamable-http", "url": str(text)} if url := http_url(text):
-                return url
-    raise SupervisorError("its card names no streamable-http remote")

@@ -2,22 +2,25 @@
 
 import asyncio
 import contextlib
+import dataclasses
 import json
 from typing import TypeVar, cast
 
 from supervisor.gateway.budget import Budget
+from supervisor.gateway.credentials import Secrets, configured_secrets
 from supervisor.gateway.pins import Pins
-from supervisor.gateway.remote import Network, Remote
+from supervisor.gateway.remote import Network, Remote, check_connection, ended_session
 from supervisor.gateway.screening import Capability, clean, screen
 from supervisor.gateway.validation import Validator
 from supervisor.protocol.mcp.channel import OnSend
+from supervisor.protocol.mcp.continuation import call_to_the_end
+from supervisor.protocol.mcp.http_endpoint import Disconnected
+from supervisor.protocol.mcp.http_rules import header_fault
 from supervisor.protocol.mcp.session import Session
 from supervisor.protocol.mcp.stdio_server import StdioStarter
 from supervisor.protocol.stdio import CallFailed
-from supervisor.runtime import environment
 from supervisor.runtime.errors import Failure, RpcError
 from supervisor.runtime.keepalive import KeepAlive, State
-from supervisor.runtime.redaction import Redactor
 from supervisor.runtime.types import Clock, Json
 from supervisor.settings.launches import plan_launch
 from supervisor.settings.model import ServerSettings, Settings
@@ -58,12 +61,19 @@ class Upstream:
 
         limit = settings.limits.mcp_result
         launch = plan_launch(f"server {server.name}", server)
-        token = server.token_env and environment.variable(server.token_env)
         # Other values from `pass_env`, such as a folder's name, may well belong in a result.
         key_files = [value for value in launch.secrets if "\n" in value]
-        self._redactor = Redactor([*launch.credentials, *key_files, *filter(None, [token])])
+        self._secrets = Secrets([*launch.credentials, *key_files, *configured_secrets(server)])
+        self._remote = Remote(
+            server,
+            network,
+            prepare=self._list,
+            on_notification=self._on_notification,
+            input_schema=self._schema_of,
+            result_limit=limit,
+            secrets=self._secrets,
+        )
         hooks = self._list, self._on_notification
-        self._remote = Remote(server, network, *hooks, self._schema_of, limit, self._redactor)
         stdio = StdioStarter(*hooks, start_timeout=server.start_timeout, result_limit=limit)
 
         async def start(stack: contextlib.AsyncExitStack) -> Session:
@@ -95,6 +105,8 @@ class Upstream:
             self._on_notification("notifications/tools/list_changed", {})
         if self.available:
             return
+        if to_call and not self.settings.command:
+            self._keeper.hurry()  # Connecting is cheap, and the server may well be back.
         self._wait_deadline = self._wait_deadline or now + self._wait_seconds
         seconds = self._wait_seconds if to_call else self._wait_deadline - now
         with contextlib.suppress(TimeoutError):
@@ -115,20 +127,40 @@ class Upstream:
         }
 
     async def invoke(self, tool: Capability, arguments: Json, on_send: OnSend) -> Json:
-        """Call a tool. Raises `CallFailed`, `RpcError` or `TimeoutError`."""
-        if not self.available:
+        """Call a tool, on a new connection if the old one is found dead before the call is sent.
+
+        Raises `CallFailed`, `RpcError` or `TimeoutError`.
+        """
+        session, sent = await self._ready_session(), False
+
+        def note_sending() -> None:
+            nonlocal sent
+            sent = True
+            on_send()
+
+        try:
+            await check_connection(session)
+            result = await self._call(session, tool, arguments, note_sending)
+        except Disconnected:
+            if sent:
+                raise
+            await session.closed.wait()
+            result = await self._call(await self._ready_session(), tool, arguments, on_send)
+        return await asyncio.to_thread(self.redact, result) if self._secrets.redactor else result
+
+    async def take_up_login(self) -> None:
+        """Connect or list anew, since a login may change what the server offers."""
+        self._on_notification("notifications/tools/list_changed", {})
+        for _ in range(2):  # A start that began before the login may be the first to end.
             await self.refresh(to_call=True)
-        session = self._keeper.current
-        if session is None or not self.available or self.offered.get(tool.id) != tool:
-            raise CallFailed("The server is down or has changed its tools.")
-        async with asyncio.timeout(self.settings.call_timeout):
-            params = {"name": tool.name, "arguments": arguments}
-            result = await session.request("tools/call", params, on_send=on_send)
-        return await asyncio.to_thread(self.redact, result) if self._redactor else result
+
+    def disconnected(self, reason: str) -> contextlib.AbstractAsyncContextManager[None]:
+        """A block before which an HTTP server's session ends, and after which it is made anew."""
+        return ended_session(self._keeper.current, reason)
 
     def redact(self, value: T) -> T:
         """Return `value`, which is JSON, without this server's credentials."""
-        return cast(T, self._redactor.json(value))
+        return cast(T, self._secrets.redactor.json(value))
 
     def problems(self, *, for_operator: bool) -> list[str]:
         """What is wrong with it. The agent is not told of unlisted tools, or what it printed."""
@@ -156,6 +188,22 @@ class Upstream:
             problems.append(f"{len(unusable) - _MOST_NAMED} more tools are held or refused.")
         return problems
 
+    async def _ready_session(self) -> Session:
+        if not self.available:
+            await self.refresh(to_call=True)
+        if (session := self._keeper.current) is None or not self.available:
+            raise CallFailed(self.problems(for_operator=False)[0])
+        return session
+
+    async def _call(
+        self, session: Session, tool: Capability, arguments: Json, on_send: OnSend
+    ) -> Json:
+        if self.offered.get(tool.id) != tool:
+            raise CallFailed("The server has changed its tools.")
+        async with asyncio.timeout(self.settings.call_timeout):
+            params = {"name": tool.name, "arguments": arguments}
+            return await call_to_the_end(session, params, on_send)
+
     async def _list(self, session: Session) -> None:
         self._stale.clear()
         self._fresh.clear()
@@ -165,7 +213,7 @@ class Upstream:
             self._listing_fault = Failure(fault) if fault else None
             address = self._remote.address
             if listing != self._listing or address:
-                tools = await asyncio.to_thread(self._screen, listing, address)
+                tools = await asyncio.to_thread(self._screen, listing, address, session.modern)
                 await self.pins.load(tools.values())
                 if self._validator:
                     tools = await self._validator.reviewed(tools)
@@ -187,8 +235,12 @@ class Upstream:
             self._wait_deadline = 0
             self._fresh.set()
 
-    def _screen(self, listing: dict[str, Json], address: str | None) -> dict[str, Capability]:
+    def _screen(
+        self, listing: dict[str, Json], address: str | None, modern: bool
+    ) -> dict[str, Capability]:
         screened = (screen(self.settings, self.redact(tool), address) for tool in listing.values())
+        if modern and not self.settings.command:  # Only there are arguments repeated in headers.
+            screened = (_refused_for_its_headers(tool) for tool in screened)
         return {tool.id: tool for tool in screened}
 
     def _on_notification(self, method: str, params: Json) -> None:
@@ -199,3 +251,8 @@ class Upstream:
     def _schema_of(self, name: str) -> Json:
         schema: Json = (self._listing or {}).get(name, {}).get("inputSchema", {})
         return schema
+
+
+def _refused_for_its_headers(tool: Capability) -> Capability:
+    fault = None if tool.refusal else header_fault(tool.input_schema)
+    return dataclasses.replace(tool, refusal=clean(fault, 300)) if fault else tool

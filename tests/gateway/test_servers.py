@@ -197,6 +197,7 @@ class OldServer(View):
             return wire.send(response(b"", b"Connection: close", line=b"HTTP/1.1 202 Accepted"))
         results = {
             "initialize": {"protocolVersion": "2025-06-18"},
+            "ping": {},
             "tools/list": {"tools": self.tools},
             "tools/call": {
                 "content": [],
