@@ -1,0 +1,1 @@
+"""Turning the MCP servers in another client's file into [[servers]] tables."""
