@@ -23,7 +23,7 @@ _MARKS = {
     "--from",
     "source",
     type=click.Path(path_type=Path),
-    help="Import the servers in another client's JSON, with `mcpServers` in it.",
+    help="Import the servers in a file of VS Code, Cursor, Claude, Codex or another MCP client.",
 )
 @preset_option
 @config_option
@@ -40,6 +40,8 @@ def init(source: Path | None, preset: str | None, config: Path | None) -> None:
         imported, notes = write_starter(file, source, preset)
     for note in notes:
         say(note)
+    if imported:
+        say("Secrets are recognised by name and shape, so read the file before you share it.")
     say(f"Edit {file}, check it with `supervisor doctor`, and then run `supervisor serve`.")
     emit({"file": str(file), "servers": imported})
 

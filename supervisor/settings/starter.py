@@ -1,8 +1,8 @@
 """A first settings file, with the servers of another MCP client if there are any."""
 
+import itertools
 import json
 import re
-import shutil
 import tomllib
 from pathlib import Path
 from typing import Any, get_args
@@ -12,6 +12,8 @@ from pydantic import ValidationError
 from supervisor.runtime import textfile
 from supervisor.runtime.errors import SettingsError
 from supervisor.runtime.types import Json
+from supervisor.settings.importing.documents import ForeignServer, foreign_servers
+from supervisor.settings.importing.translation import Translation
 from supervisor.settings.model import PresetName, ServerSettings
 
 TEMPLATE = """\
@@ -50,7 +52,7 @@ preset = "{preset}"
 # cwd = "."
 """
 _LISTS = "read = []  # `supervisor doctor` names its tools. Also: write, approve.\n"
-_MAY_HOLD_A_SECRET = re.compile(r"(?i)://[^/]*@|key|token|secret|passw|bearer")
+_RENAMING = """Give it one of its own with a command like ["sh", "-c", 'NAME="$OTHER" exec …']."""
 
 
 def write_starter(
@@ -67,26 +69,12 @@ def write_starter(
             f"{file} exists already, and is left alone. Name another with --config."
         )
     text = _read(file) if file.exists() else TEMPLATE.format(agent=agent)
-    taken = {server.get("name") for server in _servers_in(text, file)}
-    names, notes = [], []
-    for title, entry in (_foreign_servers(source) if source else {}).items():
-        name = re.sub(r"[^A-Za-z0-9]+", "-", title)[:32].strip("-")
-        try:
-            if name in taken:
-                raise ValueError(f"there is a server named {name} already")
-            table, advice = _translate(name, entry)
-            ServerSettings.model_validate(table)
-        except ValueError as error:
-            why = error.errors()[0]["msg"] if isinstance(error, ValidationError) else error
-            notes.append(f"{title}: not imported: {str(why).removeprefix('Value error, ')}.")
-            continue
-        lines = "".join(
-            f"{key} = {json.dumps(value, ensure_ascii=False)}\n" for key, value in table.items()
-        )
+    taken = {str(server.get("name")) for server in _servers_in(text, file)}
+    tables, notes = _import(source, taken) if source else ([], [])
+    for table in tables:
+        lines = "".join(f"{key} = {_toml(value)}\n" for key, value in table.items())
         text += f"\n[[servers]]\n{lines}{_LISTS}"
-        taken.add(name)
-        names.append(name)
-        notes += (f"{name}: {each}" for each in advice)
+    names = [table["name"] for table in tables]
     _servers_in(text, file)
     try:
         if names or not file.exists():
@@ -104,56 +92,54 @@ def _agent_lines(preset: str | None) -> str:
     return _PRESET.format(preset=preset.lower())
 
 
-def _translate(name: str, entry: Any) -> tuple[Json, list[str]]:
-    """A [[servers]] table. No value of a variable or a header goes into it."""
-    if not isinstance(entry, dict) or entry.get("disabled"):
-        raise ValueError("it is disabled, or not an object")
-    if entry.get("type") == "sse":
-        raise ValueError("it uses the old SSE transport; ask its maker for a streamable HTTP URL")
-    table: Json = {"name": name}
-    advice = []
-    env, headers, arguments = (
-        entry.get("env") or {},
-        entry.get("headers") or {},
-        entry.get("args") or [],
-    )
-    if not (isinstance(env, dict) and isinstance(headers, dict) and isinstance(arguments, list)):
-        raise ValueError("its env and headers must be objects, and its args a list")
-    if command := entry.get("command"):
-        # Without `args`, some clients take a whole command line.
-        whole = "args" not in entry and not shutil.which(str(command))
-        table["command"] = command if whole else [command, *arguments]
-        table |= {
-            key: value
-            for key, value in {"cwd": entry.get("cwd"), "pass_env": list(env)}.items()
-            if value
-        }
-        if env:
-            advice.append(
-                f"export {', '.join(env)}. Values are not copied, as they may be secrets."
-            )
-    else:
-        table["url"] = entry.get("url") or entry.get("serverUrl") or entry.get("httpUrl")
-        for header in headers:
-            if header.lower() == "authorization":
-                table["token_env"] = variable = f"MCP_{name.upper().replace('-', '_')}_TOKEN"
-                advice.append(f"export {variable}, with the token that follows `Bearer`.")
-            else:
-                advice.append(f"its header {header} is left out: only a bearer token can be sent.")
-    if _MAY_HOLD_A_SECRET.search(json.dumps(table.get("command") or table.get("url"))):
-        advice.append("its command or URL may hold a secret. Look before you share the file.")
-    return table, advice
+def _import(source: Path, taken: set[str]) -> tuple[list[Json], list[str]]:
+    """The tables of those servers in `source` whose names are not taken, and the notes."""
+    tables, notes = [], []
+    values: dict[str, str] = {}
+    for name, server in _named(foreign_servers(source, _read(source))).items():
+        try:
+            if name in taken:
+                raise ValueError(f"there is a server named {name} already")
+            translation = Translation(name, server.entry, server.workspace)
+            ServerSettings.model_validate(translation.table)
+        except ValueError as error:
+            notes.append(f"{server.title}: not imported: {_reason(error)}.")
+            continue
+        tables.append(translation.table)
+        notes += (f"{name}: {each}" for each in dict.fromkeys(translation.notes))
+        notes += (
+            f"{name}: an earlier server has another value for {variable}. {_RENAMING}"
+            for variable, value in translation.values.items()
+            if values.setdefault(variable, value) != value
+        )
+    return tables, notes
 
 
-def _foreign_servers(source: Path) -> Json:
-    try:
-        document = json.loads(_read(source))
-    except (ValueError, RecursionError) as error:
-        raise SettingsError(f"{source}: not valid JSON: {error}") from None
-    match document:
-        case {"mcpServers": dict(servers)} | {"servers": dict(servers)}:
-            return servers
-    raise SettingsError(f'{source}: it has no "mcpServers" object.')
+def _named(servers: list[ForeignServer]) -> dict[str, ForeignServer]:
+    """Give each server a valid name of its own. One that is listed twice is taken once."""
+    named: dict[str, ForeignServer] = {}
+    for server in servers:
+        if any((each.title, each.entry) == (server.title, server.entry) for each in named.values()):
+            continue
+        stem = re.sub(r"[^A-Za-z0-9]+", "-", server.title)[:32].strip("-") or "server"
+        numbered = (f"{stem[:28]}-{number}" for number in itertools.count(2))
+        named[next(n for n in itertools.chain([stem], numbered) if n not in named)] = server
+    return named
+
+
+def _reason(error: ValueError) -> str:
+    if not isinstance(error, ValidationError):
+        return str(error)
+    first = error.errors()[0]
+    return " ".join([*map(str, first["loc"][:1]), first["msg"].removeprefix("Value error, ")])
+
+
+def _toml(value: Any) -> str:
+    if isinstance(value, dict):
+        keys = (key if re.fullmatch("[A-Za-z0-9_-]+", key) else _toml(key) for key in value)
+        pairs = (f"{key} = {_toml(each)}" for key, each in zip(keys, value.values(), strict=True))
+        return f"{{ {', '.join(pairs)} }}"
+    return json.dumps(value, ensure_ascii=False).replace("\x7f", r"\u007f")
 
 
 def _servers_in(text: str, file: Path) -> list[Json]:

@@ -23,7 +23,7 @@ FOREIGN = {
         "url": "https://h.test/mcp",
         "headers": {"Authorization": "Bearer hunter2", "X-Org": "1"},
     },
-    "old": {"type": "sse", "url": "https://h.test/sse"},
+    "old": {"type": "ws", "url": "wss://h.test/ws"},
     "spaced": {"command": "/My Tools/server", "args": []},
     "empty": {},
     "odd": {"command": "x", "args": "not a list"},
