@@ -7,7 +7,14 @@ from hmac import compare_digest
 from typing import NamedTuple
 
 from supervisor.door.access.links import Link, Signer, cookie_links, split_target
-from supervisor.door.access.principal import AGENT, ANYONE, OWNER, InsufficientScope, Principal, Scope
+from supervisor.door.access.principal import (
+    AGENT,
+    ANYONE,
+    OWNER,
+    InsufficientScope,
+    Principal,
+    Scope,
+)
 from supervisor.door.access.refusals import (
     CHALLENGE,
     LinkEnded,
