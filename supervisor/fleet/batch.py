@@ -16,6 +16,8 @@ Job = Callable[[str, Report], Awaitable[Json]]  # It is given an agent's name.
 
 AT_ONCE = 8
 
+_LONGEST_ERROR = 1000  # It may quote an agent.
+
 
 class Progress(Protocol):
     def begin(self, total: int) -> None: ...
@@ -44,7 +46,7 @@ class Batch:
         await few_at_a_time(until_halted, partial(self._run_one, job=job), at_once)
 
     def record_error(self, name: str, message: str) -> None:
-        error = self._redactor.text(message)
+        error = self._redactor.text(message)[:_LONGEST_ERROR]
         self.results[name] = {"name": name, "app": app_name(self._prefix, name), "error": error}
 
     async def _run_one(self, name: str, job: Job) -> None:

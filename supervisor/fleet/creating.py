@@ -6,7 +6,7 @@ from functools import partial
 
 from supervisor.fleet.api import exactly_once
 from supervisor.fleet.batch import Report
-from supervisor.fleet.errors import ApiError
+from supervisor.fleet.errors import ApiError, ApiUnavailable
 from supervisor.fleet.fleet import Fleet, require_our_token
 from supervisor.fleet.identity import Agent, app_name, network_name
 from supervisor.fleet.machine_config import MACHINE_NAME, VOLUME_NAME, Release
@@ -52,6 +52,8 @@ async def _app(fleet: Fleet, name: str) -> Agent:
             await fleet.api.send("POST", "/apps", body)
             agent = Agent(name, app, network)
         except ApiError as error:
+            if error.status == 401:
+                raise ApiUnavailable(str(error)) from None
             # The name may have been taken by our own last try, or by another run like this one.
             if error.code != "name_taken" and "already been taken" not in str(error):
                 raise

@@ -24,6 +24,7 @@ class Fleet:
         self.settings = settings
         self.api = api
         self.http = http
+        self._slugs_of_org = {settings.org}
 
     async def agents(self) -> list[Agent]:
         """All of them, by name."""
@@ -94,10 +95,14 @@ class Fleet:
         return (await self.api.get(Apps, "/apps", org_slug=self.settings.org)).apps or []
 
     async def _is_in_org(self, app: App) -> bool:
-        if app.organization and app.organization.slug == self.settings.org:
+        slug = app.organization and app.organization.slug
+        if slug in self._slugs_of_org:
             return True
         # The organisation `personal` also has a slug of its own, which Fly may give instead.
-        return any(listed.name == app.name for listed in await self._apps_of_org())
+        is_listed = any(listed.name == app.name for listed in await self._apps_of_org())
+        if is_listed and slug:
+            self._slugs_of_org.add(slug)
+        return is_listed
 
 
 @contextlib.asynccontextmanager

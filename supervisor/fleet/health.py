@@ -18,7 +18,6 @@ _SILENT_SECONDS = 60
 _REQUEST_SECONDS = 20
 _POLL_SECONDS = 1
 _MOST_BYTES = 1024 * 1024
-_MOST_QUOTED = 1000
 
 
 class NoAnswer(FleetError):
@@ -37,11 +36,11 @@ async def wait_until_ready(fleet: Fleet, agent: Agent, report: Report) -> None:
         else:
             status = status if isinstance(status, dict) else {}
             state = status.get("state")
-            why = f"Its state is {state}. {status.get('error') or ''}"[:_MOST_QUOTED].strip()
+            why = f"Its state is {state}. {status.get('error') or ''}".strip()
         if state in ("ready", "unloaded"):  # An image may leave its agent unloaded on purpose.
             return
         if state == "failed" or _now() > deadline:
-            raise FleetError(f"It did not come up healthy. {why} See: fly logs -a {agent.app}")
+            raise FleetError(f"It did not come up healthy (see `fly logs -a {agent.app}`). {why}")
         await asyncio.sleep(_POLL_SECONDS)
 
 

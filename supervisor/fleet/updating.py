@@ -67,9 +67,10 @@ class Rollout:
             return {**describe(agent, machine), "updated": False}
         machine = await power.start(fleet, agent, machine, report)
         await health.wait_until_ready(fleet, agent, report)
-        was_stopped = machine.metadata.get(UNCONFIRMED) == "stopped"
-        if was_stopped and not await health.work_of(fleet, agent):
-            machine = await power.stop(fleet, agent, machine, report)
+        if machine.metadata.get(UNCONFIRMED) == "stopped":
+            with contextlib.suppress(health.NoAnswer):  # It will then stop by itself when idle.
+                if not await health.work_of(fleet, agent):
+                    machine = await power.stop(fleet, agent, machine, report)
         await fleet.api.delete(f"{agent.path}/machines/{machine.id}/metadata/{UNCONFIRMED}")
         return {**describe(agent, machine), "updated": True}
 

@@ -45,7 +45,7 @@ class World:
         self.boots = []  # When each was, and of which version of a Machine.
         self.asked = []  # The apps that a request went to through Fly Proxy.
         self.work = defaultdict(lambda: {"running": False, "questions": 0})
-        self.steps = []
+        self.boot_seconds = 2
         self.runner = runner
         self.loop = runner.get_loop()
         self._http = httpx.AsyncClient(transport=httpx.MockTransport(self._answer), trust_env=False)
@@ -103,13 +103,13 @@ class World:
         pass
 
     def step(self, name, text):
-        self.steps.append((name, text))
+        pass
 
     def finish(self, result):
         pass
 
     async def boot(self, app, machine):
-        await asyncio.sleep(2)
+        await asyncio.sleep(self.boot_seconds)
         self.environments[machine["id"]] = self.fly.environment(app, machine)
         self.boots.append((self.loop.now, machine["version"]))
 

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import itertools
+import re
 
 import httpx
 import pytest
@@ -186,3 +187,10 @@ def test_many_agents_stay_within_the_rate_limits(world):
     names = [f"a{number}" for number in range(12)]
     results = world.create(*names) + world.update() + world.destroy(*names)
     assert (len(results), errors(results), world.fly.throttled) == (36, [], [])
+
+
+@pytest.mark.parametrize(("seconds", "told"), [(150, []), (1000, ["has not started after 300 s"])])
+def test_a_slow_machine_is_waited_for_past_flys_own_wait_but_not_for_ever(world, seconds, told):
+    world.boot_seconds = seconds
+    found = [re.search("has not [^.]*", error)[0] for error in errors(world.create("ann"))]
+    assert found == told

@@ -5,7 +5,8 @@ import json
 
 import pytest
 
-from supervisor.fleet.errors import ApiError, FleetError
+from supervisor.fleet.commands import Commands
+from supervisor.fleet.errors import ApiUnavailable, FleetError
 from supervisor.fleet.identity import Agent, network_name
 from supervisor.runtime.errors import SettingsError
 from tests.support.machines_api import API_TOKEN, ORG, App, Refusal, at
@@ -163,9 +164,9 @@ def test_an_error_that_quotes_a_secret_is_shown_without_it(world, monkeypatch, q
     assert not [secret for secret in (*sent.values(), "fm2_") if secret in error]
 
 
-def test_a_wrong_api_token_is_named(world):
-    with pytest.raises(ApiError, match="Check FLY_API_TOKEN"):
-        world.run(world.fleet("wrong").agents())
+def test_a_wrong_api_token_is_named_and_ends_the_whole_command(world):
+    with pytest.raises(ApiUnavailable, match="Check FLY_API_TOKEN"):
+        world.run(Commands(world.fleet("wrong"), world).create(["ann", "bob"], None, True))
 
 
 @pytest.mark.parametrize("command", ["create", "start", "update"])
