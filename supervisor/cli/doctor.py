@@ -15,6 +15,7 @@ import uvloop
 from supervisor.agent.launching import known_agent, unattended_warning
 from supervisor.app import App
 from supervisor.door.server.listener import listen
+from supervisor.gateway.logins import store as logins
 from supervisor.gateway.ranking import Embedder
 from supervisor.journal.file import FILE_NAME
 from supervisor.names import INPUT_ARGUMENT
@@ -80,7 +81,9 @@ def _for_a_trial(settings: Settings, scratch: Path) -> Settings:
     scratch.chmod(0o711)
     (state := scratch / "state").mkdir(0o700)
     for file in settings.state_dir.glob("*.sqlite3"):
-        if file.name != FILE_NAME:  # The trial must not take up a real conversation.
+        if file.name == logins.FILE_NAME:  # A refresh in a copy would void the real tokens.
+            (state / file.name).symlink_to(file.absolute())
+        elif file.name != FILE_NAME:  # The trial must not take up a real conversation.
             copy_database(file, state / file.name)
     agent, home = settings.agent, settings.agent_data_dir
     moved: Json = {"data_dir": scratch / "agent"}
@@ -188,12 +191,14 @@ def _check_server(report: Json) -> Check:
     name = f"server {report['name']}"
     if not report["problems"]:
         return Check(name, True, f"The agent is offered {len(report['tools'])} of its tools.")
-    cure = (
-        "Correct its lists, or review its tools."
-        if report["available"]
-        else "Correct its `command`, `url` or `card`."
-    )
-    return Check(name, False, " ".join(report["problems"]), cure)
+    detail = " ".join(report["problems"])
+    if "`supervisor login " in detail:
+        cure = "Log in while the supervisor runs, and run this again."
+    elif report["available"]:
+        cure = "Correct its lists, or review its tools."
+    else:
+        cure = "Correct its `command`, `url` or `card`."
+    return Check(name, False, detail, cure)
 
 
 async def _check_embeddings(embedder: Embedder | None) -> list[Check]:
