@@ -13,9 +13,12 @@ from supervisor.gateway.screening import Capability, clean
 from supervisor.gateway.store import Store
 from supervisor.gateway.trace import Trace, TraceDraft
 from supervisor.gateway.upstream import Upstream
+from supervisor.gateway.validation import Validator
 from supervisor.runtime.errors import StorageError, SupervisorError
 from supervisor.runtime.types import Clock, Json
 from supervisor.settings.model import Settings
+
+_MOST_WARNINGS = 10
 
 
 class Catalog:
@@ -24,14 +27,18 @@ class Catalog:
         settings: Settings,
         store: Store,
         trace: Trace,
+        *,
         network: Network,
+        validator: Validator,
         embedder: Embedder | None,
         learning: Learning,
         clock: Clock,
     ) -> None:
         self.needed = asyncio.Event()  # The first search or call sets it, and the servers start.
         self.upstreams = {
-            server.name: Upstream(server, settings, Pins(server.name, store, trace), network, clock)
+            server.name: Upstream(
+                server, settings, Pins(server.name, store, trace), network, clock, validator
+            )
             for server in settings.servers
         }
         self._store = store
@@ -107,6 +114,7 @@ class Catalog:
                 "available": upstream.available,
                 "tools": list(upstream.offered) if upstream.available else [],
                 "problems": upstream.problems(for_operator=True),
+                "warnings": _warnings(upstream.offered.values()),
             }
             for name, upstream in self.upstreams.items()
         ]
@@ -153,3 +161,15 @@ class Catalog:
                 self._ranker, self._ranked = ranker, offers
             self._ranker.learn(await self._learning.queries())
             return self._ranker
+
+
+def _warnings(tools: Iterable[Capability]) -> list[str]:
+    loose = [tool for tool in tools if tool.unchecked]
+    warnings = [
+        f"{tool.id} has rules that cannot be read, and that only its server checks: "
+        f"{tool.unchecked}."
+        for tool in loose[:_MOST_WARNINGS]
+    ]
+    if len(loose) > _MOST_WARNINGS:
+        warnings.append(f"So do {len(loose) - _MOST_WARNINGS} more tools.")
+    return warnings

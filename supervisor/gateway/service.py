@@ -45,7 +45,16 @@ class Gateway:
         self.approvals = Approvals(store, trace, settings.gateway, wall_clock)
         self.inbox = ApprovalInbox(self.approvals, questions, settings.approval_wait, follow_up)
         self.learning = Learning(store, _redactor(settings), enabled=settings.gateway.learn)
-        self.catalog = Catalog(settings, store, trace, network, embedder, self.learning, clock)
+        self.catalog = Catalog(
+            settings,
+            store,
+            trace,
+            network=network,
+            validator=self._validator,
+            embedder=embedder,
+            learning=self.learning,
+            clock=clock,
+        )
         self.calls = Calls(
             self.catalog, self._validator, self.approvals, store, trace, self.learning
         )

@@ -92,6 +92,11 @@ def test_no_schema_stalls_the_supervisor(gateway, name):
     assert gateway.use("box__strict", {"text": ""})["called"] == "strict"
 
 
+def test_a_tool_whose_schema_cannot_be_used_is_not_offered_and_the_search_says_so(gateway):
+    found = gateway.search("broken")
+    assert (ids(found), "box__broken is refused" in str(found["problems"])) == ([], True)
+
+
 def test_the_server_has_its_key_and_the_agent_does_not_get_it_back(gateway):
     env = gateway.use("box__look", {"undeclared": "is fine for a read"})["env"]
     assert env["API_KEY"] == "[redacted]"

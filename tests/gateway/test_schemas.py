@@ -90,7 +90,9 @@ KEYWORDS = st.sampled_from(
 )
 SCRAPS = st.sampled_from([None, True, -1, "", "(", "#", "#a", "#/properties", "string", DRAFT_4])
 JUMBLES = st.recursive(
-    SCRAPS, lambda inner: st.lists(inner, max_size=2) | st.dictionaries(KEYWORDS, inner, max_size=3)
+    SCRAPS,
+    max_leaves=6,
+    extend=lambda inner: st.lists(inner, max_size=2) | st.dictionaries(KEYWORDS, inner, max_size=3),
 )
 
 
