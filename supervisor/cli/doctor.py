@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import json
 import logging
 import os
 import tempfile
@@ -25,7 +26,7 @@ from supervisor.runtime.errors import SupervisorError
 from supervisor.runtime.keepalive import State
 from supervisor.runtime.types import Json
 from supervisor.settings.load import load_settings
-from supervisor.settings.model import Settings
+from supervisor.settings.model import ChildSettings, Settings
 from supervisor.startup.containment import contain
 from supervisor.startup.early import Services
 
@@ -38,6 +39,16 @@ _PROVIDER_CURES = {
     "redirect": "Give its final address as its `url`.",
     "server_error": "Read its log. It may still be loading a model.",
 }
+# A machine may need these to reach anything, and a child gets them only by `pass_env`.
+_PROXY_VARIABLES = tuple(
+    spelled
+    for name in ("HTTPS_PROXY", "HTTP_PROXY", "ALL_PROXY", "NO_PROXY")
+    for spelled in (name, name.lower())
+)
+_CERTIFICATE_VARIABLES = (
+    *("NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO"),
+    *("PIP_CERT", "AWS_CA_BUNDLE"),
+)
 
 
 class Check(NamedTuple):
@@ -60,7 +71,15 @@ def diagnose(config: Path | None, preset: str | None = None) -> list[Check]:
             app = App(_for_a_trial(settings, scratch))
         except SupervisorError as error:
             return [Check("settings", False, str(error), "Correct that, and run this again.")]
-        return [*_check_settings(settings), *uvloop.run(_check_running(app))]
+        checks = [*_check_settings(settings), *uvloop.run(_check_running(app))]
+        withheld = dict(_withheld_network_variables(settings))
+        return [_with_warning(check, withheld.get(check.check)) for check in checks]
+
+
+def _with_warning(check: Check, warning: str | None) -> Check:
+    if not warning:
+        return check
+    return check._replace(detail=f"{check.detail} {warning}", warning=check.ok)
 
 
 @contextlib.contextmanager
@@ -116,7 +135,7 @@ def _check_settings(settings: Settings) -> Iterator[Check]:
     named = [
         *(name for child in (settings.agent, *settings.servers) for name in child.pass_env),
         *(provider.key_env for provider in settings.providers),
-        *(server.token_env for server in settings.servers),
+        *(name for server in settings.servers for name in server.secret_variables),
         *(name for hook in settings.webhooks for name in (hook.url_env, hook.secret_env)),
     ]
     for name in dict.fromkeys(filter(None, named)):
@@ -127,6 +146,27 @@ def _check_settings(settings: Settings) -> Iterator[Check]:
     if any(INPUT_ARGUMENT in word != INPUT_ARGUMENT for word in settings.agent.command):
         detail = f"{INPUT_ARGUMENT} inside a longer argument is not replaced."
         yield Check("agent command", False, detail, "Make it an argument of its own.")
+
+
+def _withheld_network_variables(settings: Settings) -> Iterator[tuple[str, str]]:
+    """The check of each child that lacks our proxy or certificates, and the line that it needs."""
+    children: dict[str, ChildSettings] = {
+        f"server {server.name}": server for server in settings.servers if server.command
+    }
+    if "demo" not in (settings.agent.kind, settings.agent.preset):
+        children["agent"] = settings.agent
+    for check, child in children.items():
+        is_guarded = check == "agent" and settings.network  # It has our own proxy.
+        missing = [
+            name
+            for name in (*(() if is_guarded else _PROXY_VARIABLES), *_CERTIFICATE_VARIABLES)
+            if environment.variable(name) and name not in (*child.pass_env, *child.env)
+        ]
+        if missing:
+            table = "[agent]" if check == "agent" else "its [[servers]] entry"
+            line = f"pass_env = {json.dumps([*child.pass_env, *missing])}"
+            told = f"It does not get the supervisor's {', '.join(missing)}."
+            yield check, f"{told} If it needs the network, put this under {table}: {line}"
 
 
 async def _check_running(app: App) -> list[Check]:
@@ -190,10 +230,13 @@ def _check_provider(report: Json) -> Check:
 def _check_server(report: Json) -> Check:
     name = f"server {report['name']}"
     if not report["problems"]:
-        return Check(name, True, f"The agent is offered {len(report['tools'])} of its tools.")
-    detail = " ".join(report["problems"])
+        offered = Check(name, True, f"The agent is offered {len(report['tools'])} of its tools.")
+        return _with_warning(offered, " ".join(report["warnings"]))
+    detail = " ".join([*report["problems"], *report["warnings"]])
     if "`supervisor login " in detail:
         cure = "Log in while the supervisor runs, and run this again."
+    elif " is refused: " in detail:
+        cure = "Take a refused tool off its lists, or tell the server's maker."
     elif report["available"]:
         cure = "Correct its lists, or review its tools."
     else:

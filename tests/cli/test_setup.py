@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import sys
 from pathlib import Path
@@ -28,6 +29,8 @@ FOREIGN = {
     "empty": {},
     "odd": {"command": "x", "args": "not a list"},
 }
+# With these, a child lacks none of this machine's proxies or certificates.
+PLAIN_NETWORK = {name: "" for name in os.environ if re.search("(?i)_proxy$|_CA|PIP_CERT", name)}
 
 
 @pytest.fixture
@@ -185,7 +188,7 @@ def machine(tmp_path_factory):
             program.write_text(script if script.startswith("#!") else f"#!/bin/sh\n{script}\n")
             program.chmod(0o755)
         no_keys = dict.fromkeys(PRESETS["claude"].key_variables, "")
-        return {"PATH": str(home), "HOME": str(home), **no_keys}
+        return {"PATH": str(home), "HOME": str(home), **no_keys, **PLAIN_NETWORK}
 
     return make
 
@@ -256,3 +259,28 @@ def test_serve_says_first_what_to_type_and_then_what_is_missing(launch, machine)
 def test_doctor_starts_no_service(file):
     status, _ = doctor(file, '[[services]]\nname = "web"\ncommand = ["touch", "started"]\n')
     assert (status, file.with_name("started").exists()) == (0, False)
+
+
+def test_doctor_names_the_network_variables_that_a_child_lacks_and_the_line_to_add(file):
+    proxy = f"http://me:hunter2@127.0.0.1:{closed_port()}"
+    env = {"HTTPS_PROXY": proxy, "NO_PROXY": "localhost", "NODE_EXTRA_CA_CERTS": "/ca.pem"}
+    settings = '[agent]\nkind = "command"\ncommand = "cat"\n'
+    for name, passed in {"some": ["NO_PROXY"], "all": list(env)}.items():
+        settings += Toolbox(file.parent, name, tool("look")).entry(read=["*"], pass_env=passed)
+    status, checks = doctor(file, settings, env=PLAIN_NETWORK | env)
+    warned = {name: c["detail"].rpartition(": ")[2] for name, c in checks.items() if c["warning"]}
+    assert (status, "hunter2" in str(checks)) == (0, False)
+    assert warned == {
+        "agent": 'pass_env = ["HTTPS_PROXY", "NO_PROXY", "NODE_EXTRA_CA_CERTS"]',
+        "server some": 'pass_env = ["NO_PROXY", "HTTPS_PROXY", "NODE_EXTRA_CA_CERTS"]',
+    }
+
+
+def test_doctor_fails_a_schema_that_cannot_be_used_and_warns_of_a_loose_one(file):
+    broken = Toolbox(file.parent, "broken", tool("t", schema={"type": "nonsense"}))
+    loose = Toolbox(file.parent, "loose", tool("t", outputSchema={"pattern": "*"}))
+    settings = broken.entry(read=["*"]) + loose.entry(read=["*"])
+    _, checks = doctor(file, settings, env=PLAIN_NETWORK)
+    assert (checks["server broken"]["ok"], checks["server loose"]["warning"]) == (False, True)
+    assert "broken__t is refused: its input schema" in checks["server broken"]["detail"]
+    assert "#/pattern in its output schema" in checks["server loose"]["detail"]
