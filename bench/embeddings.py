@@ -14,7 +14,10 @@ MODEL = "Xenova/all-MiniLM-L6-v2"
 
 class Model:
     def __init__(self) -> None:
-        self._session = onnxruntime.InferenceSession(hf_hub_download(MODEL, "onnx/model.onnx"))
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = 1  # Its other threads would spin on the supervisor's core.
+        weights = hf_hub_download(MODEL, "onnx/model.onnx")
+        self._session = onnxruntime.InferenceSession(weights, options)
         self._tokenizer = Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json")).compile()
 
     def embed(self, text: str) -> list[float]:

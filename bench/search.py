@@ -17,7 +17,7 @@ import sys
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from functools import cache
 from http.client import HTTPConnection
 from pathlib import Path
@@ -38,6 +38,13 @@ class Agent:
     def __init__(self, connection: HTTPConnection, ranking: str) -> None:
         self._connection = connection
         self._ranking = ranking
+
+    def warm_up(self) -> None:
+        """On a slow machine, the tools' vectors take longer than one search waits."""
+        for _ in range(10):
+            with suppress(RuntimeError):
+                self._search("warm up")
+                return
 
     def search(self, query: str) -> list[str]:
         return [candidate["id"] for candidate in self._search(query)["candidates"]]
@@ -64,7 +71,7 @@ def gateway(rig: Rig, tools: dict[str, str], embeddings: int | None = None) -> I
         more += '[discovery]\nembeddings = { provider = "p", model = "all-MiniLM-L6-v2" }\n'
     with rig.supervisor(port, AGENT, settings=more), closing(connect(port)) as connection:
         agent = Agent(connection, "embeddings" if embeddings else "keywords")
-        agent.search("warm up")
+        agent.warm_up()
         yield agent
 
 
