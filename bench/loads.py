@@ -7,10 +7,13 @@ import socket
 import subprocess
 import time
 from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
 
 from bench.view import BLOCK, EVENT, TO_CLIENT, TO_VIEW
 
 BULK_BYTES = 1024 * len(BLOCK)
+_VISITOR = Path(__file__).with_name("visitor.lua")
 _MICROSECONDS = {"us": 1, "ms": 1e3, "s": 1e6}
 _UPGRADE = (
     "Connection: Upgrade\r\nUpgrade: websocket\r\nSec-WebSocket-Version: 13\r\n"
@@ -18,24 +21,35 @@ _UPGRADE = (
 )
 
 
-def wrk(port: int, connections: int, seconds: int, *headers: str) -> str:
-    command = ["wrk", "-t1", f"-c{connections}", f"-d{seconds}s", "--latency"]
-    command += [part for header in headers for part in ("-H", header)]
-    report = subprocess.check_output([*command, f"http://127.0.0.1:{port}/"], text=True)
+class Run(NamedTuple):
+    """What wrk saw. The latencies are in microseconds."""
+
+    requests: int
+    per_second: float
+    median: float
+    p99: float
+
+
+def bare_requests(port: int, seconds: int) -> Run:
+    """Send `GET /` with a Host header and no other."""
+    return _wrk(port, 64, seconds)
+
+
+def visits(port: int, seconds: int, cookie: str, method: str, connections: int = 64) -> Run:
+    """Send what a link's visitor sends through Fly Proxy. No two requests are alike."""
+    return _wrk(port, connections, seconds, "--script", str(_VISITOR), "--", cookie, method)
+
+
+def _wrk(port: int, connections: int, seconds: int, *script: str) -> Run:
+    options = ["-t1", f"-c{connections}", f"-d{seconds}s", "--latency", "--timeout", "10s"]
+    command = ["wrk", *options, f"http://127.0.0.1:{port}/", *script]
+    report = subprocess.check_output(command, text=True)
     if "Non-2xx" in report or "Socket errors" in report:
         raise RuntimeError(report)
-    return report
-
-
-def requests_per_second(port: int, seconds: int, *headers: str) -> float:
-    return float(re.findall(r"Requests/sec:\s*(\S+)", wrk(port, 64, seconds, *headers))[0])
-
-
-def latency(port: int, seconds: int) -> tuple[float, float]:
-    """The median and the 99th percentile, in microseconds."""
-    found = re.findall(r" (?:50|99)%\s+([\d.]+)(\w+)", wrk(port, 1, seconds))
+    found = re.findall(r" (?:50|99)%\s+([\d.]+)(\w+)", report)
     median, p99 = (float(value) * _MICROSECONDS[unit] for value, unit in found)
-    return median, p99
+    requests = int(re.findall(r"(\d+) requests in", report)[0])
+    return Run(requests, float(re.findall(r"Requests/sec:\s*(\S+)", report)[0]), median, p99)
 
 
 def download(port: int) -> float:

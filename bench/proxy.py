@@ -1,125 +1,105 @@
-"""The proxy beside Caddy and nginx: scripts/bench proxy [--rounds N] [--seconds N] [--small]"""
+"""The proxy beside Caddy and nginx: scripts/bench proxy [PART ...] [--rounds N] [--seconds N]"""
 
 import argparse
-import contextlib
 import random
 import statistics
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable
 
-import psutil
+from bench import loads, vite_app
+from bench.proxies import NAMES, Proxy, nginx, proxies_to
+from bench.rig import ROOT, Rig, allow_many_files, free_port, require, resident_mb, table
 
-from bench import loads
-from bench.rig import AGENT, ROOT, Rig, allow_many_files, free_port, require, resident_mb, table
-
-Proxies = dict[str, tuple[int, psutil.Process]]
 Figures = dict[str, dict[str, list[float]]]  # Each measure and proxy has a figure per round.
+Measure = Callable[[Proxy], dict[str, float]]
 
-NGINX = """
-daemon off; master_process off; pid {port}.pid; error_log stderr;
-events {{ worker_connections 8192; }}
-http {{
-    access_log off; keepalive_requests 100000000;
-    client_body_temp_path .; proxy_temp_path .;
-    fastcgi_temp_path .; uwsgi_temp_path .; scgi_temp_path .;
-    upstream view {{ server 127.0.0.1:{view}; keepalive 128; keepalive_requests 100000000; }}
-    map $http_upgrade $hop {{ default upgrade; '' ''; }}
-    server {{ listen 127.0.0.1:{port}; location / {{ {location} }} }}
-}}
-"""
-NGINX_PROXY = """
-    proxy_pass http://view; proxy_http_version 1.1; client_max_body_size 0;
-    proxy_buffering off; proxy_request_buffering off; proxy_buffer_size 64k;
-    proxy_buffers 4 64k; client_body_buffer_size 64k;
-    proxy_set_header Upgrade $http_upgrade; proxy_set_header Connection $hop;
-"""
-CADDY = """
-{{
-    admin off
-    auto_https off
-}}
-:{port} {{
-    bind 127.0.0.1
-    reverse_proxy 127.0.0.1:{view} {{
-        transport http {{
-            keepalive_idle_conns_per_host 128
-        }}
-    }}
-}}
-"""
-SUPERVISORS: dict[str, Any] = {
-    "supervisor serve": {},
-    "… with the log": {"env": {"SUPERVISOR_LOG": "info"}},
-    "… without metrics": {"settings": "metrics = false"},
-    "plain uvicorn": {"plain": True},
-}
+# As from a dev server, each file has an ETag of its own.
+SMALL_FILE = f"""add_header ETag '"$uri"'; return 200 "{"x" * 1024}";"""
 
 
-def nginx(rig: Rig, port: int, view: int, location: str) -> list[str]:
-    config = rig.write(f"{port}.conf", NGINX.format(port=port, view=view, location=location))
-    return ["nginx", "-p", str(rig.folder), "-e", "stderr", "-c", config]
-
-
-@contextlib.contextmanager
-def proxies_to(rig: Rig, view: int) -> Iterator[Proxies]:
-    with contextlib.ExitStack() as stack:
-        proxies = {}
-        for name, options in SUPERVISORS.items():
-            port = free_port()
-            running = rig.supervisor(port, [*AGENT, str(view)], **options)
-            proxies[name] = port, stack.enter_context(running)
-        port = free_port()
-        config = rig.write(f"{port}.caddy", CADDY.format(port=port, view=view))
-        command = ["caddy", "run", "--adapter", "caddyfile", "--config", config]
-        home = dict.fromkeys(("XDG_CONFIG_HOME", "XDG_DATA_HOME"), str(rig.folder))
-        proxies["Caddy"] = port, stack.enter_context(rig.server(command, port, home))
-        port = free_port()
-        command = nginx(rig, port, view, NGINX_PROXY)
-        proxies["nginx"] = port, stack.enter_context(rig.server(command, port))
-        yield proxies
-
-
-def alternate(
-    proxies: Proxies, rounds: int, figures: Figures, measure: Callable[[int], dict[str, float]]
-) -> None:
+def alternate(proxies: dict[str, Proxy], rounds: int, figures: Figures, measure: Measure) -> None:
     """A machine's speed drifts by the second, so the proxies take short turns, in any order."""
     for number in range(rounds):
-        for name, (port, _) in random.Random(number).sample(list(proxies.items()), len(proxies)):
-            for title, value in measure(port).items():
+        for name, proxy in random.Random(number).sample(list(proxies.items()), len(proxies)):
+            for title, value in measure(proxy).items():
                 figures[title][name].append(value)
 
 
-def small_requests(rig: Rig, rounds: int, seconds: int, figures: Figures) -> None:
-    def measure(port: int) -> dict[str, float]:
-        rate = loads.requests_per_second(port, seconds)
-        median, p99 = loads.latency(port, 1)
-        return {"requests/s": rate, "median µs": median, "p99 µs": p99}
+def throughput(title: str, load: Callable[[Proxy], loads.Run]) -> Measure:
+    """Count requests by the clock, and by the proxy's CPU time, which other work disturbs less."""
+
+    def measure(proxy: Proxy) -> dict[str, float]:
+        before = proxy.cpu_seconds()
+        run = load(proxy)
+        per_cpu_second = run.requests / (proxy.cpu_seconds() - before)
+        return {f"{title} a second": run.per_second, f"{title} a CPU second": per_cpu_second}
+
+    return measure
+
+
+def visitor(rig: Rig, rounds: int, seconds: int, figures: Figures) -> None:
+    def visits(method: str) -> Measure:
+        return throughput(
+            f"a visitor's {method}s",
+            lambda proxy: loads.visits(proxy.port, seconds, proxy.cookie, method),
+        )
+
+    def latency(proxy: Proxy) -> dict[str, float]:
+        run = loads.visits(proxy.port, seconds, proxy.cookie, "GET", connections=1)
+        return {"a visitor's GET, median µs": run.median, "a visitor's GET, p99 µs": run.p99}
 
     view = free_port()
-    origin = nginx(rig, view, view, f'return 200 "{"x" * 1024}";')
-    with rig.server(origin, view, measured=False), proxies_to(rig, view) as proxies:
+    origin = rig.server(nginx(rig, view, view, SMALL_FILE), view, measured=False)
+    with origin, proxies_to(rig, view, shared=True) as proxies:
+        alternate(proxies, rounds, figures, visits("GET"))
+        alternate(proxies, _third(rounds), figures, latency)
+        alternate(proxies, rounds, figures, visits("POST"))
+        for name, proxy in proxies.items():
+            figures["MB after that"][name].append(resident_mb(proxy.process))
+
+
+def vite(rig: Rig, rounds: int, seconds: int, figures: Figures) -> None:
+    def measure(proxy: Proxy) -> dict[str, float]:
+        before = proxy.cpu_seconds()
+        waited = vite_app.cold_load(browser, proxy.port, proxy.cookie)
+        spent = (proxy.cpu_seconds() - before) * 1000
+        return {"a cold load of the Vite app, ms": waited, "… of the proxy's CPU, ms": spent}
+
+    require("chromium", "node")
+    view = free_port()
+    origin = rig.server(vite_app.write_app(rig, view), view, measured=False)
+    with origin, proxies_to(rig, view, shared=True) as proxies, vite_app.chromium() as browser:
+        measure(proxies["nginx"])  # Vite transforms each module when it is first asked for it.
+        alternate(proxies, _third(rounds), figures, measure)
+
+
+def bare(rig: Rig, rounds: int, seconds: int, figures: Figures) -> None:
+    measure = throughput("bare GETs", lambda proxy: loads.bare_requests(proxy.port, seconds))
+    view = free_port()
+    origin = rig.server(nginx(rig, view, view, SMALL_FILE), view, measured=False)
+    with origin, proxies_to(rig, view, shared=False) as proxies:
         alternate(proxies, rounds, figures, measure)
-        for name, (_, process) in proxies.items():
-            figures["MB after that"][name].append(resident_mb(process))
 
 
 def streams(rig: Rig, rounds: int, seconds: int, figures: Figures) -> None:
-    def measure(port: int) -> dict[str, float]:
+    def measure(proxy: Proxy) -> dict[str, float]:
         return {
-            "download MB/s": loads.download(port),
-            "upload MB/s": loads.upload(port),
-            "WebSocket echoes/s": loads.echoes_per_second(port, seconds),
+            "download MB/s": loads.download(proxy.port),
+            "upload MB/s": loads.upload(proxy.port),
+            "WebSocket echoes/s": loads.echoes_per_second(proxy.port, seconds),
         }
 
     view = free_port()
-    origin = [sys.executable, str(ROOT / "bench" / "view.py"), str(view)]
-    with rig.server(origin, view, measured=False), proxies_to(rig, view) as proxies:
-        for name, (port, process) in proxies.items():
-            with loads.open_streams(port, 1000):
-                figures["MB with 1,000 streams"][name].append(resident_mb(process))
-        alternate(proxies, rounds, figures, measure)
+    command = [sys.executable, str(ROOT / "bench" / "view.py"), str(view)]
+    with rig.server(command, view, measured=False), proxies_to(rig, view, shared=False) as proxies:
+        for name, proxy in proxies.items():
+            with loads.open_streams(proxy.port, 1000):
+                figures["MB with 1,000 streams"][name].append(resident_mb(proxy.process))
+        alternate(proxies, _third(rounds), figures, measure)
+
+
+PARTS = {part.__name__: part for part in (visitor, vite, bare, streams)}
 
 
 def report(figures: Figures) -> None:
@@ -127,33 +107,31 @@ def report(figures: Figures) -> None:
         ratio = statistics.median(a / b for a, b in zip(values, caddy, strict=True))
         return f"{statistics.median(values):,.0f} ({ratio:.2f})"
 
-    names = [*SUPERVISORS, "Caddy", "nginx"]
     rows = [
-        [title, *(cell(by_proxy[name], by_proxy["Caddy"]) for name in names)]
+        [title, *(cell(by_proxy[name], by_proxy["Caddy"]) for name in NAMES)]
         for title, by_proxy in figures.items()
     ]
-    table(["median (ratio to Caddy)", *names], rows)
-    rates = figures["requests/s"]
-    for cost, name, base in (("the log", 1, 0), ("metrics", 0, 2)):
-        pairs = zip(rates[names[name]], rates[names[base]], strict=True)
-        print(
-            f"requests/s with {cost}, to without: {statistics.median(a / b for a, b in pairs):.2f}"
-        )
+    table(["median (ratio to Caddy)", *NAMES], rows)
+
+
+def _third(rounds: int) -> int:
+    return max(rounds // 3, 1)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=15, help="a third as many for streams")
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}")
+    parser.add_argument("--rounds", type=int, default=9, help="a third as many for slow loads")
     parser.add_argument("--seconds", type=int, default=1, help="of each load, in each round")
-    parser.add_argument("--small", action="store_true", help="measure small requests only")
     options = parser.parse_args()
+    if unknown := set(options.parts) - set(PARTS):
+        parser.error(f"there is no part {unknown.pop()}. Choose from {', '.join(PARTS)}.")
     require("caddy", "nginx", "wrk", "taskset")
     allow_many_files()
     figures: Figures = defaultdict(lambda: defaultdict(list))
     with Rig() as rig:
-        small_requests(rig, options.rounds, options.seconds, figures)
-        if not options.small:
-            streams(rig, max(options.rounds // 3, 1), options.seconds, figures)
+        for part in options.parts or PARTS:
+            PARTS[part](rig, options.rounds, options.seconds, figures)
     report(figures)
 
 
