@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 from supervisor.gateway.credentials import FixedHeaders, Secrets, advice_on_refusal
 from supervisor.gateway.locating import Location, ReadCard, locate
+from supervisor.gateway.logins.login import Login
+from supervisor.gateway.logins.store import LoginStore
 from supervisor.protocol.mcp.channel import Notify
 from supervisor.protocol.mcp.http_answers import HttpRefusal
 from supervisor.protocol.mcp.http_channel import HttpChannel
@@ -35,6 +37,7 @@ class Network(NamedTuple):
     read_card: ReadCard
     own_ports: Collection[int]
     reserved_ports: set[int]  # These are never proxied. A card's port is added once it is known.
+    logins: LoginStore | None = None
 
 
 class Remote:
@@ -52,6 +55,9 @@ class Remote:
         secrets: Secrets,
     ) -> None:
         self.address: str | None = None  # This is the URL that its card gave, if it has one.
+        self.login: Login | None = None
+        if settings.oauth and network.logins:
+            self.login = Login(settings, network.logins, secrets, self._locate)
         self._settings = settings
         self._network = network
         self._prepare = prepare
@@ -85,6 +91,8 @@ class Remote:
         if self._settings.card:
             self.address = str(location.url)
         credentials: Credentials = FixedHeaders(self._settings, location)
+        if self.login:
+            credentials = await self.login.credentials(location, credentials)
         transport = await transport_for(location.url, direct=location.address is not None)
         endpoint = Endpoint(
             transport, location.url, location.address, credentials, self._result_limit

@@ -73,6 +73,7 @@ class Upstream:
             result_limit=limit,
             secrets=self._secrets,
         )
+        self.login = self._remote.login
         hooks = self._list, self._on_notification
         stdio = StdioStarter(*hooks, start_timeout=server.start_timeout, result_limit=limit)
 
