@@ -25,7 +25,8 @@ TOOLS = {
     "run": """
         interaction_start interaction_cancel conversation_new conversation_set
         conversation_close""",
-    "answer": "question_answer approval_grant approval_deny gateway_accept host_revoke",
+    "answer": "question_answer approval_grant approval_deny gateway_accept gateway_forget "
+    "host_revoke",
     "workspace": """
         file_list file_read file_write workspace_exec workspace_undo service_start service_stop
         service_list service_logs view_link view_link_list view_link_revoke""",
