@@ -41,7 +41,7 @@ class _NewToken(Arguments):
 
 
 class _OldToken(Arguments):
-    id: str = Field(description="The id that token_list shows.")
+    id: str = Field(description="The id that token_list shows, or the token itself.")
 
 
 def token_tools(tokens: TokenStore | None, warnings: Warnings) -> list[Tool]:
@@ -83,10 +83,10 @@ def token_tools(tokens: TokenStore | None, warnings: Warnings) -> list[Tool]:
 
     async def token_revoke(arguments: _OldToken, call: Call) -> Json:
         """End a token at once, with its open streams, its links and the tokens that it made."""
-        if arguments.id == call.principal.token_id:
-            ended = await store().sign_out(arguments.id)
-        else:
-            ended = await store().revoke(arguments.id)
+        # Whoever finds a leaked token has its secret, and no way to tell its id.
+        ident = leaked.id if (leaked := store().by_access(arguments.id)) else arguments.id
+        end = store().sign_out if ident == call.principal.token_id else store().revoke
+        ended = await end(ident)
         for token in ended:
             log.info("%s revoked the token %s", call.principal.name, token.principal.name)
         others = [{"id": token.id, "name": token.name} for token in ended[1:]]

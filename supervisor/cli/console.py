@@ -1,5 +1,6 @@
 """The command that opens the console, signed in."""
 
+import io
 import os
 import sys
 import webbrowser
@@ -42,8 +43,11 @@ def console(client: Client, qr: bool, only_print: bool, scopes: list[str] | None
 def _show_as_qr_code(url: str) -> None:
     import segno
 
-    # Scanners want dark on light, whatever the terminal's own colours are.
-    segno.make_qr(url).terminal(sys.stderr, compact=False, border=2)
+    drawing = io.StringIO()
+    segno.make_qr(url).terminal(drawing, compact=True, border=3)
+    for row in drawing.getvalue().splitlines():
+        # The blocks are the code's light parts, whatever the terminal's own colours are.
+        click.secho(row, fg="bright_white", bg="black", err=True)
     host = urlsplit(url).hostname or ""
     if is_this_machine(host) or host.endswith(".localhost"):
         say("A phone cannot reach this address. Name the public one with --url.")

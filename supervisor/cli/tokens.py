@@ -64,10 +64,13 @@ def list_tokens(client: Client) -> None:
 
 
 @token.command()
-@click.argument("which", metavar="ID|NAME")
+@click.argument("which", metavar="TOKEN")
 @with_client
 def revoke(client: Client, which: str) -> None:
-    """End a token, with its open streams, its links and the tokens that it made."""
+    """End a token, with its streams and its links.
+
+    The tokens that it made end too. Give its id, its name, or the token itself.
+    """
     tokens = client.call(f"{OWN_TOOL}token_list")["tokens"]
     # A client chooses its own name, so no name may stand in the way of an id.
     found = [each["id"] for each in tokens if each["id"] == which]

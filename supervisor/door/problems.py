@@ -121,7 +121,7 @@ def _for_owner(visitor: Visitor, status: int, exchange: Exchange) -> str:
     """Show the owner the way in. The console signs them in, and offers to open what they wanted."""
     url, port = visitor.console_url, exchange.port
     if exchange.route.flow is not Flow.WEB:
-        lead, command = "Is this your machine? Sign in", "supervisor console"
+        lead, command = "Is this your machine? Manage it", "supervisor console"
     elif status != 401:
         lead, command = "Is this your app? See what is wrong", "supervisor status"
     else:

@@ -1,9 +1,12 @@
 """Every route, tool and MCP method against every scope, and the ways from one scope to another."""
 
+import io
 import json
 import re
+import webbrowser
 
 import pytest
+import segno
 from websockets.exceptions import ConnectionClosed
 
 from supervisor.agent.acp.slash_commands import may_be_command
@@ -234,3 +237,30 @@ def test_the_commands_make_list_and_revoke_a_token(owner):
     assert (row["name"], row["scopes"], bool(row["lastUsedAt"])) == ("ci", made["scopes"], True)
     assert output("token", "revoke", "ci", against=owner) == {"revoked": True}
     assert run("status", against=holding(owner, made["token"])).exit_code == 3
+
+
+def test_a_leaked_token_is_revoked_by_its_secret(owner):
+    leaked = holder_of(owner, "read")
+    owner.call("token_revoke", id=leaked.token)
+    assert is_shut_out(leaked)
+
+
+def test_the_console_command_opens_the_url_that_it_prints(owner, monkeypatch):
+    monkeypatch.setattr(webbrowser, "open", (opened := []).append)
+    printed = run("console", against=owner, env={"DISPLAY": ":0"}).stdout.strip()
+    page, _, code = printed.partition("#code=")
+    assert (opened, page) == ([printed], f"http://442.agent.localhost:{owner.port}/console")
+    assert sign_in(owner, code).json()["scopes"] == list(SCOPES)
+
+
+def test_no_browser_uses_up_a_code_that_is_shown_for_a_phone(owner, monkeypatch):
+    monkeypatch.setattr(webbrowser, "open", (opened := []).append)
+    shown = run("console", "--qr", against=owner, env={"DISPLAY": ":0"})
+    segno.make_qr(shown.stdout.strip()).terminal(drawing := io.StringIO(), compact=True, border=3)
+    assert (opened, drawing.getvalue() in shown.stderr) == ([], True)
+
+
+def test_the_page_that_refuses_a_visitor_leads_the_owner_to_that_view(owner):
+    headers = {"accept": "text/html", "host": "3000.agent.localhost"}
+    page = owner.http.get('/a"b?x=1&supervisor_link=ended', headers=headers).text
+    assert 'href="http://442.agent.localhost/console#/open/3000?path=%2Fa%2522b%3Fx%3D1"' in page
