@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import json
 import sys
 from pathlib import Path
 
@@ -19,6 +20,7 @@ from supervisor.agent.presets import PRESETS
 from tests.support import puppet
 from tests.support.holders import holder_of, holding, is_shut_out, post, try_tool
 from tests.support.running import SCRIPTED, eventually, scripted
+from tests.support.terminal import Terminal
 
 TOKEN = {"SUPERVISOR_TOKEN": "t" * 32}
 SDK_AGENT = [sys.executable, str(Path(SCRIPTED).with_name("sdk_agent.py"))]
@@ -95,6 +97,15 @@ async def test_an_acp_agents_question_waits_for_one_who_may_answer(launch, mode)
         await waiting
     (answer,) = puppet.data(owner, "answer")
     assert (asked, answer["by"]) == ([], f"phone ({phone.made['id']})")
+
+
+def test_a_terminal_whose_token_may_not_answer_waits_for_the_owner(launch, closing):
+    owner = launch(puppet.puppet(), env=TOKEN).ready()
+    task = json.dumps([["act", puppet.REMOVE]])
+    terminal = closing(Terminal("run", task, against=holder_of(owner, "read", "run")))
+    terminal.expect("lacks the scope answer")
+    owner.call("question_answer", id=puppet.question(owner)["id"], option="allow")
+    assert (terminal.exit_code(), "Allow?" in terminal.text) == (0, False)
 
 
 def test_an_mcp_agent_cannot_take_the_place_of_revoking(launch):

@@ -60,6 +60,12 @@ def show_without_asking(transcript: Transcript, event: Event, question: Question
         show_how_to_answer(transcript.screen, question)
 
 
+def _may_answer(client: Client) -> bool:
+    with contextlib.suppress(ClientError):
+        return "answer" in client.get("/whoami")["scopes"]
+    return True  # An older supervisor has neither this route nor scopes.
+
+
 class _Follower:
     def __init__(self, client: Client, ident: str, prompt: Event, is_new: bool) -> None:
         self._client = client
@@ -137,7 +143,10 @@ class _Follower:
             self._unanswered.discard(event["data"]["id"])
         if question := still_open(self._client, event):
             self._unanswered.add(question["id"])
-        if question and keyboard.is_at_hand():
+        if question and not _may_answer(self._client):
+            self._transcript.show_question(question)
+            self._transcript.notice("Your token lacks the scope answer, so this waits for another.")
+        elif question and keyboard.is_at_hand():
             Dialog(self._client, self._transcript, question, event["seq"]).hold()
         else:
             show_without_asking(self._transcript, event, question)

@@ -27,6 +27,7 @@ class Terminal:
         self._ours, theirs = pty.openpty()
         fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("4H", 40, columns, 0, 0))
         env = {**clean_environment(), "TERM": "xterm", "NO_COLOR": "", "PYTHONUTF8": "1"}
+        env |= {"SUPERVISOR_TOKEN": against.token} if against.token else {}
         self.process = subprocess.Popen(
             [sys.executable, "-c", _MAIN, *arguments, "--url", against.url],
             **dict.fromkeys(("stdin", "stdout", "stderr"), theirs),
