@@ -1,9 +1,11 @@
 """A real second user tries to get out. Needs root, and a /usr/bin/python3 that anyone may run."""
 
 import contextlib
+import os
 import pwd
 import shlex
 import shutil
+import struct
 import tempfile
 from pathlib import Path
 
@@ -95,6 +97,25 @@ def test_start_up_fails_if_the_agent_could_write_what_is_ours(contained, folder,
     supervisor = contained()
     assert supervisor.exit_code() == 2
     assert f"nobody can write {path}," in supervisor.log
+
+
+@pytest.mark.parametrize("how", ["mode", "owner", "acl"])
+def test_start_up_fails_if_the_agent_could_write_a_library_that_loads_later(folder, how):
+    (late := folder / "libraries/mcp_types/methods.py").parent.mkdir(parents=True)
+    for file in (late, late.with_name("__init__.py")):
+        file.touch()
+    if how == "acl":
+        # The entries are for the owner, the named user, the group, the mask and others.
+        entries = [(1, 6, -1), (2, 6, NOBODY.pw_uid), (4, 4, -1), (16, 6, -1), (32, 4, -1)]
+        packed = b"".join(struct.pack("<HHi", *entry) for entry in entries)
+        os.setxattr(late, "system.posix_acl_access", struct.pack("<I", 2) + packed)
+    else:
+        late.chmod(0o666) if how == "mode" else shutil.chown(late, "nobody")
+    env = {**ENV, "PYTHONPATH": str(folder / "libraries")}
+    with contextlib.closing(Namespace()) as host:
+        supervisor = host.supervisor(folder, '[agent]\nuser = "nobody"', env=env)
+        assert supervisor.exit_code() == 2
+        assert f"nobody can write {late}," in supervisor.log
 
 
 def test_a_server_runs_as_a_third_user_whose_keys_the_agent_cannot_read(contained, folder):

@@ -25,7 +25,7 @@ from supervisor.runtime.urls import with_port
 from supervisor.settings.load import load_settings
 from supervisor.settings.model import Settings
 from supervisor.startup.early import Services
-from supervisor.startup.loading import Loader, import_late
+from supervisor.startup.loading import Loader
 
 log = logging.getLogger(__name__)
 
@@ -34,9 +34,6 @@ class App:
     """Making one starts nothing. The agent runs during the ASGI lifespan."""
 
     def __init__(self, settings: Settings) -> None:
-        if settings.agent.user:
-            # Containment checks that the agent can write no module, and so must see them all.
-            import_late()
         self.services = services = Services(settings)
         self.loader = Loader(services)
         self._requests = RequestLog(settings.log_format == "json")

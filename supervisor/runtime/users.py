@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from supervisor.runtime.errors import SettingsError
 
-_PACKAGE = Path(__file__).parent.parent
+_PATHS_AT_ONCE = 2000  # More might not fit on one command line.
 _MOST_LINKS = 40  # Linux follows no more than these in one path.
 # This shell script runs as the user, so the kernel says what it may write. What it owns counts too,
 # since an owner can give itself that right.
@@ -71,8 +71,8 @@ def give_folder(folder: Path, user: User) -> None:
 
 
 def refuse_reach(user: User, ours: Iterable[Path]) -> None:
-    """Raise if `user` could change one of `ours` or our code, or put another in its place."""
-    if path := first_within_reach(user, [*ours, *_code()]):
+    """Raise if `user` could change one of `ours`, or put another in its place."""
+    if path := first_within_reach(user, ours):
         raise SettingsError(
             f"The user {user.name} can write {path}, and so change the supervisor's settings, "
             "state or code. Take that right away, or move them elsewhere."
@@ -109,19 +109,10 @@ def _with_link_targets(paths: set[Path]) -> set[Path]:
     return found
 
 
-def _code() -> Iterator[Path]:
-    yield Path(sys.executable)
-    yield from _PACKAGE.rglob("*")
-    for folder in map(Path, sys.path):
-        yield folder
-        yield from folder.glob("*.pth")
-    for module in list(sys.modules.values()):
-        spec = getattr(module, "__dict__", {}).get("__spec__")
-        if spec is not None and spec.has_location:
-            yield from (Path(file) for file in (spec.origin, spec.cached) if file)
-
-
 def _writable(paths: list[Path], user: User) -> list[Path]:
-    command = ["/bin/sh", "-c", _WRITABLE, "sh", *map(str, paths)]
-    listed = subprocess.check_output(command, env={}, cwd="/", **user.for_popen())
+    listed = b""
+    for start in range(0, len(paths), _PATHS_AT_ONCE):
+        some = map(str, paths[start : start + _PATHS_AT_ONCE])
+        command = ["/bin/sh", "-c", _WRITABLE, "sh", *some]
+        listed += subprocess.check_output(command, env={}, cwd="/", **user.for_popen())
     return [Path(os.fsdecode(path)) for path in listed.split(b"\0") if path]

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from supervisor.runtime.errors import SettingsError
+from supervisor.runtime.own_code import exposed_code
 from supervisor.runtime.users import User, find_user, first_within_reach, give_folder, refuse_reach
 from supervisor.settings.launches import plan_launch
 from supervisor.settings.model import ServerSettings, Settings
@@ -24,9 +25,10 @@ def contain(settings: Settings) -> User | None:
     ours = [state, *state.iterdir(), *filter(None, [settings.file, settings.discovery.card])]
     ours += map(Path, cards)
     stdio = [server for server in settings.servers if server.command]
-    for user_of_server in {_server_user(server, user) for server in stdio}:
-        refuse_reach(user_of_server, ours)
-    refuse_reach(user, ours)
+    users = [*{_server_user(server, user) for server in stdio}, user]
+    ours += exposed_code({each.uid for each in users})
+    for each in users:
+        refuse_reach(each, ours)
     # The agent's folder is made first, since a server's script may be meant to appear in it.
     give_folder(data, user)
     for server in stdio:

@@ -1,0 +1,100 @@
+"""The files from which this process can load code, whether or not it has loaded them yet.
+
+Everything here blocks.
+"""
+
+import os
+import stat
+import sys
+from collections.abc import Container, Iterator
+from pathlib import Path
+
+_PACKAGE = str(Path(__file__).absolute().parent.parent)
+_STANDARD_LIBRARY = str(Path(os.__file__).parent)
+_MODULES = (".py", ".pyc", ".so")
+_METADATA = (".dist-info", ".egg-info")
+_WRITABLE_BY_MORE = stat.S_IWGRP | stat.S_IWOTH
+
+
+def exposed_code(uids: Container[int]) -> set[Path]:
+    """The paths of our code about which the kernel must be asked whether one of `uids` can write.
+
+    There are thousands of modules, so those whose mode settles the matter are left out: the ones
+    that only their owner can write, if that is none of `uids`. An access control list that lets
+    anybody else write shows in the mode, as the group's right to.
+    """
+    folders = {str(Path(each).absolute()) for each in sys.path}
+    search = _Search(uids)
+    search.found |= {sys.executable, _PACKAGE, *folders}
+    search.walk(_PACKAGE, endings=("",))  # The console's pages and scripts are code too.
+    for folder in folders:
+        search.walk(folder, endings=(*_MODULES, ".pth"), only=_packages_in(folder))
+    if sys.pycache_prefix:
+        search.found.add(sys.pycache_prefix)
+        search.walk(sys.pycache_prefix)
+    # An import hook, such as that of an editable install, may have found modules elsewhere.
+    for origin, cached in _loaded_modules():
+        if origin.rpartition("/")[0] not in search.walked:
+            search.found.update(filter(None, (origin, cached)))
+    return set(map(Path, search.found))
+
+
+class _Search:
+    """It works on strings, since pathlib would take longer than all the system calls."""
+
+    def __init__(self, uids: Container[int]) -> None:
+        self.found: set[str] = set()
+        self.walked: set[str] = set()
+        self._uids = uids
+        self._visited: set[tuple[int, int]] = set()  # Symbolic links may lead in a circle.
+
+    def walk(
+        self, folder: str, endings: tuple[str, ...] = _MODULES, only: Container[str] | None = None
+    ) -> None:
+        """Look at the files with those endings, and through the folders that are in `only`."""
+        try:
+            descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+        except (FileNotFoundError, NotADirectoryError):
+            return
+        try:
+            status = os.fstat(descriptor)
+            if only is None and (status.st_dev, status.st_ino) in self._visited:
+                return
+            self._visited.add((status.st_dev, status.st_ino))
+            self.walked.add(folder)
+            inner = []
+            for entry in os.scandir(descriptor):
+                if entry.is_dir() and (only is None or entry.name in only):
+                    inner.append(f"{folder}/{entry.name}")
+                elif not entry.name.endswith(endings):
+                    continue
+                status = entry.stat(follow_symlinks=False)
+                # A symbolic link's mode lets everybody write, so each link is found.
+                if status.st_mode & _WRITABLE_BY_MORE or status.st_uid in self._uids:
+                    self.found.add(f"{folder}/{entry.name}")
+        finally:
+            os.close(descriptor)
+        for each in inner:
+            self.walk(each, endings)
+
+
+def _packages_in(folder: str) -> set[str]:
+    """The packages in a folder of `sys.path`.
+
+    Where libraries are installed, any folder may be one. Elsewhere it takes an `__init__.py`, since
+    the working folder may be on the path, and hold the agent's own.
+    """
+    if folder == _STANDARD_LIBRARY:
+        return {*sys.stdlib_module_names, "__pycache__"}  # This leaves out Python's own tests.
+    names = [path.name for path in Path(folder).glob("*")]
+    if not any(name.endswith(_METADATA) for name in names):
+        names = [name for name in names if Path(folder, name, "__init__.py").exists()]
+    return {*filter(str.isidentifier, names), "__pycache__"}
+
+
+def _loaded_modules() -> Iterator[tuple[str, str | None]]:
+    """The file of each, and that of its bytecode."""
+    for module in list(sys.modules.values()):
+        spec = getattr(module, "__dict__", {}).get("__spec__")
+        if spec is not None and spec.has_location:
+            yield spec.origin, spec.cached
