@@ -9,7 +9,7 @@ import click
 from supervisor.cli import keyboard
 from supervisor.cli.client import Client, with_client
 from supervisor.cli.following import follow
-from supervisor.cli.options import conversation_option
+from supervisor.cli.options import conversation_option, suggested
 from supervisor.cli.output import FAILED, INTERRUPTED, Failure, emit, say
 from supervisor.cli.screen import BOLD, CYAN, DIM, PLAIN, Margin, Screen, mark, shorten
 from supervisor.client import ToolError
@@ -92,7 +92,7 @@ def conversations(client: Client, /, words: tuple[str, ...], **options: str | No
             named = {"title": " ".join(title)} if title else {}
             made = client.call("conversation_new", named | changes)
             ident = made.get("conversationId")
-            _confirm(made, f"Opened {ident}. To use it: supervisor chat --conversation {ident}")
+            _confirm(made, f"Opened {ident}. To use it: {suggested('chat')} --conversation {ident}")
         case ("set",) | ("set", _) if changes:
             which = {"conversationId": words[1]} if words[1:] else {}
             changed = client.call("conversation_set", which | changes)

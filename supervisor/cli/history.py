@@ -10,7 +10,7 @@ import click
 
 from supervisor.cli.client import Client, with_client
 from supervisor.cli.following import show_without_asking, still_open
-from supervisor.cli.options import conversation_option
+from supervisor.cli.options import conversation_option, suggested
 from supervisor.cli.output import FAILED, GONE, INTERRUPTED, Failure, emit, say
 from supervisor.cli.screen import DIM, GREEN, PLAIN, RED, YELLOW, Margin, Screen, mark, shorten
 from supervisor.cli.transcript import Transcript
@@ -79,7 +79,7 @@ def _show_live(
     screen, above, client.spins = transcript.screen, None, False
     waiting = [q for q in client.questions() if conversation in (None, q["conversationId"])]
     if waiting:
-        transcript.notice("Something already waits for an answer. See: supervisor questions")
+        transcript.notice(f"Something already waits for an answer. See: {suggested('questions')}")
     screen.line("Watching. Ctrl-C stops.", DIM)
     for event in events:
         ident, origin = event["interactionId"], (event["conversationId"], event["interactionId"])
@@ -109,7 +109,7 @@ def _show_one(client: Client, ident: str) -> None:
         state = event["data"]["state"] if event["kind"] == "end" else state
         show_without_asking(transcript, event, still_open(client, event))
     if state == "pending":
-        transcript.notice(f"It goes on. To follow it: supervisor await {ident}")
+        transcript.notice(f"It goes on. To follow it: {suggested('await')} {ident}")
     elif state == "completed" and not transcript.has_shown_value:
         # Its steps were pruned, or it comes from a release that kept none.
         value = client.wait(ident)["value"]
@@ -123,7 +123,7 @@ def _show_list(listing: Json) -> None:
         return
     screen = Screen(sys.stdout)
     if not rows:
-        screen.line("Nothing yet. Start with: supervisor run 'your task'", DIM)
+        screen.line(f"Nothing yet. Start with: {suggested('run')} 'your task'", DIM)
         return
     table = [_cells(row) for row in rows]
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
@@ -136,7 +136,7 @@ def _show_list(listing: Json) -> None:
         else:
             screen.line(" ".join(facts.split()), DIM, margin)
             screen.line(shorten(text, screen.size.columns - 5), PLAIN, Margin("    ", "    "))
-    screen.line("To read one: supervisor history ID", DIM)
+    screen.line(f"To read one: {suggested('history')} ID", DIM)
 
 
 def _cells(row: Json) -> list[str]:

@@ -25,3 +25,10 @@ def settings_errors() -> Iterator[None]:
         yield
     except SupervisorError as error:
         raise Failure(USAGE, str(error)) from None
+
+
+def suggested(command: str) -> str:
+    """How a command line for the user to paste begins. It names the same agent of the fleet."""
+    context = click.get_current_context(silent=True)
+    agent = context and context.params.get("agent")
+    return f"supervisor {command} --agent {agent}" if agent else f"supervisor {command}"

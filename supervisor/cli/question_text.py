@@ -3,6 +3,7 @@
 import json
 import shlex
 
+from supervisor.cli.options import suggested
 from supervisor.cli.screen import BOLD, DIM, PLAIN, YELLOW, Margin, Screen
 from supervisor.cli.tool_calls import show_with_diffs
 from supervisor.cli.typed_answers import label_of, text_field
@@ -51,7 +52,7 @@ def show_field(screen: Screen, name: str, field: Json) -> None:
 
 
 def show_how_to_answer(screen: Screen, question: Question) -> None:
-    schema, command = question.get("schema"), f"supervisor answer {question['id']}"
+    schema, command = question.get("schema"), f"{suggested('answer')} {question['id']}"
     fields = forms.fields(schema or {})
     for name, field in fields.items():
         show_field(screen, name, field)

@@ -6,7 +6,7 @@ import sys
 import click
 
 from supervisor.cli.client import Client, with_client
-from supervisor.cli.options import conversation_option
+from supervisor.cli.options import conversation_option, suggested
 from supervisor.cli.output import emit
 from supervisor.cli.question_text import show_how_to_answer, show_question
 from supervisor.cli.screen import DIM, GREEN, RED, Screen, mark
@@ -57,7 +57,7 @@ def answer(client: Client, ident: str, reply: str) -> None:
     sign, style = ("✗", RED) if result["state"] == "denied" else ("✓", GREEN)
     screen.line(f"{result['state'].capitalize()}: {question['title']}", style, mark(sign, style))
     if question["interactionId"] is not None:
-        screen.line(f"To follow the work: supervisor await {question['interactionId']}", DIM)
+        screen.line(f"To follow the work: {suggested('await')} {question['interactionId']}", DIM)
 
 
 def _content_meant(reply: str, question: Question) -> Json | None:
