@@ -40,7 +40,7 @@ class Upstream:
         pins: Pins,
         network: Network,
         clock: Clock,
-        validator: Validator | None = None,
+        validator: Validator,
     ) -> None:
         self._validator = validator
         self.settings = server
@@ -216,8 +216,7 @@ class Upstream:
             if listing != self._listing or address:
                 tools = await asyncio.to_thread(self._screen, listing, address, session.modern)
                 await self.pins.load(tools.values())
-                if self._validator:
-                    tools = await self._validator.reviewed(tools)
+                tools = await self._validator.reviewed(tools)
                 if tools != self.tools or self._listing is None:
                     self.tools = tools
                     self.update_offer()
