@@ -55,7 +55,7 @@ def test_every_tool_with_its_arguments_and_every_resource(supervisor):
 
 def test_every_command_with_its_options():
     rows = {
-        usage.split()[0]: set(re.findall(r"--\w+", row[0]))
+        usage.split()[0]: set(re.findall(r"--\w[\w-]*", row[0]))
         for usage, row in documented("Command").items()
     }
     assert rows == {

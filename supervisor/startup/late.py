@@ -11,6 +11,7 @@ from supervisor.api.discovery import Discovery
 from supervisor.api.events import Events
 from supervisor.api.interactions import interaction_tools
 from supervisor.api.links import link_tools
+from supervisor.api.logins import login_tools
 from supervisor.api.mcp.agent_side import AgentSideService
 from supervisor.api.mcp.bridge import Bridge
 from supervisor.api.mcp.operator import OperatorService, lifecycle_tools
@@ -30,6 +31,7 @@ from supervisor.discovery.providers.embeddings import embed
 from supervisor.discovery.providers.probing import probe
 from supervisor.door.classify import Flow
 from supervisor.door.dispatch import Surface
+from supervisor.gateway.logins.store import LoginStore
 from supervisor.gateway.ranking import Embedder
 from supervisor.gateway.remote import Network
 from supervisor.gateway.service import Gateway
@@ -42,10 +44,12 @@ class LateServices:
     def __init__(self, services: Services) -> None:
         settings = services.settings
         self.embedder = _embedder(services)
+        self._logins = LoginStore(settings.state_dir)
         network = Network(
             lambda source, check: read_card(source, limits=settings.limits, check_hop=check),
             services.own_ports,
             services.reserved_ports,
+            self._logins,
         )
         self.gateway = Gateway(
             settings,
@@ -58,7 +62,7 @@ class LateServices:
         services.metrics.registry.register(UsageMetrics(services.relays.usage))
         if services.agent.interactions:
             services.agent.interactions.on_cancel(self.gateway.inbox.withdraw)
-        self.surfaces = _surfaces(services, self.gateway)
+        self.surfaces = _surfaces(services, self.gateway, self._logins)
 
     async def open(self) -> None:
         """Do what must be done before the first request."""
@@ -70,6 +74,7 @@ class LateServices:
 
     async def finish(self) -> None:
         await asyncio.to_thread(self.gateway.close)
+        await asyncio.to_thread(self._logins.close)
 
 
 def _embedder(services: Services) -> Embedder | None:
@@ -80,7 +85,7 @@ def _embedder(services: Services) -> Embedder | None:
     return Embedder(name, partial(probe, provider), partial(embed, provider, wanted.model))
 
 
-def _surfaces(services: Services, gateway: Gateway) -> dict[Flow, Surface]:
+def _surfaces(services: Services, gateway: Gateway, logins: LoginStore) -> dict[Flow, Surface]:
     settings, agent = services.settings, services.agent
     rules, links = services.rules, services.links
     questions = services.journal.questions
@@ -98,6 +103,7 @@ def _surfaces(services: Services, gateway: Gateway) -> dict[Flow, Surface]:
         *lifecycle_tools(agent, services.lifetime),
         *link_tools(settings, rules, links, agent, services.own_ports),
         *gateway_api.operator_tools(gateway),
+        *login_tools(gateway.catalog, logins),
         events.tool(),
         *question_tools(questions),
         *workspace.operator_tools,
