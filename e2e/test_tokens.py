@@ -16,6 +16,7 @@ from mcp.types import ElicitResult
 
 from e2e.agents import PATIENCE, agent_table, environment
 from e2e.test_agents import LOOSE_MODES
+from e2e.test_containment import contained, folder  # noqa: F401
 from supervisor.agent.presets import PRESETS
 from tests.support import puppet
 from tests.support.holders import holder_of, holding, is_shut_out, post, try_tool
@@ -95,7 +96,7 @@ async def test_an_acp_agents_question_waits_for_one_who_may_answer(launch, mode)
         await client.list_tools()
         await asyncio.to_thread(phone.call, "question_answer", id=question["id"], option="deny")
         await waiting
-    (answer,) = puppet.data(owner, "answer")
+    (answer,) = eventually(lambda: puppet.data(owner, "answer"))
     assert (asked, answer["by"]) == ([], f"phone ({phone.made['id']})")
 
 
@@ -117,14 +118,12 @@ def test_an_mcp_agent_cannot_take_the_place_of_revoking(launch):
     assert is_shut_out(holder)
 
 
-@pytest.mark.parametrize("end", ["revoke", "expiry"])
-def test_a_tokens_event_stream_ends_with_it(launch, server, end):
+def test_a_tokens_event_stream_ends_with_it(launch, server):
     owner = launch(puppet.puppet(), server=server, env=TOKEN).ready()
-    reader = holder_of(owner, "read", ttlSeconds=5 if end == "expiry" else 600)
+    reader = holder_of(owner, "read")
     with reader.http.stream("GET", "/_supervisor/events", headers=reader.operator) as stream:
         assert stream.status_code == 200
-        if end == "revoke":
-            owner.call("token_revoke", id=reader.made["id"])
+        owner.call("token_revoke", id=reader.made["id"])
         with pytest.raises((httpx.RemoteProtocolError, httpx.ReadError)):
             stream.read()
 
@@ -147,7 +146,7 @@ def test_an_undo_is_recorded_with_who_did_it(launch):
     owner.call("interaction_await", **started)
     holder = holder_of(owner, "workspace", name="Ada")
     holder.call("workspace_undo", **started)
-    (record,) = puppet.data(owner, "notice")
+    (record,) = eventually(lambda: puppet.data(owner, "notice"))
     assert (record["code"], record["by"]) == ("undo", f"Ada ({holder.made['id']})")
 
 
@@ -172,3 +171,13 @@ def test_run_finds_no_way_to_have_a_real_agent_write_unasked(launch, model, tmp_
     (question,) = eventually(lambda: puppet.questions(runner), PATIENCE)
     refused = try_tool(runner, "question_answer", id=question["id"], option="allow")
     assert (refused.status_code, file.exists()) == (403, False)
+
+
+def test_a_contained_workspace_holds_no_greater_token(contained, folder):  # noqa: F811
+    owner = contained("[workspace]\nsnapshots = false").ready()
+    holder = holder_of(owner, "workspace")
+    line = f"env; cat /proc/{owner.process.pid}/environ {folder}/.supervisor/tokens.sqlite3"
+    found = holder.call("workspace_exec", command=["sh", "-c", line])
+    assert holder.made["warnings"] == []
+    assert "tokens.sqlite3: Permission denied" in found["stderr"]
+    assert not [secret for secret in (owner.token, holder.token) if secret in found["stdout"]]

@@ -15,7 +15,7 @@ from supervisor.door.access.principal import Scope
 from tests.support import puppet
 from tests.support.commands import output, run
 from tests.support.holders import holder_of, holding, is_shut_out, post, try_tool
-from tests.support.running import PATIENCE
+from tests.support.running import PATIENCE, eventually
 from tests.support.websocket_view import WebSocketView
 
 SCOPES = ("read", "run", "answer", "workspace", "admin")
@@ -224,7 +224,7 @@ def test_a_token_that_ends_itself_is_answered(owner):
 def test_an_exec_is_recorded_with_who_ran_it_and_no_secret(owner, only):
     holder = only["workspace"]
     holder.call("workspace_exec", command=["true", holder.token])
-    (record,) = [each for each in puppet.data(owner, "notice") if each["code"] == "exec"]
+    (record,) = eventually(lambda: [n for n in puppet.data(owner, "notice") if n["code"] == "exec"])
     assert record["by"] == f"only workspace ({holder.made['id']})"
     assert "fsup_" not in owner.log + json.dumps(puppet.events(owner))
 
