@@ -46,6 +46,7 @@ def imported(tmp_path, monkeypatch):
         '// Mine.\n{"servers": {/* "x": {}, */ "git": GIT, // Last.\n}, "inputs": [],}',
         '{"git": GIT, "$schema": "x"}',
         '"mcpServers": {"git": GIT},',
+        '```json\n{"git": GIT}\n```\n',
         '{"editor.tabSize": 2, "mcp": {"servers": {"git": GIT}}}',
         '{"folders": [], "settings": {"mcp.servers": {"git": GIT}}}',
         '{"customizations": {"vscode": {"mcp": {"servers": {"git": GIT}}}}}',
@@ -78,7 +79,7 @@ def test_each_server_gets_a_name_of_its_own(imported):
     ("entry", "table"),
     [
         ({"type": "sse", "url": URL}, {}),
-        ({"serverUrl": URL, "headers": {"Content-Type": "application/json"}}, {}),
+        ({"serverUrl": URL, "headers": {"Content-Type": "application/json", "X": None}}, {}),
         ({"transport": {"type": "http", "url": URL}, "oauth": False}, {}),
         ({"url": "${UNSET_BASE:-https://h.test}/mcp"}, {}),
         ({"httpUrl": URL, "headers": {"authorization": "bearer $T"}}, {"token_env": "T"}),
@@ -189,6 +190,7 @@ def test_variables_are_passed_by_name(imported, tmp_path):
         ({"command": "x", "enabled": False}, "it is disabled"),
         ({"url": "https://${env:UNSET_HOST}/mcp"}, "needs UNSET_HOST"),
         ({"url": URL}, "supervisor login s"),
+        ({"url": URL, "headers": {"X": "${env:PATH}"}}, "it will be given your PATH"),
     ],
 )
 def test_what_is_not_carried_over_is_named(imported, entry, told):

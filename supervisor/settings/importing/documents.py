@@ -23,6 +23,7 @@ _PROJECT_FILES = (".mcp.json", "opencode.json*", "*.code-workspace")
 _STRING = r'("(?:[^"\\\n]|\\.)*")'
 _COMMENT = re.compile(rf"{_STRING}|//[^\n]*|/\*(?s:.*?)\*/")
 _TRAILING_COMMA = re.compile(rf"{_STRING}|,(?=\s*(?:[\]}}]|\Z))")
+_MARKDOWN_FENCE = re.compile(r"^```\w*$", re.MULTILINE)
 _TOML_START = re.compile(r"\s*(#|\[+\s*[A-Za-z]|[\w.-]+\s*=)")
 
 
@@ -53,6 +54,7 @@ def foreign_servers(source: Path, text: str) -> list[ForeignServer]:
 
 
 def _parse(source: Path, text: str) -> Any:
+    text = _MARKDOWN_FENCE.sub("", text)
     is_toml = source.suffix.lower() == ".toml" or _TOML_START.match(text)
     try:
         return tomllib.loads(text) if is_toml else _parse_json_with_comments(text)

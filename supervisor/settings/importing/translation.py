@@ -93,6 +93,8 @@ class Translation:
             self.notes.append(f"export {variable.name}, in place of {variable.stands_for}.")
         elif environment.variable(variable.name) is None:
             self.notes.append(f"export {variable.name}.")
+        else:
+            self.notes.append(f"it will be given your {variable.name}.")
         return variable.name
 
     def _pass(self, name: str) -> None:
@@ -223,8 +225,8 @@ class Translation:
         if token_env := self._take(str, "bearer_token_env_var"):
             headers["Authorization"] = f"Bearer ${{{token_env}}}"
         for header, value in headers.items():
-            if not is_settable_header(header):
-                continue  # The gateway sends its own Accept and Content-Type.
+            if value in (None, "") or not is_settable_header(header):
+                continue  # The gateway sends its own Accept, Content-Type and the like.
             bearer = header.lower() == "authorization" and re.match(r"(?i)\s*bearer\s+", str(value))
             match self._template(str(value)[bearer.end() :] if bearer else value):
                 case [Variable() as variable]:
