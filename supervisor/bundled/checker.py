@@ -13,7 +13,7 @@ import re
 import resource
 import signal
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from multiprocessing.connection import Connection, Pipe
 from typing import Any, NoReturn
 
@@ -47,6 +47,13 @@ def check(schema: str, value: Any) -> Json:
             "note": "/".join(map(str, cause.schema_path))[:200],
         }
     return {}
+
+
+def check_briefly(schema: str, value: Any) -> Json:
+    """Like `check`, but without saying where, which can take many times the value's size."""
+    if _compiled(schema).validator.is_valid(value):
+        return {}
+    return {"message": "$: the value does not fit the schema", "note": "rules"}
 
 
 def review(schemas: list[str]) -> Json:
@@ -89,6 +96,11 @@ def _confine() -> None:
 
 def _work(pipe: Connection, seconds: float) -> NoReturn:
     """Answer requests until the pipe ends or a limit is reached."""
+    methods: dict[str, Callable[..., Json]] = {
+        "check": check,
+        "check_briefly": check_briefly,
+        "review": review,
+    }
     try:
         nowhere = os.open(os.devnull, os.O_RDWR)
         for stream in range(3):  # The report of a crash could quote a value.
@@ -101,7 +113,7 @@ def _work(pipe: Connection, seconds: float) -> NoReturn:
             assert isinstance(request, jsonrpc.Request)
             confine_once()  # This comes after parsing, to leave room for a large value.
             signal.setitimer(signal.ITIMER_VIRTUAL, seconds + len(line) * _SECONDS_PER_BYTE)
-            answer = (review if request.method == "review" else check)(**request.params)
+            answer = methods[request.method](**request.params)
             signal.setitimer(signal.ITIMER_VIRTUAL, 0)
             pipe.send_bytes(jsonrpc.encode(jsonrpc.Response(request.id, answer)))
     finally:
@@ -132,7 +144,7 @@ def _answers(lines: Iterator[bytes], seconds: float) -> Iterator[bytes]:
 
 
 def main() -> None:
-    """Answer the requests `check` and `review` on stdin, in turn. Schemas come as JSON text."""
+    """Answer the requests on stdin, in turn. Schemas come as JSON text."""
     # The libraries import some modules at their first use, which a worker cannot do.
     jsonrpc.encode(jsonrpc.Response(0, check('{"enum": [0.5, 1e300]}', [10**30])))
     for answer in _answers(sys.stdin.buffer, float(sys.argv[1])):

@@ -59,6 +59,7 @@ def compile_schema(schema: Json) -> Compiled:
     parts = list(_parts(schema))
     for place, part in parts:
         _allow_null_if_nullable(part)
+        _allow_what_is_required(part)
         for keyword in ("contentEncoding", "contentMediaType"):  # Only older drafts check these.
             part.pop(keyword, None)
         if isinstance(pattern := part.get("pattern"), str) and _MISREAD_PATTERN.search(pattern):
@@ -127,6 +128,13 @@ def _allow_null_if_nullable(part: Json) -> None:
         part["enum"].append(None)
     if others := {key: part.pop(key) for key in ("$ref", "allOf", "anyOf", "oneOf") if key in part}:
         part["anyOf"] = [others, {"type": "null"}]
+
+
+def _allow_what_is_required(part: Json) -> None:
+    """No value could fit a schema that requires a property and also forbids it."""
+    match part:
+        case {"required": list(names), "properties": dict(known), "additionalProperties": False}:
+            known |= {name: {} for name in names if isinstance(name, str) and name not in known}
 
 
 def _mend(part: Json, schema: Json, draft: str) -> Iterator[str]:

@@ -19,6 +19,7 @@ SCHEMA_BYTES = 64 * 1024
 SCHEMA_DEPTH = 32
 
 _PINNED = ("name", "title", "description", "inputSchema", "outputSchema", "annotations")
+_TYPES_OTHER_THAN_OBJECT = ("array", "boolean", "integer", "null", "number", "string")
 _UNUSUAL = re.compile(r"[^\n\t -~]")
 # Unicode counts these as letters, marks or separators, but they draw nothing.
 _BLANKS = re.compile(
@@ -129,6 +130,8 @@ def _if_visible(found: re.Match[str]) -> str:
 def _why_unusable(which: str, schema: Any) -> str | None:
     if not isinstance(schema, dict):
         return f"its {which} schema is not an object"
+    if which == "input" and schema.get("type") in _TYPES_OTHER_THAN_OBJECT:
+        return "its input schema does not take an object, which arguments always are"
     if len(json.dumps(schema, ensure_ascii=False).encode(errors="replace")) > SCHEMA_BYTES:
         return f"its {which} schema is over {SCHEMA_BYTES} bytes"
     for depth, value in _walk(schema):

@@ -45,13 +45,15 @@ class Validator:
         params = {"schema": json.dumps(schema), "value": value}
         with contextlib.suppress(*_FAILURES):
             async with asyncio.timeout(_TIMEOUT_SECONDS):
-                if not _is_large(value):
+                if not (is_large := _is_large(value)):
                     answer = await self._ask_shared_checker("check", params)
                     if "exceeded" not in answer:
                         return answer
                 async with self._own_checker_turns[server], contextlib.AsyncExitStack() as stack:
                     checker = await _start_checker(_OWN_CPU_SECONDS, stack)
                     answer = await checker.request("check", params)
+                    if is_large and "exceeded" in answer:
+                        answer = await checker.request("check_briefly", params)
                 return {"unusable": answer["exceeded"]} if "exceeded" in answer else answer
         return {"unusable": "the checker failed"}
 

@@ -23,6 +23,7 @@ pytestmark = pytest.mark.anyio
 DRAFT_4 = "http://json-schema.org/draft-04/schema#"
 DRAFT_7 = "http://json-schema.org/draft-07/schema#"
 STRING = {"type": "string"}
+CLOSED = {"additionalProperties": False}
 
 
 def around(rules, **more):
@@ -55,6 +56,7 @@ def around(rules, **more):
         (around(STRING, **{"$schema": "http://127.0.0.1:1/dialect"}), "a", 1),
         (around({"$ref": "#/$defs/List<A b>"}, **{"$defs": {"List<A b>": STRING}}), "a", 1),
         (around({"$ref": "#/components/s"}, components={"s": {"type": "str"}}), "a", 1),
+        (around({"required": ["a"], "properties": {}, **CLOSED}), {"a": 1}, {"a": 1, "b": 1}),
         (around({"multipleOf": 0.01}), 19.99, 19.999),
     ],
 )
@@ -164,6 +166,7 @@ async def test_a_review_refuses_only_the_tools_whose_schemas_cannot_be_used(vali
         tool("broken", outputSchema={"type": "nonsense"}),
         tool("loose", schema={"minProperties": "1"}),
         tool("sound"),
+        tool("scalar", schema=STRING),
     ]
     reviewed = await validator.reviewed({t.id: t for t in (screen(server, t) for t in listed)})
     assert {t.name: t.refusal or t.unchecked for t in reviewed.values()} == {
@@ -171,6 +174,7 @@ async def test_a_review_refuses_only_the_tools_whose_schemas_cannot_be_used(vali
         "broken": "its output schema cannot be used, as its `type` is none of JSON's",
         "loose": "#/minProperties in its input schema",
         "sound": None,
+        "scalar": "its input schema does not take an object, which arguments always are",
     }
 
 
@@ -184,3 +188,8 @@ async def test_a_large_value_does_not_wait_for_another_servers(validator):
     async with validator._own_checker_turns["busy"]:
         fault = await validator.fault("other", {"items": STRING}, ["a" * 4_000_000, 1])
     assert fault["message"].startswith("$[1]")
+
+
+async def test_a_large_value_with_too_many_faults_to_name_is_invalid_and_not_unusable(validator):
+    schema = {"anyOf": [{"items": {"anyOf": [STRING] * 20}}, STRING]}
+    assert "message" in await validator.fault("s", schema, [1] * 200_000)
