@@ -57,5 +57,6 @@ def _open_in_browser(url: str) -> bool:
     """Without a desktop, Python would start a text browser, which cannot show the console."""
     if sys.platform == "linux" and not any(map(os.environ.get, _SIGNS_OF_A_DESKTOP)):
         return False
-    os.environ.pop("SUPERVISOR_TOKEN", None)  # The browser would inherit it.
+    for name in ("SUPERVISOR_TOKEN", "FLY_API_TOKEN"):  # The browser would inherit them.
+        os.environ.pop(name, None)
     return webbrowser.open(url)

@@ -13,6 +13,7 @@ from supervisor.cli import keyboard
 from supervisor.cli.client import Client
 from supervisor.cli.dialog import Dialog
 from supervisor.cli.feed import Feed, Link
+from supervisor.cli.options import suggested
 from supervisor.cli.output import GONE, INTERRUPTED, emit, say
 from supervisor.cli.question_text import show_how_to_answer
 from supervisor.cli.screen import Screen, shorten
@@ -38,7 +39,8 @@ def follow(client: Client, ident: str, *, is_new: bool) -> None:
             result, is_shown = _await_with_progress(client, ident)
     except KeyboardInterrupt:
         say(f"Interaction {ident} goes on.")
-        say(f"  To come back: supervisor await {ident}\n  To end it: supervisor cancel {ident}")
+        say(f"  To come back: {suggested('await')} {ident}")
+        say(f"  To end it: {suggested('cancel')} {ident}")
         raise click.exceptions.Exit(INTERRUPTED) from None
     if not (is_shown and sys.stdout.isatty() and sys.stderr.isatty()):
         emit(result)
@@ -165,7 +167,7 @@ class _Follower:
         self._transcript.notice(
             f"Queued behind interaction {first['interactionId']}, which {_PHASES[first['phase']]} "
             f"({shorten(first['input'], 50)}){more}.\n"
-            f"To see that one: supervisor await {first['interactionId']}"
+            f"To see that one: {suggested('await')} {first['interactionId']}"
         )
 
     def _activity(self) -> str:
