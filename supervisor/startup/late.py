@@ -16,13 +16,14 @@ from supervisor.api.mcp.agent_side import AgentSideService
 from supervisor.api.mcp.bridge import Bridge
 from supervisor.api.mcp.operator import OperatorService, lifecycle_tools
 from supervisor.api.mcp.transport import McpEndpoint
+from supervisor.api.metrics import Exporter, SupervisorMetrics
 from supervisor.api.network import network_tools
 from supervisor.api.oauth.routes import oauth_routes
 from supervisor.api.questions import question_tools
 from supervisor.api.relay import RelayEndpoint
 from supervisor.api.scope_warnings import scope_warnings
 from supervisor.api.sign_in import SignIn
-from supervisor.api.status import health_routes, metrics_route
+from supervisor.api.status import health_routes
 from supervisor.api.tokens import token_tools
 from supervisor.api.usage import UsageMetrics, usage_route
 from supervisor.api.work import work_route
@@ -59,10 +60,13 @@ class LateServices:
             services.journal.questions,
             services.agent.follow_up,
         )
-        services.metrics.registry.register(UsageMetrics(services.relays.usage))
+        self.exporter = Exporter(
+            SupervisorMetrics(services.metrics, services.lifetime, services.agent.status),
+            UsageMetrics(services.relays.usage),
+        )
         if services.agent.interactions:
             services.agent.interactions.on_cancel(self.gateway.inbox.withdraw)
-        self.surfaces = _surfaces(services, self.gateway, self._logins)
+        self.surfaces = _surfaces(services, self.gateway, self._logins, self.exporter)
 
     async def open(self) -> None:
         """Do what must be done before the first request."""
@@ -85,7 +89,9 @@ def _embedder(services: Services) -> Embedder | None:
     return Embedder(name, partial(probe, provider), partial(embed, provider, wanted.model))
 
 
-def _surfaces(services: Services, gateway: Gateway, logins: LoginStore) -> dict[Flow, Surface]:
+def _surfaces(
+    services: Services, gateway: Gateway, logins: LoginStore, exporter: Exporter
+) -> dict[Flow, Surface]:
     settings, agent = services.settings, services.agent
     rules, links = services.rules, services.links
     questions = services.journal.questions
@@ -127,7 +133,7 @@ def _surfaces(services: Services, gateway: Gateway, logins: LoginStore) -> dict[
         *sign_in.routes(),
         *oauth_routes(settings, services.tokens, agent, services.lifetime),
         *console.routes(settings, agent, gateway),
-        *([metrics_route(services.metrics)] if settings.metrics else []),
+        *([exporter.route()] if settings.metrics else []),
     ]
     agent_tools = [*gateway_api.agent_tools(gateway, agent), *discovery.agent_tools()]
     agent_tools += workspace.agent_tools
