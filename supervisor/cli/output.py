@@ -8,7 +8,6 @@ from typing import IO, Any
 
 import click
 
-from supervisor.cli.screen import Margin, Screen
 from supervisor.runtime.logs import printable
 
 FAILED = 1
@@ -27,6 +26,8 @@ class Failure(click.ClickException):
     def show(self, file: IO[Any] | None = None) -> None:
         """The message may quote an agent, so on a terminal its further lines are indented."""
         if sys.stderr.isatty():
+            from supervisor.cli.screen import Margin, Screen
+
             Screen(sys.stderr).line(f"supervisor: {self.message}", margin=Margin("", "  "))
         else:
             say(f"supervisor: {self.message}")

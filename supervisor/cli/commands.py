@@ -1,0 +1,27 @@
+"""Every command but `serve`, which starts without loading these."""
+
+from supervisor.cli import (
+    console,
+    discovery,
+    gateway,
+    interactions,
+    network,
+    receipt,
+    setup,
+    tokens,
+    usage,
+    workspace,
+)
+
+COMMANDS = (
+    *interactions.COMMANDS,
+    receipt.receipt,
+    *workspace.COMMANDS,
+    *discovery.COMMANDS,
+    *gateway.COMMANDS,
+    *network.COMMANDS,
+    *setup.COMMANDS,
+    tokens.token,
+    console.console,
+    usage.usage,
+)
