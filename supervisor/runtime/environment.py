@@ -1,7 +1,6 @@
 """Every read of the process's environment. Light, because client commands import it too."""
 
 import os
-import urllib.request
 from collections.abc import Iterable
 
 from supervisor.runtime.urls import is_this_machine
@@ -35,6 +34,8 @@ def inherited() -> dict[str, str]:
 
 def proxy_for(scheme: str, host: str) -> str | None:
     """The outbound proxy that HTTPS_PROXY, HTTP_PROXY and NO_PROXY choose."""
+    import urllib.request  # This is slow to import, but httpx has done so for any caller.
+
     if is_this_machine(host) or urllib.request.proxy_bypass(host):
         return None
     proxy = urllib.request.getproxies().get(scheme)
