@@ -3,11 +3,11 @@
 import asyncio
 import logging
 import time
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 from supervisor.agent.idle import exit_when_idle
 from supervisor.agent.lifecycle import Agent
-from supervisor.discovery.cards.publish import Publisher
-from supervisor.discovery.providers.directory import Directory
 from supervisor.door.access.links import Signer
 from supervisor.door.access.rules import Rules
 from supervisor.door.access.store import LinkStore
@@ -21,7 +21,6 @@ from supervisor.door.proxy.websocket import WebSocketProxy
 from supervisor.door.web import Web
 from supervisor.gateway.store import Store
 from supervisor.journal.service import Journal
-from supervisor.journal.webhooks import Webhook
 from supervisor.runtime.errors import SettingsError
 from supervisor.runtime.lifetime import Lifetime
 from supervisor.runtime.urls import local_ports
@@ -31,6 +30,11 @@ from supervisor.startup.network import AgentNetwork
 from supervisor.startup.relay import Relays
 from supervisor.startup.relayed_providers import with_relayed_providers
 from supervisor.startup.workspace import Workspace
+
+if TYPE_CHECKING:
+    from supervisor.discovery.cards.publish import Publisher
+    from supervisor.discovery.providers.directory import Directory
+    from supervisor.startup.outbound import Outbound
 
 log = logging.getLogger(__name__)
 
@@ -43,11 +47,11 @@ class Services:
         self.lifetime = Lifetime()
         self.journal = Journal(settings)
         self.agent = Agent(settings, self.journal, self.lifetime, clock)
-        self.webhooks = [Webhook(each, self.journal) for each in settings.webhooks]
+        self.webhooks = self._outbound.webhooks if settings.webhooks else []
         self.workspace = Workspace(settings, self.agent, self.journal.log)
-        self.directory = Directory(settings, clock)
-        self.relays = Relays(settings, self.directory.providers, self.agent)
-        self.publisher = Publisher(settings)
+        providers = self.directory.providers if settings.providers else {}
+        self.relays = Relays(settings, providers, self.agent)
+        self._card_warnings = self.publisher.warnings if settings.discovery.card else []
         token = settings.token.get_secret_value().encode() if settings.token else b""
         machine = settings.machine or ""
         # In local mode there are no tokens, and those of an earlier run are left as they are.
@@ -56,7 +60,7 @@ class Services:
         self.rules = self._rules(token)
         self.metrics = Metrics(self.lifetime, self.agent.status)
 
-        urls = [str(provider.base) for provider in self.directory.providers.values()]
+        urls = [str(provider.base) for provider in providers.values()]
         urls += (str(webhook.url) for webhook in self.webhooks)
         reserved = local_ports(urls + [s.url or s.card or "" for s in settings.servers])
         reserved.update(filter(None, [settings.metrics_port]))
@@ -74,17 +78,25 @@ class Services:
         http = HttpProxy(self._pool, keep_host)
         self.web = Web(self.agent, self.rules, self.links, http, websockets)
 
+    @property
+    def directory(self) -> "Directory":
+        return self._outbound.directory
+
+    @property
+    def publisher(self) -> "Publisher":
+        return self._outbound.publisher
+
     async def run(self, url: str | None, ports: set[int]) -> None:
         """Do the background work until cancelled. `url` and `ports` are the listener's."""
         self.own_ports |= ports
-        for warning in self.publisher.warnings:
+        for warning in self._card_warnings:
             log.warning("%s", warning)
         for webhook in self.webhooks:
             await webhook.open()
         try:
             async with self.workspace.closing(), asyncio.TaskGroup() as tasks:
                 tasks.create_task(self.network.run())
-                tasks.create_task(self.agent.run(url, self.directory.unmet_requirement))
+                tasks.create_task(self.agent.run(url, self._unmet_requirement))
                 tasks.create_task(self.journal.run())
                 tasks.create_task(self.workspace.run())
                 tasks.create_task(self.relays.run())
@@ -109,6 +121,16 @@ class Services:
         if self.tokens:
             self.tokens.close()
         self.journal.close()
+
+    @cached_property
+    def _outbound(self) -> "Outbound":
+        """This is made at start-up if the settings have any of it, and otherwise with the API."""
+        from supervisor.startup.outbound import Outbound
+
+        return Outbound(self.settings, self.journal, time.monotonic)
+
+    async def _unmet_requirement(self) -> str | None:
+        return await self.directory.unmet_requirement() if self.settings.providers else None
 
     def _rules(self, token: bytes) -> Rules:
         settings, web = self.settings, self.settings.web

@@ -5,17 +5,19 @@ import contextlib
 import dataclasses
 import time
 from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING
 
 from supervisor.agent.lifecycle import Agent
 from supervisor.agent.presets import NO_PROVIDER_TOOLS
-from supervisor.discovery.providers.provider import Provider
-from supervisor.gateway.relay.service import Relay
-from supervisor.gateway.relay.upstream import Upstream
 from supervisor.gateway.relay.usage import Usage
 from supervisor.names import RELAY_PREFIX
 from supervisor.runtime.redaction import SHORTEST_SECRET
 from supervisor.settings.model import Settings
-from supervisor.settings.providers import USUAL_VARIABLES
+from supervisor.settings.providers import USUAL_VARIABLES, ProviderSettings
+
+if TYPE_CHECKING:
+    from supervisor.discovery.providers.provider import Provider
+    from supervisor.gateway.relay.service import Relay
 
 _LAST_COUNT_SECONDS = 2.0
 # The relay does not cover these logins. Each has the usual variable that could take its place.
@@ -25,22 +27,14 @@ _LOGINS = {"CLAUDE_CODE_OAUTH_TOKEN": "ANTHROPIC_API_KEY", "OPENCODE_API_KEY": "
 class Relays:
     """`settings` must have been through `with_relayed_providers`."""
 
-    def __init__(self, settings: Settings, providers: Mapping[str, Provider], agent: Agent) -> None:
+    def __init__(
+        self, settings: Settings, providers: Mapping[str, "Provider"], agent: Agent
+    ) -> None:
         relayed = [each for each in settings.providers if each.relay]
         budgets = {each.name: each.tokens_per_day for each in relayed}
         self.usage = Usage(settings.state_dir, budgets, time.time, agent.warn)
-        self.by_name = {
-            each.name: Relay(
-                each,
-                Upstream(providers[each.name]),
-                self.usage,
-                self._running,
-                settings.limits,
-                guarded=settings.network is not None,
-            )
-            for each in relayed
-        }
         self._providers = providers
+        self.by_name = {each.name: self._make_relay(each, settings) for each in relayed}
         self._agent = agent
         self._given = agent.launch.env
         self._withhold_keys()
@@ -56,6 +50,20 @@ class Relays:
                 await asyncio.wait_for(self.usage.settled(), _LAST_COUNT_SECONDS)
             for relay in self.by_name.values():
                 await relay.upstream.close()
+
+    def _make_relay(self, provider: ProviderSettings, settings: Settings) -> "Relay":
+        # A supervisor without a relay should not have to load httpx before it answers.
+        from supervisor.gateway.relay.service import Relay
+        from supervisor.gateway.relay.upstream import Upstream
+
+        return Relay(
+            provider,
+            Upstream(self._providers[provider.name]),
+            self.usage,
+            self._running,
+            settings.limits,
+            guarded=settings.network is not None,
+        )
 
     def _withhold_keys(self) -> None:
         """Services and commands run as the agent's user too, and start from the agent's launch."""
