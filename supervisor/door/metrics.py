@@ -23,7 +23,7 @@ from supervisor.runtime.keepalive import State
 from supervisor.runtime.lifetime import Lifetime
 from supervisor.runtime.types import Json
 
-_BOUNDS = (0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10.0, 60.0)
+BOUNDS = (0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10.0, 60.0)
 
 
 class FlowTally:
@@ -31,12 +31,12 @@ class FlowTally:
 
     def __init__(self) -> None:
         self.by_status = [0] * 6  # The index is the status's first digit.
-        self.by_seconds = [0] * (len(_BOUNDS) + 1)
+        self.by_seconds = [0] * (len(BOUNDS) + 1)
         self.seconds = 0.0
 
     def add(self, status: int, seconds: float) -> None:
         self.by_status[status // 100] += 1
-        self.by_seconds[bisect_left(_BOUNDS, seconds)] += 1
+        self.by_seconds[bisect_left(BOUNDS, seconds)] += 1
         self.seconds += seconds
 
 
@@ -50,10 +50,10 @@ class Metrics(Collector):
         ProcessCollector(registry=self.registry)
         self._lifetime = lifetime
         self._agent_status = agent_status
-        self._verdicts: Counter[tuple[str, str]] = Counter()
+        self.verdicts: Counter[tuple[str, str]] = Counter()
 
     def count_verdict(self, stage: str, outcome: str) -> None:
-        self._verdicts[stage, outcome] += 1
+        self.verdicts[stage, outcome] += 1
 
     def collect(self) -> Iterator[Metric]:
         requests = CounterMetricFamily(
@@ -67,7 +67,7 @@ class Metrics(Collector):
         for flow, tally in self.flows.items():
             for digit in range(1, 6):
                 requests.add_metric([flow, f"{digit}xx"], tally.by_status[digit])
-            buckets = zip([*map(str, _BOUNDS), "+Inf"], accumulate(tally.by_seconds), strict=True)
+            buckets = zip([*map(str, BOUNDS), "+Inf"], accumulate(tally.by_seconds), strict=True)
             latency.add_metric([flow], list(buckets), tally.seconds)
 
         agent = self._agent_status()
@@ -81,7 +81,7 @@ class Metrics(Collector):
             "How searches and calls ended.",
             labels=["stage", "outcome"],
         )
-        for labels, count in list(self._verdicts.items()):
+        for labels, count in list(self.verdicts.items()):
             verdicts.add_metric(labels, count)
 
         yield from (requests, latency, states, verdicts)
