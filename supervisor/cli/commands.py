@@ -3,8 +3,10 @@
 from supervisor.cli import (
     console,
     discovery,
+    fleet,
     gateway,
     interactions,
+    login,
     network,
     receipt,
     setup,
@@ -19,9 +21,11 @@ COMMANDS = (
     *workspace.COMMANDS,
     *discovery.COMMANDS,
     *gateway.COMMANDS,
+    *login.COMMANDS,
     *network.COMMANDS,
     *setup.COMMANDS,
     tokens.token,
     console.console,
     usage.usage,
+    fleet.fleet,
 )
