@@ -1,6 +1,5 @@
 """The keys that the settings give an HTTP server, and keeping a server's secrets from the agent."""
 
-from collections import deque
 from collections.abc import Iterable, Mapping
 
 import httpx
@@ -19,16 +18,19 @@ class Secrets:
 
     def __init__(self, fixed: Iterable[str]) -> None:
         self._fixed = list(fixed)
-        self._learned: deque[str] = deque(maxlen=_MOST_LEARNED)
+        self._learned: list[str] = []
         self.redactor = Redactor(self._fixed)
 
     def knows(self, secret: str) -> bool:
         return secret in self._learned
 
     def learn(self, *secrets: str | None) -> None:
-        if new := [each for each in secrets if each and not self.knows(each)]:
-            self._learned.extend(new)
-            self.redactor = Redactor([*self._fixed, *self._learned])
+        """The oldest are forgotten, but one that is learned again counts as new."""
+        new = [each for each in secrets if each]
+        self._learned = [*(each for each in self._learned if each not in new), *new][
+            -_MOST_LEARNED:
+        ]
+        self.redactor = Redactor([*self._fixed, *self._learned])
 
 
 def configured_secrets(settings: HttpServerSettings) -> list[str]:
