@@ -145,7 +145,13 @@ async def check_connection(session: Session) -> None:
         return
     try:
         async with asyncio.timeout(_CHECK_SECONDS):
-            await session.request("server/discover" if session.modern else "ping", {})
+            try:
+                await session.request("server/discover" if session.modern else "ping", {})
+            except HttpRefusal as refusal:
+                if not refusal.disowns_us:
+                    raise
+                # It may only dislike that request, and a new session would end its other calls.
+                await session.request("tools/list", {})
     except HttpRefusal as refusal:
         if refusal.disowns_us:
             raise channel.endpoint.disconnect("It has ended our session.") from None

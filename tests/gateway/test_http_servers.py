@@ -171,6 +171,22 @@ def test_a_move_within_the_origin_costs_no_call(gateway, old):
     assert (gateway.use("old__echo", HELLO), len(old.calls)) == (HELLO, 2)
 
 
+def test_a_redirect_to_a_temporary_page_is_not_kept(gateway, old):
+    gateway.use("old__echo")
+    old.instead = {old.path: reply(302, b"", b"Location: /closed"), b"/closed": reply(503)}
+    assert "503" in gateway.use("old__echo")["message"]
+    del old.instead[old.path]
+    assert gateway.use("old__echo", HELLO) == HELLO
+
+
+@pytest.mark.parametrize("status", [400, 429, 500])
+def test_a_server_that_refuses_pings_keeps_its_session(gateway, old, status):
+    gateway.use("old__echo")
+    old.instead, before = {"ping": reply(status)}, len(old.requests)
+    assert gateway.use("old__echo", HELLO) == HELLO
+    assert not any(b"initialize" in request.body for request in old.requests[before:])
+
+
 def test_a_server_that_was_down_is_used_as_soon_as_it_is_back(gateway, servers, new):
     gateway.use("new__echo")
     new.close()

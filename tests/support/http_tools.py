@@ -34,6 +34,7 @@ class HttpTools(View):
         self.url = f"http://127.0.0.1:{self.port}/mcp"
 
     def reset(self):
+        self.instead = {}  # These are the answers to some paths or methods, whatever else holds.
         self.calls = []  # These are all the calls that came, even those that were turned away.
         self.on_call = lambda wire, message: wire.send(reply(200, done(message), JSON))
         self.on_get = lambda wire, request: wire.send(reply(405))
@@ -45,7 +46,9 @@ class HttpTools(View):
         method, session = message.get("method"), b"%d" % self.session
         if method == "tools/call":
             self.calls.append(message["params"])
-        if path != self.path:
+        if other := self.instead.get(path) or self.instead.get(method):
+            wire.send(other)
+        elif path != self.path:
             wire.send(reply(307, b"", b"Location: " + self.path))
         elif request.get("mcp-session-id") not in (None, session):
             wire.send(self.forgotten)

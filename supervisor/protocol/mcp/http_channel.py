@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import itertools
+import math
 import time
 from abc import ABC, abstractmethod
 
@@ -28,12 +29,12 @@ class HttpChannel(ABC):
         self._on_notification = on_notification
         self._ids = itertools.count(1)
         self._notices: set[asyncio.Task[None]] = set()
-        self._answered_at: float | None = None
+        self._answered_at = -math.inf
 
     @property
     def may_have_changed(self) -> bool:
         """Whether the server may have forgotten us or moved since it last answered."""
-        if self._has_session or self.endpoint.credentials.expire or self._answered_at is None:
+        if self._has_session or self.endpoint.credentials.expire or self.endpoint.url_failed:
             return True
         return time.monotonic() - self._answered_at > _TRUSTED_SECONDS
 

@@ -71,6 +71,8 @@ class Endpoint:
         self.credentials = credentials
         self.limit = limit  # This is the most bytes that one message may have.
         self.lost: asyncio.Future[Failure] = asyncio.get_running_loop().create_future()
+        self._first_url = url
+        self.url_failed = False  # If so, the next query begins at the first URL again.
         self._transport = transport
         self._address = address
         self._users = 1  # Its owner counts as one, and so does each open exchange.
@@ -88,22 +90,23 @@ class Endpoint:
     ) -> AsyncIterator[httpx.Response]:
         """Send a request to `url`, or else to the server's own. Raises `CallFailed`."""
         self._users += 1
-        renewed = False
+        starts_over = self.url_failed and purpose is Purpose.QUERY
+        target, renewed = url or (self._first_url if starts_over else self.url), False
         try:
             with self._explained(purpose):
                 for _ in range(_MOST_REPEATS):
                     secrets = await self.credentials.headers()
-                    request = self._build(method, url or self.url, {**secrets, **headers}, body)
+                    request = self._build(method, target, {**secrets, **headers}, body)
                     async with send(self._transport, request, on_send) as response:
-                        handled = purpose is not Purpose.ASIDE
-                        if handled and response.has_redirect_location:
-                            url = self._follow(response, url)
+                        if purpose is Purpose.ASIDE:
+                            yield response
+                            return
+                        if url is None:
+                            self._note_outcome(target, response)
+                        if response.has_redirect_location:
+                            target = self._redirected(target, response)
                             why = "It has moved, and the next call goes to its new URL."
-                        elif (
-                            handled
-                            and response.status_code in (401, 403)
-                            and await self.credentials.renew(response, secrets, again=renewed)
-                        ):
+                        elif await self._renewed(response, secrets, again=renewed):
                             renewed = True
                             why = "It refused our token, and the next call has a new one."
                         else:
@@ -135,18 +138,26 @@ class Endpoint:
             url, headers, timeout=timeout, body=body, address=self._address, method=method
         )
 
-    def _follow(self, redirect: httpx.Response, url: httpx.URL | None) -> httpx.URL | None:
-        """Return what takes the place of `url`. None stands for the server's own, which moves."""
-        location = redirect.headers["location"]
-        target = on_own_origin(location, url or self.url)
-        if target is None:
-            raise self.disconnect(
-                "It redirects to another origin, which is not followed.",
-                f"If you trust it, make this its `url`: {redact(location)}",
-            )
-        if url is None:
+    def _note_outcome(self, target: httpx.URL, response: httpx.Response) -> None:
+        is_page = "html" in response.headers.get("content-type", "")
+        self.url_failed = is_page or not response.is_success
+        if not response.is_redirect:
             self.url = target
-        return url and target
+
+    def _redirected(self, source: httpx.URL, redirect: httpx.Response) -> httpx.URL:
+        location = redirect.headers["location"]
+        if target := on_own_origin(location, source):
+            return target
+        raise self.disconnect(
+            "It redirects to another origin, which is not followed.",
+            f"If you trust it, make this its `url`: {redact(location)}",
+        )
+
+    async def _renewed(
+        self, response: httpx.Response, sent: Mapping[str, str], *, again: bool
+    ) -> bool:
+        is_refusal = response.status_code in (401, 403)
+        return is_refusal and await self.credentials.renew(response, sent, again=again)
 
     @contextlib.contextmanager
     def _explained(self, purpose: Purpose) -> Iterator[None]:
