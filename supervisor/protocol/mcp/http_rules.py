@@ -5,14 +5,19 @@ part that we use, and no other module imports it.
 """
 
 from collections.abc import Callable, Mapping
-from typing import Any
-
-from mcp.shared import inbound
+from typing import TYPE_CHECKING, Any
 
 from supervisor.protocol.mcp import constants
 from supervisor.runtime import bulk
 from supervisor.runtime.errors import RpcError
+from supervisor.runtime.imports import import_alone
 from supervisor.runtime.types import Json
+
+if TYPE_CHECKING:
+    from mcp.shared import inbound
+else:
+    # The module needs only `mcp_types`, while its package would load the whole SDK.
+    inbound = import_alone("mcp.shared.inbound")
 
 
 def check_version(version: str) -> None:
