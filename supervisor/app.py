@@ -6,26 +6,28 @@ import logging
 import os
 import sys
 import time
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator
 
-from prometheus_client import start_http_server
-from starlette.routing import Router
-from starlette.types import Receive, Scope, Send
+from supervisor.runtime.imports import lean_imports
 
-from supervisor.door.classify import LOCAL_DOMAIN
-from supervisor.door.dispatch import Dispatcher
-from supervisor.door.exchange import AsgiExchange
-from supervisor.door.server import listener
-from supervisor.door.server.adopt import adopt
-from supervisor.door.server.uvicorn_internals import running_server
-from supervisor.names import CONSOLE_PATH, CONTROL_PREFIX
-from supervisor.runtime.errors import SupervisorError
-from supervisor.runtime.logs import RequestLog, configure_logging, flush_log
-from supervisor.runtime.urls import with_port
-from supervisor.settings.load import load_settings
-from supervisor.settings.model import Settings
-from supervisor.startup.early import Services
-from supervisor.startup.loading import Loader
+with lean_imports():
+    from starlette.routing import Router
+    from starlette.types import Receive, Scope, Send
+
+    from supervisor.door.classify import LOCAL_DOMAIN
+    from supervisor.door.dispatch import Dispatcher
+    from supervisor.door.exchange import AsgiExchange
+    from supervisor.door.server.addresses import find_addresses, listening, loopback_url
+    from supervisor.door.server.adopt import adopt
+    from supervisor.door.server.uvicorn_internals import running_server
+    from supervisor.names import CONSOLE_PATH, CONTROL_PREFIX
+    from supervisor.runtime.errors import SupervisorError
+    from supervisor.runtime.logs import RequestLog, configure_logging, flush_log
+    from supervisor.runtime.urls import with_port
+    from supervisor.settings.load import load_settings
+    from supervisor.settings.model import Settings
+    from supervisor.startup.early import Services
+    from supervisor.startup.loading import Loader
 
 log = logging.getLogger(__name__)
 
@@ -61,16 +63,16 @@ class App:
         settings = services.settings
         configure_logging(settings.log, settings.log_format == "json")
         server = running_server()
-        before = set() if server else listener.listening()
+        before = set() if server else listening()
 
         async def run() -> None:
-            addresses = await listener.find_addresses(server, before)
-            url = listener.loopback_url(addresses)
+            addresses = await find_addresses(server, before)
+            url = loopback_url(addresses)
             _announce(url, settings)
-            with _scrape_port(services, min(addresses, default=("127.0.0.1",))[0]):
-                async with asyncio.TaskGroup() as tasks:
-                    tasks.create_task(services.run(url, {port for _, port in addresses}))
-                    tasks.create_task(self.loader.run(owns_process=server is not None))
+            host = min(addresses, default=("127.0.0.1",))[0]
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(services.run(url, {port for _, port in addresses}))
+                tasks.create_task(self.loader.run(host, owns_process=server is not None))
 
         def on_end(task: asyncio.Task[None]) -> None:
             if not task.cancelled():  # A restart is better than half a supervisor.
@@ -119,21 +121,6 @@ def _announce(url: str | None, settings: Settings) -> None:
         log.info("console: %s%s", own, CONSOLE_PATH)
     else:
         log.info("console: %s on port %d of your edge", CONSOLE_PATH, settings.mcp_port)
-
-
-@contextlib.contextmanager
-def _scrape_port(services: Services, host: str) -> Iterator[None]:
-    """Metrics with no token, on a port that the edge does not carry."""
-    with contextlib.ExitStack() as stack:
-        if services.settings.metrics and (port := services.settings.metrics_port):
-            try:
-                server, _ = start_http_server(port, host, services.metrics.registry)
-            except OSError as error:
-                log.warning("no metrics on port %d: %s", port, error.strerror)
-            else:
-                stack.callback(server.server_close)
-                stack.callback(server.shutdown)
-        yield
 
 
 def __getattr__(name: str) -> App:

@@ -58,7 +58,7 @@ class Services:
         self.tokens = TokenStore(settings.state_dir, token, machine, time.time) if token else None
         self.links = LinkStore(settings.state_dir, machine, time.time, self.tokens)
         self.rules = self._rules(token)
-        self.metrics = Metrics(self.lifetime, self.agent.status)
+        self.metrics = Metrics()
 
         urls = [str(provider.base) for provider in providers.values()]
         urls += (str(webhook.url) for webhook in self.webhooks)
