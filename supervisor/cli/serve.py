@@ -1,15 +1,23 @@
 """The command that runs the server."""
 
+import contextlib
 import logging
+import re
 import shlex
 import shutil
+import socket
 import sys
 from pathlib import Path
 
 import click
 
 from supervisor.cli.options import config_option, settings_errors
+from supervisor.door.server.listener import listen
 from supervisor.names import DEFAULT_PORT
+from supervisor.runtime.environment import variable
+from supervisor.runtime.errors import SettingsError
+from supervisor.runtime.imports import lean_imports
+from supervisor.settings.file import read_settings_file
 
 log = logging.getLogger(__name__)
 
@@ -25,21 +33,18 @@ preset_option = click.option(
 @config_option
 def serve(host: str | None, port: int | None, preset: str | None, config: Path | None) -> None:
     """Run the supervisor and its agent, until halted."""
-    from supervisor.door.server.listener import listen
-    from supervisor.settings.load import load_settings
-
-    with settings_errors():
-        settings = load_settings(config, preset=preset)
-        host = host or ("0.0.0.0" if settings.fly_app else "127.0.0.1")
-        # Before the slow imports: early clients then wait in the queue, and are not refused.
-        listener = listen(host, settings.port if port is None else port)
-
+    # Early clients then wait in the kernel's queue, and are not refused, while all else loads.
+    listener = _listen_early(host, port, config)
+    with settings_errors(), lean_imports():
         from supervisor.agent.launching import unattended_warning
         from supervisor.app import create_app
         from supervisor.door.server.run import run
         from supervisor.runtime.logs import configure_logging
         from supervisor.runtime.urls import with_port
+        from supervisor.settings.load import load_settings
 
+        settings = load_settings(config, preset=preset)
+        listener = listener or listen(_host(host), settings.port if port is None else port)
         app = create_app(settings)
     configure_logging(settings.log, settings.log_format == "json")
     if settings.agent.preset:
@@ -48,6 +53,21 @@ def serve(host: str | None, port: int | None, preset: str | None, config: Path |
         _say_what_to_type(url or _url_of(*listener.getsockname()[:2]), bool(settings.token))
     app.services.agent.warn("unattended", unattended_warning(settings.agent))
     run(app, app.dispatch, listener, settings)
+
+
+def _listen_early(host: str | None, port: int | None, config: Path | None) -> socket.socket | None:
+    """Listen before the settings are checked. Any trouble is left for that check to report."""
+    with contextlib.suppress(SettingsError):
+        if port is not None:
+            return listen(_host(host), port)
+        written = str(variable("PORT") or read_settings_file(config).get("port", DEFAULT_PORT))
+        if re.fullmatch("[1-9][0-9]{0,4}", written) and int(written) <= 65535:
+            return listen(_host(host), int(written))
+    return None
+
+
+def _host(given: str | None) -> str:
+    return given or ("0.0.0.0" if variable("FLY_APP_NAME") else "127.0.0.1")
 
 
 def _url_of(host: str, port: int) -> str | None:

@@ -1,22 +1,17 @@
 """Settings from the file and the environment, with errors that say where and what to change."""
 
 import difflib
-import re
-import tomllib
 import typing
-import unicodedata
 from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from supervisor.runtime import textfile
 from supervisor.runtime.environment import variable
 from supervisor.runtime.errors import SettingsError
 from supervisor.runtime.types import Json
+from supervisor.settings.file import read_settings_file, settings_file
 from supervisor.settings.model import Settings
-
-DEFAULT_FILE = Path("supervisor.toml")
 
 Key = tuple[int | str, ...]
 
@@ -48,17 +43,13 @@ _WORDING = {
 }
 
 
-def settings_file(path: Path | None = None) -> Path:
-    return path or Path(variable("SUPERVISOR_CONFIG") or DEFAULT_FILE)
-
-
 def load_settings(path: Path | None = None, *, preset: str | None = None) -> Settings:
     """Read `path`, else `SUPERVISOR_CONFIG`, else `supervisor.toml` if there is one.
 
     The environment wins over the file, and `preset` over both. Raises `SettingsError`.
     """
     file = settings_file(path)
-    data = _read(file) if path or file != DEFAULT_FILE or file.exists() else {}
+    data = read_settings_file(path)
     _refuse_hidden_keys(data, file)
     overridden = _override(data)
     if preset and isinstance(agent := data.setdefault("agent", {}), dict):
@@ -69,19 +60,6 @@ def load_settings(path: Path | None = None, *, preset: str | None = None) -> Set
     except ValidationError as error:
         lines = (_explain(details, file, overridden) for details in error.errors())
         raise SettingsError("\n".join(lines)) from None
-
-
-def _read(file: Path) -> Json:
-    text = ""
-    try:
-        text = textfile.decode(file.read_bytes())
-        return tomllib.loads(text)
-    except OSError as error:
-        raise SettingsError(f"{file}: cannot read the settings: {error.strerror}") from None
-    except (ValueError, RecursionError) as error:
-        pasted = re.search("[\u00a0\u2018\u2019\u201c\u201d]", text)
-        hint = f". The file has a {unicodedata.name(pasted[0]).lower()}" if pasted else ""
-        raise SettingsError(f"{file}: not valid TOML: {error}{hint}") from None
 
 
 def _refuse_hidden_keys(data: Json, file: Path) -> None:
