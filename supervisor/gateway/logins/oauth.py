@@ -107,10 +107,10 @@ class OAuthClient:
             raise _unreachable(url, error) from None
 
     async def _kept_secret(self, token: str) -> str:
-        if not self._secrets.knows(token) and (tokens := await self._auth.get_tokens()):
-            client_secret = tokens.client.client_secret if tokens.client else None
-            self._secrets.learn(tokens.refresh_token, client_secret)
-        self._secrets.learn(token)
+        if not self._secrets.knows(token):
+            tokens = await self._auth.get_tokens()
+            client_secret = tokens.client.client_secret if tokens and tokens.client else None
+            self._secrets.learn(token, tokens.refresh_token if tokens else None, client_secret)
         return token
 
     @contextlib.contextmanager
