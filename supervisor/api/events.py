@@ -2,9 +2,9 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, ValidationError
+from pydantic import Field, ValidationError, model_validator
 from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 
@@ -15,7 +15,7 @@ from supervisor.api.routes import Route
 from supervisor.door.access.principal import Scope
 from supervisor.journal.events import Origin
 from supervisor.journal.log import EventLog
-from supervisor.journal.reading import MOST_EVENTS, Page, newest_seq, read_page
+from supervisor.journal.reading import MOST_EVENTS, Page, newest_seq, read_back, read_page
 from supervisor.protocol import sse
 from supervisor.protocol.mcp.shapes import explain
 from supervisor.runtime.errors import Problem, StorageError, SupervisorError
@@ -24,16 +24,26 @@ from supervisor.runtime.tasks import first_of
 from supervisor.runtime.types import Json
 
 _USUAL_LIMIT = 200
+_Cursor = Annotated[int, Field(ge=0, lt=2**63)] | Literal["latest"]
 
 
 class _Filters(Arguments):
-    after: Annotated[int, Field(ge=0, lt=2**63)] | Literal["latest"] = Field(
+    after: _Cursor = Field(
         0, description="The cursor: an event's seq, the last `next`, or `latest` for from now on."
+    )
+    before: _Cursor | None = Field(
+        None, description="Read backwards: the last events before this seq, `next` or `latest`."
     )
     limit: int | None = Field(None, ge=1, le=MOST_EVENTS, description="How many, at most.")
     wait: float | None = Field(None, ge=0, le=3600, description="Seconds to wait if there is none.")
     conversation_id: str | None = None
     interaction_id: str | None = None
+
+    @model_validator(mode="after")
+    def _has_one_direction(self) -> Self:
+        if self.before is not None and (self.after or self.wait):
+            raise ValueError("before reads backwards, so it goes with neither after nor wait")
+        return self
 
 
 class Events:
@@ -46,13 +56,17 @@ class Events:
     def tool(self) -> Tool:
         async def event_list(arguments: _Filters, call: Call) -> Json:
             """Read what has happened after a cursor: prompts, the agent's steps and output,
-            questions, answers and ends. Pass `next` as `after` to go on."""
+            questions, answers and ends. Pass `next` as `after` to go on, or as `before` to go
+            further back."""
             after, within = await self._resolve(arguments)
             limit, wait = arguments.limit or _USUAL_LIMIT, arguments.wait or 0
-            page = await first_of(
-                read_page(self._log, after, limit=limit, within=within, wait=wait),
-                self._last_page(after, limit, within),
-            )
+            if arguments.before is not None:
+                page = await self._page_before(arguments, within)
+            else:
+                page = await first_of(
+                    read_page(self._log, after, limit=limit, within=within, wait=wait),
+                    self._last_page(after, limit, within),
+                )
             return success({"events": [e.as_json() for e in page.events], "next": page.next})
 
         return Tool(event_list, _Filters, needs=Scope.READ)
@@ -77,6 +91,8 @@ class Events:
         headers = {"content-type": sse.MEDIA_TYPE, **sse.UNBUFFERED}
         if request.method == "HEAD":
             return StreamingResponse((), headers=headers)
+        if filters.before is not None:
+            return Response(_encode(await self._page_before(filters, within)), headers=headers)
         return StreamingResponse(self._stream(after, within, filters), headers=headers)
 
     async def _stream(self, after: int, within: Origin, filters: _Filters) -> AsyncIterator[bytes]:
@@ -87,17 +103,22 @@ class Events:
         while left != 0:
             patience = float("inf") if filters.wait is None else heard_at + filters.wait - clock()
             limit, wait = left or MOST_EVENTS, max(min(patience, self._heartbeat), 0)
-            events, after = await first_of(
+            events, after = page = await first_of(
                 read_page(self._log, after, limit=limit, within=within, wait=wait),
                 self._last_page(after, limit, within),
             )
             if events:
-                yield b"".join(sse.encode(event.encode(), id=event.seq) for event in events)
+                yield _encode(page)
                 heard_at, left = clock(), left and left - len(events)
             elif patience <= self._heartbeat or self._lifetime.closing.is_set():
                 return
             else:
                 yield sse.HEARTBEAT
+
+    async def _page_before(self, filters: _Filters, within: Origin) -> Page:
+        before = filters.before if isinstance(filters.before, int) else 2**63 - 1
+        limit = filters.limit or _USUAL_LIMIT
+        return await read_back(self._log, before, limit=limit, within=within)
 
     async def _last_page(self, after: int, limit: int, within: Origin) -> Page:
         """At shutdown a reader waits no longer, once the last work has ended."""
@@ -118,3 +139,7 @@ class Events:
             number = int(filters.interaction_id)
         after = await newest_seq(self._log) if filters.after == "latest" else filters.after
         return after, Origin(filters.conversation_id, number)
+
+
+def _encode(page: Page) -> bytes:
+    return b"".join(sse.encode(event.encode(), id=event.seq) for event in page.events)

@@ -55,6 +55,18 @@ async def read_page(
                 return page
 
 
+async def read_back(
+    log: EventLog, before: int, *, limit: int = MOST_EVENTS, within: Origin = NOWHERE
+) -> Page:
+    """The last events before `before` that match, oldest first. `next` is 0 at the log's start."""
+
+    def select(database: sqlite3.Connection) -> Page:
+        events, is_full = _take(database, "seq < ?", before, "DESC", limit, within, ())
+        return Page(events[::-1], events[-1].seq if is_full else 0)
+
+    return await log.database.inspect(select, Page([], 0))
+
+
 async def newest_seq(log: EventLog) -> int:
     return await log.database.inspect(_newest, 0)
 
@@ -62,24 +74,38 @@ async def newest_seq(log: EventLog) -> int:
 def _select(
     database: sqlite3.Connection, after: int, limit: int, within: Origin, kinds: Collection[str]
 ) -> Page:
+    events, is_full = _take(database, "seq > ?", after, "ASC", limit, within, kinds)
+    return Page(events, events[-1].seq if is_full else _newest(database))
+
+
+def _take(
+    database: sqlite3.Connection,
+    bound: str,
+    cursor: int,
+    order: str,
+    limit: int,
+    within: Origin,
+    kinds: Collection[str],
+) -> tuple[list[Event], bool]:
+    """Up to a page of events from the cursor on, and whether they fill it."""
     # The + keeps SQLite from the conversation's index when the interaction's is the narrower one.
     narrower = "+" if within.interaction is not None else ""
     filters = {
-        "seq > ?": after,
+        bound: cursor,
         f"{narrower}conversation = ?": within.conversation,
         "interaction = ?": within.interaction,
     }
     given = {clause: value for clause, value in filters.items() if value is not None}
     of_kinds = f"AND kind IN ({', '.join('?' * len(kinds))})" if kinds else ""
-    query = f"SELECT * FROM events WHERE {' AND '.join(given)} {of_kinds} ORDER BY seq"
+    query = f"SELECT * FROM events WHERE {' AND '.join(given)} {of_kinds} ORDER BY seq {order}"
     events, size = [], 0
     with contextlib.closing(database.execute(query, [*given.values(), *kinds])) as rows:
         for event in map(Event._make, rows):
             events.append(event)
             size += len(event.data)
             if len(events) == limit or size > _PAGE_BYTES:
-                return Page(events, event.seq)
-    return Page(events, _newest(database))
+                return events, True
+    return events, False
 
 
 def _newest(database: sqlite3.Connection) -> int:

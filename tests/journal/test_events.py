@@ -37,9 +37,21 @@ def test_the_stream_has_what_the_tool_has_and_resumes_after_its_last_id(supervis
     assert list(stream(supervisor, rest[-1]["seq"], wait=0.12)) == []
 
 
+def test_reading_backwards_gives_each_event_once(supervisor):
+    started = start(supervisor, ["chatter", 23])
+    value(supervisor, started)
+    found, before = [], "latest"
+    while before:
+        page = supervisor.call("event_list", before=before, limit=10, **started)
+        assert list(stream(supervisor, before=before, limit=10, **started)) == page["events"]
+        found, before = page["events"] + found, page["next"]
+    assert found == events(supervisor, **started)
+
+
 @pytest.mark.parametrize(
     ("params", "headers"),
     [
+        ({"before": 5, "after": 1}, {}),
         ({"after": "x"}, {}),
         ({"after": 10**9}, {}),
         ({}, {"last-event-id": "1.5"}),
