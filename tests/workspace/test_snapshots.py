@@ -149,6 +149,15 @@ async def test_a_second_undo_names_the_one_that_takes_back_the_first(project):
     assert statuses(await work.undo(ident)) == {"a": "deleted"}
 
 
+async def test_a_diff_names_the_undo_only_while_that_is_in_force(project):
+    work = project()
+    ident = await work.run("touch a")
+    undo = (await work.undo(ident))["undoId"]
+    assert (await work.diff(ident))["undoId"] == undo
+    await work.undo(undo)
+    assert "undoId" not in await work.diff(ident)
+
+
 async def test_an_id_that_is_used_again_starts_afresh(project):
     work = project()
     for name in "ab":

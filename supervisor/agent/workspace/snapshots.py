@@ -82,6 +82,7 @@ class Snapshots:
 
     async def diff(self, ident: str | None) -> Json:
         """What one change did, or with none, all that differs from the first snapshot."""
+        undone: Json = {}
         async with self._exclusively():
             if ident is None:
                 old, new, notes = await self._store.origin(), None, []
@@ -90,13 +91,15 @@ class Snapshots:
             else:
                 change = await self._find(ident)
                 old, new, notes = change.before, change.after, await self._notes(change)
+                if undo := await self._undo_in_force(change):
+                    undone = {"undoId": undo.id}
             if new is None:
                 new = await self._snapshot(since=ident and old)
                 self._count_dropped(1)  # No change keeps this snapshot.
             async with self._worker() as worker:
                 diff = await worker.begin("diff", old=old, new=new)
                 patch = b"".join([chunk async for chunk in worker.download()])
-        return _with_notes({**diff, "patch": patch.decode()}, notes + diff["notes"])
+        return _with_notes({**diff, "patch": patch.decode(), **undone}, notes + diff["notes"])
 
     async def files_of(self, ident: str) -> tuple[list[Json], list[str]]:
         """The files in an interaction's diff, marked if they may be another's, and its notes."""
@@ -114,7 +117,10 @@ class Snapshots:
             target = await self._find(ident)
             if target.ended is None:
                 raise WorkspaceError(f"{ident} is still running. Wait for it, or cancel it.")
-            await self._refuse_if_undone(target)
+            if earlier := await self._undo_in_force(target):
+                raise WorkspaceError(
+                    f"{ident} has been undone already. To bring it back, undo {earlier.id}."
+                )
             notes = await self._notes(target)
             plan = await self._call("check", old=target.after, new=target.before)
             notes += [] if target.undoes else plan["notes"]
@@ -142,14 +148,12 @@ class Snapshots:
         log.info("%s undid %s, as %s", undo.who, undo.undoes, undo.id)
         return notes
 
-    async def _refuse_if_undone(self, change: Change) -> None:
+    async def _undo_in_force(self, change: Change) -> Change | None:
+        """The undo by which a change is taken back now, unless that was itself taken back."""
         latest, is_undone = change, False
         while later := await self._store.latest_undo_of(latest):
             latest, is_undone = later, not is_undone
-        if is_undone:
-            raise WorkspaceError(
-                f"{change.id} has been undone already. To bring it back, undo {latest.id}."
-            )
+        return latest if is_undone else None
 
     async def _record(self, step: Callable[[Change], Awaitable[Change]], change: Change) -> Change:
         try:
