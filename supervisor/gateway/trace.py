@@ -19,6 +19,12 @@ from supervisor.runtime.types import Clock, Json
 
 log = logging.getLogger(__name__)
 
+_NAMES_CAPABILITY = """EXISTS (
+    SELECT 1 FROM (SELECT capability AS id
+        UNION SELECT value FROM json_each(detail, '$.candidates'))
+    WHERE ? IN (id, substr(id, instr(id, '__') + 2))
+)"""
+
 
 @dataclass
 class TraceDraft:
@@ -88,13 +94,14 @@ class Trace:
     async def events(
         self, trace: str | None, capability: str | None, stage: str | None, limit: int
     ) -> list[Json]:
-        """The newest matching events, oldest first. A search matches each tool that it offered."""
+        """The newest matching events, oldest first. A search matches each tool that it offered.
+
+        A capability may be named without its server, as `git_commit` for `git__git_commit`.
+        """
         filters = {
             "trace = ?": trace,
             "stage = ?": stage,
-            "? IN (SELECT capability UNION SELECT value FROM json_each(detail, '$.candidates'))": (
-                capability
-            ),
+            _NAMES_CAPABILITY: capability,
         }
         given = {clause: value for clause, value in filters.items() if value}
         query = (
