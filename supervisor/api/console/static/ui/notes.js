@@ -1,0 +1,51 @@
+// How the console says that something is empty, loading, in some state, or has failed.
+
+import { button } from "./controls.js";
+import { el } from "./dom.js";
+import { icon } from "./icons.js";
+import { messageOf } from "./toast.js";
+
+const GOOD =
+  /^(ready|running|completed|ok|found|approved|allowed|answered|accepted|available|reachable|added)$/;
+const WAITING =
+  /^(loading|starting|restarting|draining|pending|sent|approval_required|changed|modified|open)$/;
+const NEUTRAL = /^(unloaded|cancelled|stopped|nothing|closed|expired)$/;
+
+/** @param {string} word */
+export function toneOf(word) {
+  if (GOOD.test(word)) return "good";
+  if (WAITING.test(word)) return "wait";
+  return NEUTRAL.test(word) ? "plain" : "bad";
+}
+
+/** @param {string} word */
+export function badge(word, tone = toneOf(word)) {
+  return el("span", `badge ${tone}`, word);
+}
+
+/** A message in which backticks mark code, as the supervisor's own do. @param {string} text */
+export function sentence(text) {
+  const parts = text.split(/`([^`\n]+)`/);
+  return el("span", "sentence", ...parts.map((part, at) => (at % 2 ? el("code", "", part) : part)));
+}
+
+/** @param {"plain" | "wait" | "bad"} tone @param {string} text @param {...Child} actions */
+export function note(tone, text, ...actions) {
+  return el("div", `note ${tone}`, tone !== "plain" && icon("warning"), sentence(text), ...actions);
+}
+
+/** @param {unknown} error @param {() => unknown} retry */
+export function failure(error, retry) {
+  return note("bad", messageOf(error), button("Try again", retry));
+}
+
+export function loading(text = "Loading…") {
+  return el("div", "loading", el("span", "spinner"), text);
+}
+
+/** @param {import("./icons.js").IconName} name @param {string} title
+ * @param {string} advice What to do next. @param {...Child} actions */
+export function empty(name, title, advice, ...actions) {
+  const words = [el("h2", "", title), el("p", "", sentence(advice))];
+  return el("div", "empty", icon(name), ...words, ...actions);
+}
