@@ -1,0 +1,71 @@
+// What the page knows of the supervisor. `sync.js` keeps it up to date.
+
+export const state = {
+  reachable: true,
+  /** @type {{id: string | null, name: string, scopes: string[], warnings: string[]}} */
+  caller: { id: null, name: "", scopes: [], warnings: [] },
+  /** It is set before any view is drawn. */
+  overview: /** @type {Overview} */ ({}),
+  /** @type {Question[]} */
+  questions: [],
+  /** @type {Conversation[]} */
+  conversations: [],
+  /** The interactions that have not ended, oldest first. @type {Interaction[]} */
+  pending: [],
+  /** The tools that have changed since they were pinned. @type {Json[]} */
+  changes: [],
+};
+
+/** @type {Set<() => void>} */
+const watchers = new Set();
+
+/** @param {Partial<typeof state>} changes */
+export function update(changes) {
+  Object.assign(state, changes);
+  for (const watcher of [...watchers]) watcher();
+}
+
+/** Calls `watcher` now and after each update.
+ * @param {AbortSignal | null} signal @param {() => void} watcher */
+export function watch(signal, watcher) {
+  watchers.add(watcher);
+  signal?.addEventListener("abort", () => watchers.delete(watcher));
+  watcher();
+}
+
+/** Like `watch`, but only when what `pick` returns has changed.
+ * @template Value
+ * @param {AbortSignal | null} signal @param {() => Value} pick @param {(value: Value) => void} draw */
+export function watchValue(signal, pick, draw) {
+  /** @type {string | undefined} */
+  let last = "";
+  watch(signal, () => {
+    const value = pick();
+    const now = JSON.stringify(value);
+    if (now === last) return;
+    last = now;
+    draw(value);
+  });
+}
+
+/** @param {string} scope */
+export function may(scope) {
+  return state.caller.scopes.includes(scope);
+}
+
+/** Whether the supervisor runs the agent's interactions, and so has their events. */
+export function hasConversations() {
+  return ["acp", "command"].includes(state.overview.agent.kind);
+}
+
+/** @param {string | null} id */
+export function conversationOf(id) {
+  return state.conversations.find((each) => each.conversationId === id);
+}
+
+/** @param {string} id */
+export function titleOf(id) {
+  const found = conversationOf(id);
+  if (found?.title || id === "main") return found?.title || "Main";
+  return found ? found.lastInteraction?.input || "Untitled" : "Closed conversation";
+}
