@@ -1,0 +1,97 @@
+// A conversation's transcript on the page. It opens at the end, and reads back as the user scrolls.
+
+import { waitingQuestions } from "../questions/waiting.js";
+import { Refused } from "../server/requests.js";
+import { state, watch, watchValue } from "../server/state.js";
+import { button } from "../ui/controls.js";
+import { el, fill } from "../ui/dom.js";
+import { empty, failure, loading } from "../ui/notes.js";
+import { History } from "./history.js";
+import { Scroller } from "./scroller.js";
+import { Turns } from "./turns.js";
+
+const READ_AHEAD = "1200px 0px 0px 0px";
+
+/** @param {AbortSignal} signal @param {string} id */
+export function transcriptOf(signal, id) {
+  const history = new History(signal, id, drawSoon);
+  const turns = new Turns(signal);
+  const start = el("div", "earlier");
+  /** @type {"never" | "reading" | "idle" | "failed"} */
+  let reading = "never";
+  let hasOpened = false;
+  let isDue = false;
+  // A question of this conversation waits here only if it was asked before what has been read.
+  const waiting = waitingQuestions(
+    signal,
+    (question) =>
+      question.conversationId === id &&
+      (!hasOpened || history.isWhole || history.transcript.questions.has(question.id)) &&
+      reading !== "failed",
+  );
+  const welcome = empty(
+    "agent",
+    "What should the agent do?",
+    "Give it a task below. You see each step here, answer what it asks, and can read the diff when it is done.",
+  );
+  const scroller = new Scroller(
+    signal,
+    el("div", "column", start, welcome, turns.node, waiting.node),
+  );
+  const sight = new IntersectionObserver(
+    (entries) => entries.at(-1)?.isIntersecting && reading === "idle" && readEarlier(),
+    { root: scroller.region, rootMargin: READ_AHEAD },
+  );
+
+  function draw() {
+    isDue = false;
+    if (scroller.isFollowing && reading === "idle") history.trim();
+    if (hasOpened) turns.draw(history.transcript);
+    waiting.draw();
+    start.hidden = history.isWhole;
+    welcome.hidden =
+      !history.isWhole || history.transcript.blockCount > 0 || state.questions.length > 0;
+  }
+
+  function drawSoon() {
+    if (!isDue) requestAnimationFrame(draw);
+    isDue = true;
+  }
+
+  async function readEarlier() {
+    if (reading === "reading" || history.isWhole) return;
+    reading = "reading";
+    fill(start, loading());
+    try {
+      const add = await history.readEarlier();
+      [reading, hasOpened] = ["idle", true];
+      scroller.growAtStart(() => {
+        add();
+        fill(start, button("Show earlier steps", readEarlier, { style: "bare" }));
+        draw();
+      });
+      sight.unobserve(start); // Observing it anew tells whether it is still near.
+      if (!signal.aborted) sight.observe(start);
+    } catch (error) {
+      reading = "failed";
+      const isUnknown = error instanceof Refused && error.status === 400;
+      fill(
+        start,
+        isUnknown
+          ? empty("search", "No such conversation", "Choose one from the list.")
+          : failure(error, readEarlier),
+      );
+    }
+  }
+
+  watch(signal, drawSoon);
+  watchValue(
+    signal,
+    () => state.reachable,
+    (isBack) => isBack && reading === "failed" && readEarlier(),
+  );
+  signal.addEventListener("abort", () => sight.disconnect());
+  welcome.hidden = true;
+  readEarlier();
+  return scroller;
+}

@@ -1,0 +1,153 @@
+// Events, folded into turns and their blocks. Pure.
+
+/**
+ * `key` is the `seq` of a block's first event, and `stamp` that of its last.
+ * @typedef {object} Block
+ * @property {"prompt" | "message" | "thought" | "plan" | "tool" | "output" | "question" | "notice" | "end"} type
+ * @property {number} key
+ * @property {number} stamp
+ * @property {string} time
+ * @property {string} text
+ * @property {Json} data
+ */
+
+/**
+ * An interaction, or with no `id`, what the agent did between two.
+ * @typedef {object} Turn
+ * @property {string | null} id
+ * @property {number} order
+ * @property {Block[]} blocks
+ * @property {Map<string, Block>} changing The blocks that later events may change, by name.
+ */
+
+export class Transcript {
+  /** @type {Map<number, Turn>} */
+  #turns = new Map();
+  /** @type {Map<string, Block>} */
+  questions = new Map();
+  #newest = -1;
+  blockCount = 0;
+
+  /** @param {LogEvent[]} events */
+  constructor(events) {
+    for (const event of events) this.add(event);
+  }
+
+  /** An old turn of which only a late notice has been read is left out, until the rest is. */
+  get turns() {
+    return [...this.#turns.values()]
+      .filter(({ id, blocks }) => blocks.some((block) => id === null || block.type !== "notice"))
+      .sort((a, b) => a.order - b.order);
+  }
+
+  /** @param {LogEvent} event */
+  add(event) {
+    const { kind, data } = event;
+    if (kind === "update") this.#update(event);
+    else if (kind === "output") this.#extend(event, "output", data.stream, data.text);
+    else if (kind === "question") this.questions.set(data.id, this.#begin(event, "question"));
+    else if (kind === "answer") change(this.questions.get(data.id), event, { answer: data });
+    else if (["prompt", "notice", "end"].includes(kind)) this.#begin(event, kind, data.text);
+  }
+
+  /** @param {LogEvent} event */
+  #update(event) {
+    const { sessionUpdate, content, messageId, currentModeId, entries } = event.data;
+    if (sessionUpdate === "agent_message_chunk") {
+      this.#extend(event, "message", messageId, textOf(content));
+    } else if (sessionUpdate === "agent_thought_chunk") {
+      this.#extend(event, "thought", messageId, textOf(content));
+    } else if (sessionUpdate === "tool_call" || sessionUpdate === "tool_call_update") {
+      this.#updateCall(event);
+    } else if (sessionUpdate === "plan") {
+      change(this.#named(event, "plan", "plan"), event, { entries: objectsIn(entries) });
+    } else if (sessionUpdate === "current_mode_update") {
+      this.#begin(event, "notice", `The agent is now in the mode ${stringOf(currentModeId)}.`);
+    }
+  }
+
+  /** @param {LogEvent} event */
+  #updateCall(event) {
+    const { sessionUpdate, toolCallId, content, _meta: meta } = event.data;
+    const name = `call ${stringOf(toolCallId)}`;
+    const { changing } = this.#turnOf(event);
+    const isOver = ["completed", "failed"].includes(changing.get(name)?.data.status);
+    if (sessionUpdate === "tool_call" && isOver) changing.delete(name); // An id may come again.
+    const block = this.#named(event, "tool", name);
+    const given = Object.entries(event.data).filter(([, value]) => value !== null);
+    // A later update may replace the content, and the diffs are still what the call did.
+    const diffs = objectsIn(content).filter((part) => part.type === "diff");
+    change(block, event, {
+      ...Object.fromEntries(given),
+      diffs: diffs.length ? diffs : block.data.diffs,
+    });
+    block.text += stringOf((meta?.terminal_output ?? meta?.terminal_output_delta)?.data);
+  }
+
+  /** @param {LogEvent} event @param {Block["type"]} type @param {string} name */
+  #named(event, type, name) {
+    const { changing } = this.#turnOf(event);
+    const block = changing.get(name) ?? this.#begin({ ...event, data: {} }, type);
+    changing.set(name, block);
+    return block;
+  }
+
+  /** Adds text to the last block, if it is from the same source.
+   * @param {LogEvent} event @param {Block["type"]} type @param {unknown} source @param {string} text */
+  #extend(event, type, source, text) {
+    const last = this.#turnOf(event).blocks.at(-1);
+    if (last?.type === type && (!source || !last.data.source || last.data.source === source)) {
+      last.text += text;
+      last.stamp = event.seq;
+    } else if (type === "output" || text.trim()) {
+      this.#begin({ ...event, data: { source } }, type, text);
+    }
+  }
+
+  /** @param {LogEvent} event @param {Block["type"]} type */
+  #begin(event, type, text = "") {
+    const { seq, time, data } = event;
+    const block = { type, key: seq, stamp: seq, time, text, data };
+    this.#turnOf(event).blocks.push(block);
+    this.blockCount++;
+    return block;
+  }
+
+  /** @param {LogEvent} event @returns {Turn} */
+  #turnOf({ interactionId: id }) {
+    const order = id === null ? this.#newest + 0.5 : Number(id);
+    if (id !== null) this.#newest = Math.max(this.#newest, order);
+    const turn = this.#turns.get(order) ?? { id, order, blocks: [], changing: new Map() };
+    this.#turns.set(order, turn);
+    return turn;
+  }
+}
+
+/** @param {Block | undefined} block @param {LogEvent} event @param {object} changes */
+function change(block, event, changes) {
+  if (block) Object.assign(block, { stamp: event.seq, data: { ...block.data, ...changes } });
+}
+
+/** An agent may send any JSON where text belongs. @param {unknown} value @returns {string} */
+export function stringOf(value) {
+  return typeof value === "string" ? value : value == null ? "" : JSON.stringify(value);
+}
+
+/** @param {unknown} value @returns {Json[]} */
+export function objectsIn(value) {
+  return Array.isArray(value) ? value.filter((each) => each instanceof Object) : [];
+}
+
+/** One of ACP's content blocks, as Markdown. What is not text is named. @param {Json} content */
+export function textOf(content) {
+  switch (content?.type) {
+    case "text":
+      return stringOf(content.text);
+    case "resource_link":
+      return `[${stringOf(content.title ?? content.name ?? content.uri)}](${stringOf(content.uri)})`;
+    case "resource":
+      return stringOf(content.resource?.text ?? content.resource?.uri);
+    default:
+      return content?.type ? `[${stringOf(content.type)}]` : "";
+  }
+}

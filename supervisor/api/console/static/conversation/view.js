@@ -1,0 +1,95 @@
+// The main view: one conversation, with its transcript and the box for the next prompt.
+
+import { previewToggle } from "../preview/beside.js";
+import { call } from "../server/requests.js";
+import { conversationOf, may, state, titleOf, watchValue } from "../server/state.js";
+import { refresh } from "../server/sync.js";
+import { topbar } from "../shell/topbar.js";
+import { iconButton } from "../ui/controls.js";
+import { el, fill } from "../ui/dom.js";
+import { empty, note } from "../ui/notes.js";
+import { href } from "../ui/places.js";
+import { choices } from "./choices.js";
+import { composer } from "./composer.js";
+import { manageConversation } from "./manage.js";
+import { transcriptOf } from "./reader.js";
+import { Scroller } from "./scroller.js";
+
+const TITLE_CHARACTERS = 60;
+
+/** @type {View} */
+export function conversationView(signal, { rest: conversationId }) {
+  const title = el("span");
+  const manage = iconButton("more", "Rename or close", () => manageConversation(conversationId));
+  const transcript = transcriptOf(signal, conversationId);
+  const box = composer(signal, {
+    name: conversationId,
+    pending: () => state.pending.filter((each) => each.conversationId === conversationId),
+    async send(input) {
+      await call("interaction_start", { input, conversationId });
+      transcript.follow();
+    },
+    choices: choices(
+      signal,
+      () => conversationOf(conversationId),
+      async (choice) => {
+        await call("conversation_set", { conversationId, ...choice });
+        await refresh();
+      },
+    ),
+  });
+  const start = el("a", { href: href("new") }, "Start a new one");
+  const closed = el("div", "dock", note("plain", "This conversation is not open.", start));
+  watchValue(
+    signal,
+    () => titleOf(conversationId),
+    (text) => fill(title, text),
+  );
+  watchValue(
+    signal,
+    () => Boolean(conversationOf(conversationId)),
+    (isOpen) => {
+      box.hidden = !isOpen;
+      closed.hidden = isOpen;
+      manage.hidden = !isOpen || !may("run");
+    },
+  );
+  return el(
+    "div",
+    "view",
+    topbar(signal, title, manage, previewToggle(signal)),
+    transcript.node,
+    box,
+    closed,
+  );
+}
+
+/** A conversation is opened by its first prompt, which also gives it a title. @type {View} */
+export function newConversationView(signal) {
+  /** @type {{mode?: string, model?: string}} */
+  const chosen = {};
+  /** @type {string | undefined} */
+  let conversationId;
+  const offer = () => ({ ...conversationOf("main"), mode: null, model: null, ...chosen });
+  const box = composer(signal, {
+    name: "new",
+    pending: () => [],
+    async send(input) {
+      const title = [...input.trim().replace(/\s+/g, " ")].slice(0, TITLE_CHARACTERS).join("");
+      conversationId ??= (await call("conversation_new", { title, ...chosen })).conversationId;
+      await call("interaction_start", { input, conversationId });
+      await refresh();
+      if (!signal.aborted) location.replace(href("c", conversationId));
+    },
+    choices: choices(signal, offer, async (choice) => Object.assign(chosen, choice)),
+  });
+  const advice = "It runs beside the others, with a memory of its own. Type its first task below.";
+  const column = el("div", "column", empty("plus", "A new conversation", advice));
+  return el(
+    "div",
+    "view",
+    topbar(signal, "New conversation", previewToggle(signal)),
+    new Scroller(signal, column).node,
+    box,
+  );
+}
