@@ -1,16 +1,17 @@
-"""The console in Chromium. Each test leaves screenshots in its folder."""
+"""The console in Chromium, with the agents that have no events, and with the gateway."""
 
-import re
+import sys
+from pathlib import Path
 
 import psutil
 import pytest
 from playwright.sync_api import expect
 
+from e2e.console import PHONE, button, go, open_console, press_when_live, send, watch_for_errors
 from tests.support.running import closed_port, eventually
 from tests.support.toolbox import Toolbox, tool
-from tests.support.wire import Recorder, View, Wire, response
+from tests.support.wire import Recorder, response
 
-TOKEN = "console-token-0123456789"
 HOSTILE = '<img src=x onerror="document.title=1"><script>document.title=1</script>'
 SCHEMA = {"type": "object", "properties": {"to": {"type": "string"}, "amount": {}}}
 NOTHING = {"type": "object"}
@@ -19,22 +20,16 @@ TOOLS = [tool("balance", "Show the balance.", NOTHING), tool("pay", "Pay an invo
 
 @pytest.fixture(autouse=True)
 def no_errors(page):
-    errors = []
-    page.on("pageerror", lambda error: errors.append(error))
-    page.on(
-        "console",
-        lambda said: re.search("(script|style)-src|Trusted", said.text) and errors.append(said),
-    )
+    errors = watch_for_errors(page)
     yield
     assert errors == []
 
 
 def start(page, text):
-    page.get_by_label("What the agent should do").fill(text)
-    page.keyboard.press("Enter")
-    entry = page.locator("#interactions li").first
-    expect(entry).to_contain_text(text[:40])
-    return entry
+    send(page, text)
+    turn = page.locator(".turn", has=page.locator(".bubble", has_text=text[:40])).last
+    expect(turn).to_be_attached()
+    return turn
 
 
 def test_an_operators_day(page, launch, closing, tmp_path):
@@ -45,50 +40,54 @@ def test_an_operators_day(page, launch, closing, tmp_path):
         for name, port in {"local": api, "spare": closed_port()}.items()
     )
     supervisor = launch(settings + box.entry(read=["balance"], approve=["pay"])).ready()
-    page.set_viewport_size({"width": 1200, "height": 900})
-    page.goto(f"{supervisor.url}/_supervisor/console")
+    open_console(page, supervisor, "#/agent")
     expect(page.locator("#state")).to_have_text("ready")
-    expect(page.locator("#providers")).to_contain_text("connection_refused")
-    expect(page.locator("#models")).to_have_text("Models: llama3.2, qwen3")
+    expect(page.locator("main")).to_contain_text("connection_refused")
+    expect(page.locator("main")).to_contain_text("Models: llama3.2, qwen3")
 
+    page.get_by_role("link", name="Tasks").click()
     asleep = start(page, "sleep 300")
-    asleep.get_by_role("button", name="Cancel").focus()
-    page.wait_for_event("response")  # a refresh must not take the focus away
+    button(asleep, "Cancel").focus()
+    page.wait_for_event("response")  # A refresh must not take the focus away.
     page.keyboard.press("Enter")
     expect(asleep.locator(".badge")).to_have_text("cancelled")
     expect(start(page, "serve dashboard").locator("pre")).to_have_text("serve dashboard")
     with page.context.expect_page() as opened:
-        page.get_by_role("button", name="Open").click()
+        page.get_by_role("link", name="Open", exact=True).click()
     expect(opened.value.locator("body")).to_contain_text("serve dashboard")
-    page.bring_to_front()
+    opened.value.close()
 
     payment = {"to": "account 4417", "amount": 9007199254740993}
     trace = supervisor.search("pay the invoice")["traceId"]
     supervisor.use("bank__pay", payment, reason="The invoice is due today.", traceId=trace)
     box.change(tool("balance", "Show the balance and recent payments.", NOTHING), TOOLS[1])
-    page.reload()
-    expect(page.locator("#approvals pre")).to_contain_text("9007199254740993")
-    expect(page.locator("#changes del")).to_contain_text("Show the balance.")
-    expect(page.locator("#changes ins")).to_contain_text("recent payments")
-    page.screenshot(path=tmp_path / "light.png", full_page=True)
-    page.emulate_media(color_scheme="dark")
-    page.set_viewport_size({"width": 360, "height": 740})
+    expect(page.locator(".question pre")).to_contain_text("9007199254740993")
+    go(page, "#/inbox")
+    expect(page.locator(".question del")).to_contain_text("Show the balance.")
+    expect(page.locator(".question ins")).to_contain_text("recent payments")
+    page.set_viewport_size(PHONE)
     assert page.evaluate("document.documentElement.scrollWidth") <= 360
-    page.screenshot(path=tmp_path / "phone-dark.png", full_page=True)
 
-    for name, section in (("Approve", "#approvals"), ("Accept", "#changes")):
-        page.get_by_role("button", name=name).click()
-        expect(page.locator(section)).to_be_hidden()
+    for name in ("Allow", "Accept"):
+        press_when_live(page, name)
+        expect(button(page, name)).to_have_count(0)
     assert supervisor.use("bank__pay", payment)["called"] == "pay"
     assert supervisor.use("bank__balance")["called"] == "balance"
     supervisor.use("bank__pay", payment)
-    page.get_by_role("button", name="Deny").click()
+    press_when_live(page, "Deny")
     eventually(lambda: supervisor.use("bank__pay", payment)["code"] == "denied")
 
-    page.get_by_label("Trace id").fill(trace)
+    go(page, "#/trace")
+    rows = page.locator("main li")
+    page.get_by_label("Tool").fill("balance")
+    expect(rows.filter(has_text="bank__pay", has_not_text="discovery")).to_have_count(0)
+    expect(rows.first).to_contain_text("bank__balance")
+    page.get_by_label("Tool").fill("")
+    shown = rows.filter(has_text="pay the invoice").get_by_role("link").inner_text()
+    page.get_by_label("Trace id").fill(shown)
     page.get_by_label("Stage").select_option("discovery")
-    expect(page.locator("#trace li")).to_have_count(1)
-    expect(page.locator("#trace li")).to_contain_text("pay the invoice")
+    expect(rows).to_have_count(1)
+    expect(rows).to_contain_text("pay the invoice")
 
 
 def test_output_streams_and_hostile_text_stays_text(page, launch, tmp_path):
@@ -100,18 +99,20 @@ def test_output_streams_and_hostile_text_stays_text(page, launch, tmp_path):
     ).ready()
     supervisor.use("box__w", {"text": HOSTILE + "\u202e"}, reason=HOSTILE)
     supervisor.search(HOSTILE)
-    page.goto(f"{supervisor.url}/_supervisor/console")
-    entry = start(page, f"echo '{HOSTILE}'; sleep 300")
-    expect(entry.locator("pre")).to_have_text(HOSTILE)
-    expect(entry.locator(".badge")).to_have_text("pending")
-    for section in ("approvals", "changes", "trace"):
-        expect(page.locator(f"#{section}")).to_contain_text("<script>")
-    expect(page.locator("#approvals pre")).to_contain_text("\\u{202e}")
-    assert (page.title(), page.locator("main img, main script").count()) == ("Supervisor", 0)
+    open_console(page, supervisor)
+    turn = start(page, f"echo '{HOSTILE}'; sleep 300")
+    expect(turn.locator("pre")).to_have_text(HOSTILE)
+    expect(turn).to_contain_text("Working")
+    expect(page.locator(".question pre")).to_contain_text("\\u{202e}")
+    for place, part in (("inbox", ".exact"), ("inbox", ".diff"), ("trace", ".rows")):
+        go(page, f"#/{place}")
+        expect(page.locator(f"main {part}")).to_contain_text("<script>")
+        assert page.locator("main img, main script").count() == 0
+    expect(page).to_have_title("(2) Supervisor")
 
+    go(page, "#/agent")
     psutil.Process(supervisor.agent()["pid"]).kill()
-    expect(page.locator("#log")).to_contain_text("signal 9")
-    expect(entry.get_by_role("button", name="Show")).to_be_visible()  # and not the old output
+    expect(page.locator(".log")).to_contain_text("signal 9")
     supervisor.process.terminate()
     expect(page.locator("#state")).to_have_text("unreachable")
 
@@ -126,46 +127,29 @@ def test_it_cannot_be_framed(page, launch, closing):
     assert (failed.value.url, "BLOCKED" in failed.value.failure) == (url, True)
 
 
-def test_token_mode_asks_and_keeps_the_token_out_of_cookies_and_urls(
-    page, launch, closing, tmp_path
-):
-    port = closed_port()
-    settings = f'[web]\npublic_url = "http://app.test:{port}"'
-    supervisor = launch(
-        settings, env={"SUPERVISOR_TOKEN": TOKEN}, arguments=["--port", str(port)]
-    ).ready()
+def test_many_long_runs_of_an_agent_without_events_leave_the_page_working(page, launch):
+    open_console(page, launch().ready())
+    turns = [start(page, f"sleep {300 + number}") for number in range(8)]
+    expect(start(page, "quick one").locator("pre")).to_have_text("quick one")
+    button(turns[-1], "Cancel").click()
+    expect(turns[-1].locator(".badge")).to_have_text("cancelled")
 
-    def edge(wire):
-        while asked := wire.read():
-            lines = [asked.line, *map(b": ".join, asked.headers), b"Fly-Forwarded-Port: 442"]
-            with Wire.to(supervisor.port) as inner:
-                answer = inner.ask(b"\r\n".join([*lines, b"", asked.body]))
-            kept = [
-                b": ".join(pair)
-                for pair in answer.headers
-                if pair[0] not in (b"content-length", b"transfer-encoding")
-            ]
-            wire.send(response(answer.body, *kept, line=answer.line))
 
-    urls = []
-    page.on("request", lambda request: urls.append(request.url))
-    page.goto(origin := f"http://app.test:{closing(View(edge)).port}/console")
-    for attempt, notice in (("wrong", "That token is wrong."), (TOKEN, "")):
-        expect(page.get_by_label("needs its token")).to_be_focused()
-        page.screenshot(path=tmp_path / "login.png")
-        page.keyboard.type(attempt + "\n")
-        expect(page.locator("#notice")).to_have_text(notice)
+def test_an_old_running_task_is_shown_and_the_rest_are_paged(page, launch):
+    supervisor = launch().ready()
+    for text in ("first", "sleep 300", *(f"later {number}" for number in range(25))):
+        supervisor.call("interaction_start", input=text)
+    open_console(page, supervisor)
+    expect(page.locator(".turn", has_text="sleep 300").locator(".badge")).to_have_text("pending")
+    button(page, "Show earlier tasks").click()
+    expect(page.locator(".turn")).to_have_count(27)
+    button(page.locator(".turn").first, "Show the output").click()
+    expect(page.locator(".turn").first.locator("pre")).to_have_text("first")
+
+
+def test_the_example_mcp_agent_is_loaded_and_given_a_task(page, launch):
+    command = [sys.executable, str(Path(__file__).parent.parent / "examples" / "agent.py")]
+    open_console(page, launch(f"[agent]\ncommand = {command!r}\nautoload = false").listening())
+    button(page, "Load the agent").click()
     expect(page.locator("#state")).to_have_text("ready")
-
-    start(page, "serve shared")
-    page.get_by_role("button", name="Share").click()
-    link = page.get_by_label("Share link").input_value()
-    assert (page.context.cookies(), page.evaluate("localStorage.length")) == ([], 0)
-    assert all(url.startswith(origin.removesuffix("console")) and TOKEN not in url for url in urls)
-    with page.context.new_page() as visitor:
-        assert visitor.goto(link).json()["input"] == "serve shared"
-        page.get_by_role("button", name="Revoke").click()
-        expect(page.get_by_label("Share link")).to_have_count(0)
-        assert visitor.reload().status == 401
-    page.get_by_role("button", name="Forget the token").click()
-    expect(page.get_by_label("needs its token")).to_be_visible()
+    expect(start(page, "hello").locator(".badge")).to_have_text("completed")

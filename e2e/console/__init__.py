@@ -1,0 +1,80 @@
+"""Working the console as a user does, and steps for the puppet agent."""
+
+import json
+import re
+
+from playwright.sync_api import expect
+
+TOKEN = "console-token-0123456789"
+DESK, PHONE = {"width": 1440, "height": 900}, {"width": 360, "height": 740}
+
+
+def watch_for_errors(page):
+    """Returns a list that collects uncaught errors, and breaches of the page's policy."""
+    errors = []
+    page.on("pageerror", lambda error: errors.append(error))
+    page.on("console", lambda said: re.search("-src|Trusted", said.text) and errors.append(said))
+    return errors
+
+
+def address(supervisor, place=""):
+    if supervisor.token:
+        return f"http://442.agent.localhost:{supervisor.port}/console{place}"
+    return f"{supervisor.url}/_supervisor/console{place}"
+
+
+def open_console(page, supervisor, place="", token=None):
+    """In token mode, it signs in with `token`, or else with the owner's."""
+    page.goto(address(supervisor, place))
+    if supervisor.token:
+        page.get_by_label("paste a token").fill(token or supervisor.token)
+        page.keyboard.press("Enter")
+    expect(page.locator("#state")).to_be_attached()
+
+
+def go(page, place):
+    page.evaluate("place => { location.hash = place }", place)
+
+
+def box(page):
+    return page.get_by_label("What the agent should do")
+
+
+def send(page, *steps):
+    """Types a prompt, or the puppet's steps, and presses Enter."""
+    box(page).fill(steps[0] if isinstance(steps[0], str) else json.dumps(steps))
+    page.keyboard.press("Enter")
+
+
+def button(within, name):
+    return within.get_by_role("button", name=name, exact=True)
+
+
+def press_when_live(within, name):
+    """A question's button wakes only once it has been in view for a moment."""
+    target = button(within, name).first
+    target.scroll_into_view_if_needed()
+    target.click()
+
+
+def update(kind, /, **fields):
+    return ["update", {"sessionUpdate": kind, **fields}]
+
+
+def thought(text):
+    return update("agent_thought_chunk", content={"type": "text", "text": text})
+
+
+def tool_call(title, kind, output=None, **fields):
+    content = [{"type": "content", "content": {"type": "text", "text": output}}] if output else []
+    known = {"toolCallId": title, "title": title, "kind": kind, "status": "completed"}
+    return update("tool_call", **{**known, "content": content, **fields})
+
+
+def edit(path, old, new):
+    diff = {"type": "diff", "path": path, "oldText": old, "newText": new}
+    return tool_call(f"Edit {path}", "edit", content=[diff])
+
+
+def ask_to_run(command, title="Run a command"):
+    return ["act", {"toolCallId": command, "title": title, "rawInput": {"command": command}}]
