@@ -1,6 +1,7 @@
 """An ACP agent with several sessions, whose prompt is a JSON list of steps: `[name, *arguments]`.
 
 With --login it wants `authenticate` first. A load fails once for each line in the file `bad-loads`.
+Another prompt is said back, unless the file `scenes.json` has steps for it.
 Every method that it is sent is added to the file `methods`.
 """
 
@@ -23,7 +24,7 @@ SESSIONS = {}
 LOCK = threading.Lock()
 STATE = {"signed_in": "--login" not in FLAGS}
 OPTIONS = [
-    {"optionId": kind, "name": kind, "kind": kind}
+    {"optionId": kind, "name": kind.replace("_", " ").capitalize(), "kind": kind}
     for kind in ("allow_always", "allow_once", "reject_once")
 ]
 
@@ -149,6 +150,13 @@ def load(params):
     return session.offer()
 
 
+def steps_for(text):
+    if text[0] == "[":
+        return json.loads(text)
+    scenes = Path("scenes.json")
+    return (json.loads(scenes.read_text()) if scenes.exists() else {}).get(text, [["say", text]])
+
+
 def result_of(method, params):
     session = SESSIONS.get(params.get("sessionId"))
     if method == "initialize":
@@ -170,7 +178,7 @@ def result_of(method, params):
     elif method == "session/prompt":
         session.cancelled.clear()
         text = params["prompt"][0]["text"]
-        return {"stopReason": session.run(json.loads(text) if text[0] == "[" else [["say", text]])}
+        return {"stopReason": session.run(steps_for(text))}
     return {}
 
 
