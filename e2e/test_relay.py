@@ -153,7 +153,8 @@ def test_a_contained_agent_works_and_is_counted_without_the_key(start, preset, f
     # The same searches do find the stand-in, which shows that they could have found the key.
     everyone = [supervisor.inspect, *supervisor.inspect.children(recursive=True)]
     agents = [each for each in everyone if each.uids().real == NOBODY.pw_uid]
-    stand_in = agents[0].environ()[preset.key_variables[0]]
+    [agent] = [each for each in agents if each.pid == supervisor.agent()["pid"]]
+    stand_in = agent.environ()[preset.key_variables[0]]
     assert readable_with(stand_in, folder, everyone)
     assert any(in_memory(stand_in, each) for each in agents)
     assert readable_with(key, folder, everyone) == []
