@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.support.http_tools import JSON, STREAM, HttpTools, answer, done, reply
-from tests.support.running import PATIENCE, eventually
+from tests.support.running import PATIENCE, closed_port, eventually
 from tests.support.toolbox import NO_AGENT, entry, ids, tool, verdict
 from tests.support.wire import View
 
@@ -50,7 +50,7 @@ class OlderTools(View):
 def servers():
     made = {
         "old": HttpTools(),
-        "new": HttpTools(modern=True, tools=[tool("odd", schema=BAD_HEADER)]),
+        "new": HttpTools(modern=True, tools=[tool("odd", schema=BAD_HEADER)], port=closed_port()),
         "older": OlderTools(),
     }
     yield made

@@ -1,4 +1,4 @@
-"""A 2025-era HTTP tool server, whose answers a test can replace."""
+"""An HTTP tool server of either era, whose answers a test can replace."""
 
 import json
 
@@ -56,6 +56,8 @@ class HttpTools(View):
             self.on_get(wire, request)
         elif "id" not in message:
             wire.send(reply(202))
+        elif method == "initialize" and self.modern:
+            wire.send(reply(400))
         elif method == "tools/call":
             self.on_call(wire, message)
         else:
