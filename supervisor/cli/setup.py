@@ -32,7 +32,7 @@ def init(source: Path | None, preset: str | None, config: Path | None) -> None:
 
     It never overwrites one. With --from, it adds the servers that an existing file lacks.
     """
-    from supervisor.settings.load import settings_file
+    from supervisor.settings.file import settings_file
     from supervisor.settings.starter import write_starter
 
     file = settings_file(config)
