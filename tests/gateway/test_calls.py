@@ -177,6 +177,7 @@ def test_one_trace_tells_the_whole_path_and_no_argument(gateway):
 
     offers = ("trace", "--stage", "discovery", "--capability")
     assert trace in [e["traceId"] for e in output(*offers, "box__save", against=gateway)["events"]]
+    assert output(*offers, "save", against=gateway) == output(*offers, "box__save", against=gateway)
     assert output(*offers, "box__hidden", against=gateway) == {"events": []}
     for wrong in ("stage=x", "limit=0", "capabilty=x"):
         assert gateway.http.get(f"/_supervisor/trace?{wrong}").status_code == 400
