@@ -134,9 +134,8 @@ def _texts_and_keys(tools: Sequence[Capability], model: str) -> tuple[list[str],
 
 
 def _blend(of_text: array[float], queries: list[array[float]]) -> array[float]:
-    """One query weighs as much as the tool's own text, and many together nearly twice as much."""
-    weight = 2 / (len(queries) + 1)
-    return _unit(own + weight * sum(rest) for own, *rest in zip(of_text, *queries, strict=False))
+    """Each query weighs half as much as the tool's own text."""
+    return _unit(own + sum(rest) / 2 for own, *rest in zip(of_text, *queries, strict=False))
 
 
 def _unit(values: Iterable[float]) -> array[float]:
