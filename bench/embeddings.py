@@ -1,5 +1,6 @@
 """all-MiniLM-L6-v2 behind an OpenAI-style /v1/embeddings. Run with its port as the argument."""
 
+import functools
 import json
 import sys
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -19,8 +20,9 @@ class Model:
         weights = hf_hub_download(MODEL, "onnx/model.onnx")
         self._session = onnxruntime.InferenceSession(weights, options)
         self._tokenizer = Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json")).compile()
+        self.embed = functools.lru_cache(10_000)(self._embed)  # Each query is asked several times.
 
-    def embed(self, text: str) -> list[float]:
+    def _embed(self, text: str) -> list[float]:
         ids = numpy.array([self._tokenizer.encode(text, padding=None).ids])
         feed = {"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0}
         return list(self._session.run(None, feed)[0][0].mean(axis=0).tolist())

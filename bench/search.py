@@ -15,7 +15,7 @@ import sqlite3
 import statistics
 import sys
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from functools import cache
@@ -30,6 +30,7 @@ from supervisor.gateway.policy import capability_id
 Search = Callable[[str], list[str]]
 
 PAST_SEARCHES = (0, 1, 3, 10)
+TESTED = ("held out", "all unlearned", "all unlearned, by tool")
 
 
 class Agent:
@@ -94,6 +95,14 @@ def recall(search: Search, queries: list[list[str]]) -> str:
     return f"{statistics.mean(capability_id('s', tool) in search(q) for q, tool in queries):.3f}"
 
 
+def recall_by_tool(search: Search, queries: list[list[str]]) -> str:
+    """The mean of the tools' recalls, in which a much-wanted tool counts like any other."""
+    hits = defaultdict(list)
+    for query, tool in queries:
+        hits[tool].append(capability_id("s", tool) in search(query))
+    return f"{statistics.mean(map(statistics.mean, hits.values())):.3f}"
+
+
 def milliseconds(search: Search, queries: list[list[str]]) -> list[str]:
     times = []
     for query, _ in queries[:500]:
@@ -104,7 +113,7 @@ def milliseconds(search: Search, queries: list[list[str]]) -> list[str]:
 
 
 def recall_while_learning(agent: Agent, queries: list[list[str]]) -> list[list[str]]:
-    """For each number of past searches, the recall on held-out and on all unlearned queries."""
+    """For each number of past searches, the recall on each set of queries in `TESTED`."""
     seen: Counter[str] = Counter()
     places = []  # Each query's place among those of its tool.
     for _, tool in queries:
@@ -119,7 +128,9 @@ def recall_while_learning(agent: Agent, queries: list[list[str]]) -> list[list[s
         for query, tool in between(learned, count):
             agent.search_and_call(query, tool)
         learned, search = count, cache(agent.search)
-        rows.append([recall(search, between(first)) for first in (PAST_SEARCHES[-1], count)])
+        held_out, unlearned = between(PAST_SEARCHES[-1]), between(count)
+        recalls = [recall(search, held_out), recall(search, unlearned)]
+        rows.append([*recalls, recall_by_tool(search, unlearned)])
     return rows
 
 
@@ -155,7 +166,7 @@ def main() -> None:
         [
             [f"{ranking}, {tested}", *(row[column] for row in recalls)]
             for ranking, recalls in learning.items()
-            for column, tested in enumerate(("held out", "all unlearned"))
+            for column, tested in enumerate(TESTED)
         ],
     )
 
