@@ -13,8 +13,8 @@ import httpx
 from supervisor.api.oauth import redirects
 from supervisor.api.oauth.clients import LONGEST_ID, Client, plain_name
 from supervisor.api.oauth.errors import OAuthError
-from supervisor.gateway.addresses import check_hop, port_of, resolve
-from supervisor.runtime.fetch import DownloadFailed, fetch, http_url, read_body, read_json
+from supervisor.gateway.addresses import check_hop, resolve
+from supervisor.runtime.fetch import DownloadFailed, fetch, http_url, port_of, read_body, read_json
 from supervisor.runtime.rates import TokenBucket
 from supervisor.runtime.types import Clock
 
