@@ -22,7 +22,8 @@ const CONSENT = `/oauth/consent${location.search}`;
 const ARMING_MS = 1200;
 const PLACE_NOTES = {
   site: "Whoever runs this site gets the access.",
-  loopback: "This is a program on the device that you are using. Any program there can claim this address.",
+  loopback:
+    "This is a program on the device that you are using. Any program there can claim this address.",
   app: "This is whichever app on your device opens such links.",
 };
 
@@ -76,7 +77,10 @@ async function call(path, token, body) {
   const answer = await response.json().catch(() => ({}));
   if (response.ok) return answer;
   const said = answer.error_description ?? answer.detail;
-  throw new Refusal(response.status, said ?? `The supervisor answered ${response.status}. Try again.`);
+  throw new Refusal(
+    response.status,
+    said ?? `The supervisor answered ${response.status}. Try again.`,
+  );
 }
 
 /** @param {string} id The one part of the page to show. */
@@ -121,10 +125,19 @@ function showWarnings() {
 
 /** @param {Scope} scope */
 function scopeRow({ name, meaning, asked, ticked: checked }) {
-  const box = Object.assign(document.createElement("input"), { type: "checkbox", value: name, checked });
+  const box = Object.assign(document.createElement("input"), {
+    type: "checkbox",
+    value: name,
+    checked,
+  });
   const title = [element("strong", "", name), " "];
   if (asked && !checked) title.push(element("span", "badge", "It asks for this"));
-  return element("label", "", box, element("span", "", ...title, element("span", "quiet", meaning)));
+  return element(
+    "label",
+    "",
+    box,
+    element("span", "", ...title, element("span", "quiet", meaning)),
+  );
 }
 
 /** @param {Description} shown */
