@@ -62,7 +62,7 @@ class Agent:
         self._driver = self._make_driver()
         self._keeper = KeepAlive("agent", self._start, clock)
         self.log = self._keeper.history
-        self._sources: list[Callable[[], Iterable[Family]]] = [self._driver.families]
+        self._sources: list[Callable[[], Iterable[Family]]] = []
         user = self.launch.user
         self._finder = ViewFinder(self._families, self._driver.private_pids, user, self._note_view)
         self._warnings: dict[str, str] = {}
@@ -152,6 +152,26 @@ class Agent:
         if not self.ready:
             raise self.why_not_ready()
 
+    async def views_to_serve(self) -> list[Json]:
+        """The views to route a request by. Raises the `Problem` with an agent that is not ready.
+
+        A coding agent takes seconds to load, and a service's page need not wait for that.
+        """
+        if self.ready:
+            return await self.views.current()
+        is_early = self._only_services_have_views() and self._families()
+        if is_early and (views := await self.views.current()):
+            return views
+        raise self.why_not_ready()
+
+    async def has_a_page(self) -> bool:
+        """Whether the default view is known, and its server is up."""
+        if self.mcp and not self.ready:  # Its own list comes first.
+            return False
+        web = self._settings.web
+        ports = {view["port"] for view in await self._finder.views()}.difference(web.hidden)
+        return web.default_port in ports if web.default_port else bool(ports)
+
     def add_environment(self, make: Environment) -> None:
         """Have `make` called for each launch. Its variables win over the agent's others."""
         self._environments.append(make)
@@ -239,7 +259,9 @@ class Agent:
         self.warn("needs", " ".join(self.needs) or None)
         self._hide_secrets_of(launch)
         stack.callback(self.views.forget)
-        return await self._driver.start(stack, launch, self.log)
+        life = await self._driver.start(stack, launch, self.log)
+        self.views.drop()
+        return life
 
     def _hide_secrets_of(self, launch: Launch) -> None:
         hidden = [*launch.secrets, *launch.credentials, *own_secrets(self._settings)]
@@ -250,7 +272,12 @@ class Agent:
         return self._driver.warnings() + (unreachable if self._origin is None else [])
 
     def _families(self) -> Iterable[Family]:
-        return [family for source in self._sources for family in source()]
+        own = () if self._only_services_have_views() else self._driver.families()
+        return [*own, *(family for source in self._sources for family in source())]
+
+    def _only_services_have_views(self) -> bool:
+        """Until an ACP agent has been greeted, its private ports cannot be told from views."""
+        return self.state is State.LOADING and self.mcp is None
 
     async def _fetch_views(self) -> list[Json]:
         listed = await self.mcp.views() if self.mcp else []

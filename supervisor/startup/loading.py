@@ -17,6 +17,7 @@ from supervisor.door.server.liveness import sign_of_life
 from supervisor.runtime.imports import lean_imports
 from supervisor.runtime.tasks import in_thread
 from supervisor.startup.early import Services
+from supervisor.startup.waking import WakingWeb
 
 if TYPE_CHECKING:
     from supervisor.startup.late import LateServices
@@ -38,7 +39,7 @@ class Loader:
 
     def surfaces(self) -> dict[Flow, Surface]:
         waiting: dict[Flow, Surface] = {flow: partial(self._serve, flow) for flow in Flow}
-        return waiting | {Flow.WEB: self._services.web.serve}
+        return waiting | {Flow.WEB: WakingWeb(self._services).serve}
 
     async def run(self, host: str, *, owns_process: bool) -> None:
         """Load the rest, and do its background work until this is cancelled.
