@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import os
 import re
 import shlex
 import shutil
@@ -17,7 +18,7 @@ from supervisor.names import DEFAULT_PORT
 from supervisor.runtime.environment import variable
 from supervisor.runtime.errors import SettingsError
 from supervisor.runtime.imports import lean_imports
-from supervisor.settings.file import read_settings_file
+from supervisor.settings.file import read_settings_file, settings_file
 
 log = logging.getLogger(__name__)
 
@@ -35,6 +36,7 @@ def serve(host: str | None, port: int | None, preset: str | None, config: Path |
     """Run the supervisor and its agent, until halted."""
     # Early clients then wait in the kernel's queue, and are not refused, while all else loads.
     listener = _listen_early(host, port, config)
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")  # The search for them is slow.
     with settings_errors(), lean_imports():
         from supervisor.agent.launching import unattended_warning
         from supervisor.app import create_app
@@ -57,9 +59,11 @@ def serve(host: str | None, port: int | None, preset: str | None, config: Path |
 
 def _listen_early(host: str | None, port: int | None, config: Path | None) -> socket.socket | None:
     """Listen before the settings are checked. Any trouble is left for that check to report."""
-    with contextlib.suppress(SettingsError):
+    with contextlib.suppress(SettingsError, OSError):
         if port is not None:
             return listen(_host(host), port)
+        if (file := settings_file(config)).exists() and not file.is_file():
+            return None  # It may be a pipe, which can be read only once.
         written = str(variable("PORT") or read_settings_file(config).get("port", DEFAULT_PORT))
         if re.fullmatch("[1-9][0-9]{0,4}", written) and int(written) <= 65535:
             return listen(_host(host), int(written))

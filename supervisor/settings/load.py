@@ -13,6 +13,8 @@ from supervisor.runtime.types import Json
 from supervisor.settings.file import read_settings_file, settings_file
 from supervisor.settings.model import Settings
 
+Settings.model_rebuild()  # Each start needs its validator, so that is built with the imports.
+
 Key = tuple[int | str, ...]
 
 VARIABLES: dict[str, tuple[str, ...]] = {

@@ -22,7 +22,10 @@ _HOST_NAME = r"[a-z0-9_-]+(\.[a-z0-9_-]+)*|\[[0-9a-f:.]+\]"
 class Table(BaseModel):
     """A table of the settings file, which refuses keys that it does not know."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
+    # Most tables are only ever checked as parts of `Settings`, and need no validator of their own.
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, hide_input_in_errors=True, defer_build=True
+    )
 
 
 def _not_boolean(value: Any) -> Any:
