@@ -40,6 +40,9 @@ RUN ln -s /opt/supervisor/bin/supervisor /usr/local/bin/ \
 # Install your own agent, or more tools for a preset's, here. For example:
 # RUN apt-get update && apt-get install -y --no-install-recommends make python3-venv
 
+# Bytecode that is missing or stale would be compiled again each time that a Machine wakes.
+RUN python3 -m compileall -q /usr/lib/python3.* /opt/supervisor/lib
+
 COPY deploy /app
 RUN chmod -R u=rwX,go=rX /app
 WORKDIR /app

@@ -97,8 +97,22 @@ def buildah(tmp_path_factory):
             shutil.rmtree(folder / name, ignore_errors=True)
 
 
-def test_the_walkthrough_works_inside_the_image(buildah):
-    container, command = buildah.build()
+@pytest.fixture(scope="module")
+def without_preset(buildah):
+    return buildah.build()
+
+
+def test_the_image_has_bytecode_for_every_module(buildah, without_preset):
+    container, _ = without_preset
+    # It names each file that it has to compile. With -B, its own imports leave no bytecode.
+    check = "/opt/supervisor/bin/python -B -m compileall /usr/lib/python3.* /opt/supervisor/lib"
+    lines = buildah("run", container, "sh", "-c", check).splitlines()
+    assert any("site-packages/supervisor" in line for line in lines)
+    assert [line for line in lines if not line.startswith("Listing")] == []
+
+
+def test_the_walkthrough_works_inside_the_image(buildah, without_preset):
+    container, command = without_preset
     port = closed_port()
     env = [f"PORT={port}", f"SUPERVISOR_URL=localhost:{port}", f"SUPERVISOR_TOKEN={TOKEN}"]
     options = [f"--env={pair}" for pair in [*env, "FLY_APP_NAME=app"]]
