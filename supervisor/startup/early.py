@@ -19,6 +19,7 @@ from supervisor.door.proxy.pool import Pool
 from supervisor.door.proxy.ports import PortGuard
 from supervisor.door.proxy.websocket import WebSocketProxy
 from supervisor.door.web import Web
+from supervisor.gateway.logins.store import LoginStore
 from supervisor.gateway.store import Store
 from supervisor.journal.service import Journal
 from supervisor.runtime.errors import SettingsError
@@ -68,7 +69,8 @@ class Services:
         self.network = AgentNetwork(settings, self.agent, self.journal, self.own_ports)
         reserved |= self.network.ports
         self.reserved_ports = reserved  # These are never proxied.
-        Store(settings.state_dir).close()  # A file that the gateway cannot use stops start-up.
+        for store in (Store, LoginStore):  # A file that the gateway cannot use stops start-up.
+            store(settings.state_dir).close()
 
         guard = PortGuard(reserved, user.uid if user and settings.token else None, clock)
         self._pool = Pool(limits.connect_timeout, guard, on_refused=self.agent.views.drop)
