@@ -28,8 +28,13 @@ _FORKS = multiprocessing.get_context("forkserver")
 _FORKS.set_forkserver_preload(
     [
         "supervisor.cli.doctor",
+        "supervisor.cli.commands",
         "supervisor.startup.late",
+        "supervisor.startup.outbound",
         "supervisor.door.server.run",
+        "uvicorn.lifespan.on",
+        "uvicorn.loops.auto",
+        "uvicorn.loops.uvloop",
         "uvicorn.protocols.http.auto",
         "uvicorn.protocols.websockets.auto",
         "pytest",
