@@ -13,10 +13,10 @@ from supervisor.door.access.links import Link
 from supervisor.door.access.open_requests import OpenRequests, Serve
 from supervisor.door.access.principal import OWNER, Principal
 from supervisor.door.access.refusals import LinkEnded
+from supervisor.door.access.revocations import Revocations
 from supervisor.door.access.token_store import TokenStore
-from supervisor.door.access.tombstones import Tombstones
 from supervisor.runtime.database import Database
-from supervisor.runtime.errors import StorageError, SupervisorError
+from supervisor.runtime.errors import SupervisorError
 from supervisor.runtime.tasks import in_thread, uninterrupted
 from supervisor.runtime.types import Clock
 
@@ -41,11 +41,11 @@ class LinkStore:
         self._machine = machine
         self._wall_clock = wall_clock
         self._tokens = tokens
-        self._tombstones = Tombstones(state_dir, ".revoked-link")
+        self._revocations = Revocations(self._database, state_dir, "link")
         self._live: dict[str, Link] = {}
         self._makers: dict[str, str | None] = {}
         self._visits = OpenRequests(self._works, LinkEnded)
-        revoked = self._tombstones.ids()
+        revoked = self._revocations.tombstones()
         query = "SELECT id, port, expires, more_ports, maker FROM links ORDER BY rowid"
         for ident, port, expires, more, maker in self._database.read_now(query):
             if ident not in revoked:
@@ -79,7 +79,7 @@ class LinkStore:
             raise SupervisorError(
                 "No live link has that id. It has ended already, or another Machine made it."
             )
-        await uninterrupted(self._delete(ident))
+        await uninterrupted(self._revocations.store([ident]))
 
     def visit(self, link: Link, relay: Serve) -> Awaitable[None]:
         """Run `relay`, and cut it short when `link` ends, so that no open stream outlives it."""
@@ -113,8 +113,8 @@ class LinkStore:
 
         def add(database: sqlite3.Connection) -> list[str]:
             expired = database.execute("SELECT id FROM links WHERE expires < ?", [now])
-            ended = [*(ident for (ident,) in expired), *self._tombstones.ids()]
-            database.executemany("DELETE FROM links WHERE id = ?", [[ident] for ident in ended])
+            ended = [*(ident for (ident,) in expired), *self._revocations.tombstones()]
+            self._revocations.delete_rows(database, ended)
             row = link.id, link.port, link.expires, json.dumps(link.more_ports), maker
             database.execute("INSERT INTO links VALUES (?, ?, ?, ?, ?)", row)
             return ended
@@ -123,17 +123,4 @@ class LinkStore:
         self._forget(ended)
         self._remember(link, maker)
         if ended:
-            await in_thread(lambda: self._tombstones.remove(ended))
-
-    async def _delete(self, ident: str) -> None:
-        query = "DELETE FROM links WHERE id = ?"
-        try:
-            await self._database.write(lambda db: db.execute(query, [ident]).rowcount, durable=True)
-        except StorageError as error:
-            try:
-                await in_thread(lambda: self._tombstones.add([ident]))
-            except OSError:
-                raise StorageError(
-                    f"The link has ended for now, but it will work again after a restart. {error} "
-                    "Mend that and revoke it again, or change SUPERVISOR_TOKEN to end all links."
-                ) from None
+            await in_thread(lambda: self._revocations.remove_tombstones(ended))

@@ -1,6 +1,5 @@
 """The file that keeps tokens. It holds hashes, and never a secret."""
 
-import contextlib
 import hmac
 import json
 import sqlite3
@@ -9,11 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from supervisor.door.access.principal import Scope, in_order
+from supervisor.door.access.revocations import Revocations
 from supervisor.door.access.tokens import Client, Token
-from supervisor.door.access.tombstones import Tombstones
 from supervisor.runtime.database import Database
-from supervisor.runtime.errors import StorageError
-from supervisor.runtime.tasks import in_thread
 
 _MIGRATIONS = [
     """
@@ -31,7 +28,6 @@ _PLAIN = (
     *("access_hash", "access_expires", "refresh_hash", "family_hash"),
 )
 _COLUMNS = ", ".join(("scopes", "makers", "sign_in", "client", *_PLAIN))
-_DELETE = "DELETE FROM tokens WHERE id = ?"
 
 
 class TokenRows:
@@ -39,7 +35,7 @@ class TokenRows:
 
     def __init__(self, state_dir: Path, owners_token: bytes, machine: str) -> None:
         self._database = Database(state_dir / "tokens.sqlite3", _MIGRATIONS)
-        self._tombstones = Tombstones(state_dir, ".revoked-token")
+        self._revocations = Revocations(self._database, state_dir, "token")
         context = b"fly-supervisor tokens " + machine.encode()
         self._issuer = hmac.digest(owners_token, context, "sha256").hex()
 
@@ -49,7 +45,7 @@ class TokenRows:
         The rows of another issuer are deleted, so that going back to it revives nothing.
         """
         query = f"SELECT issuer, last_used, {_COLUMNS} FROM tokens ORDER BY rowid"
-        revoked = set(self._tombstones.ids())
+        revoked = self._revocations.tombstones()
         kept, ended = [], []
         for issuer, last_used, *columns in self._database.read_now(query):
             token = _token_of(columns)
@@ -57,14 +53,7 @@ class TokenRows:
                 kept.append((token, last_used))
             else:
                 ended.append(token.id)
-        if ended:
-            try:
-                self._database.write_now(lambda db: _delete(db, ended), durable=True)
-            except StorageError:
-                with contextlib.suppress(OSError):
-                    self._tombstones.add(ended)
-            else:
-                self._tombstones.remove(ended)
+        self._revocations.store_at_start(ended)
         return kept
 
     async def add(self, token: Token, expired: Sequence[str]) -> None:
@@ -73,7 +62,7 @@ class TokenRows:
         query = f"INSERT INTO tokens (issuer, {_COLUMNS}) VALUES ({', '.join('?' * len(row))})"
 
         def add(database: sqlite3.Connection) -> None:
-            _delete(database, expired)
+            self._revocations.delete_rows(database, expired)
             database.execute(query, row)
 
         await self._database.write(add, durable=True)
@@ -89,23 +78,10 @@ class TokenRows:
         await self._database.write(lambda db: db.executemany(query, rows).rowcount, durable=False)
 
     async def delete(self, ids: Sequence[str]) -> None:
-        try:
-            await self._database.write(lambda db: _delete(db, ids), durable=True)
-        except StorageError as error:
-            try:
-                await in_thread(lambda: self._tombstones.add(ids))
-            except OSError:
-                raise StorageError(
-                    f"The token has ended for now, but it will work again after a restart. {error} "
-                    "Mend that and revoke it again, or change SUPERVISOR_TOKEN to end all tokens."
-                ) from None
+        await self._revocations.store(ids)
 
     def close(self) -> None:
         self._database.close()
-
-
-def _delete(database: sqlite3.Connection, ids: Sequence[str]) -> None:
-    database.executemany(_DELETE, [[ident] for ident in ids])
 
 
 def _columns_of(token: Token) -> list[Any]:
