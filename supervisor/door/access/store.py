@@ -3,6 +3,7 @@
 A link works only while it is listed here. So losing the file ends links, and never revives one.
 """
 
+import contextlib
 import json
 import secrets
 import sqlite3
@@ -16,7 +17,7 @@ from supervisor.door.access.refusals import LinkEnded
 from supervisor.door.access.revocations import Revocations
 from supervisor.door.access.token_store import TokenStore
 from supervisor.runtime.database import Database
-from supervisor.runtime.errors import SupervisorError
+from supervisor.runtime.errors import StorageError, SupervisorError
 from supervisor.runtime.tasks import in_thread, uninterrupted
 from supervisor.runtime.types import Clock
 
@@ -24,6 +25,7 @@ _MIGRATIONS = [
     "CREATE TABLE links (id TEXT PRIMARY KEY, port INTEGER, expires INTEGER)",
     "ALTER TABLE links ADD COLUMN more_ports TEXT NOT NULL DEFAULT '[]'",
     "ALTER TABLE links ADD COLUMN maker TEXT",  # It is a token's id, or null for the owner.
+    "ALTER TABLE links ADD COLUMN issuer TEXT",
 ]
 _MOST_LINKS = 10_000
 
@@ -31,7 +33,7 @@ _MOST_LINKS = 10_000
 class LinkStore:
     """Answers from memory. A change reaches the disk and the memory even if its caller leaves.
 
-    A link that one of `tokens` made ends with that token.
+    A link that one of `tokens` made ends with that token, and all end with their issuer.
     """
 
     def __init__(
@@ -46,6 +48,8 @@ class LinkStore:
         self._makers: dict[str, str | None] = {}
         self._visits = OpenRequests(self._works, LinkEnded)
         revoked = self._revocations.tombstones()
+        if tokens:
+            revoked |= self._end_those_of_other_issuers(tokens.issuer)
         query = "SELECT id, port, expires, more_ports, maker FROM links ORDER BY rowid"
         for ident, port, expires, more, maker in self._database.read_now(query):
             if ident not in revoked:
@@ -89,6 +93,20 @@ class LinkStore:
         self._visits.close()
         self._database.close()
 
+    def _end_those_of_other_issuers(self, issuer: str) -> set[str]:
+        """Delete their rows, so that going back to an old SUPERVISOR_TOKEN revives no link.
+
+        A row from an older format names no issuer, and is taken to be this one's.
+        """
+        rows = self._database.read_now("SELECT id, issuer FROM links WHERE issuer IS NOT ?", issuer)
+        ended = {ident for ident, other in rows if other is not None}
+        self._revocations.store_at_start(ended)
+        if len(ended) < len(rows):
+            adopt = "UPDATE links SET issuer = ? WHERE issuer IS NULL"
+            with contextlib.suppress(StorageError):
+                self._database.write_now(lambda db: db.execute(adopt, [issuer]), durable=False)
+        return ended
+
     def _works(self, ident: str) -> bool:
         link = self._live.get(ident)
         return link is not None and link.expires > self._wall_clock()
@@ -109,14 +127,14 @@ class LinkStore:
 
     async def _add(self, link: Link, maker: str | None) -> None:
         """Store `link`, and take the chance to delete the rows of links that have ended."""
-        now = self._wall_clock()
+        now, issuer = self._wall_clock(), self._tokens and self._tokens.issuer
 
         def add(database: sqlite3.Connection) -> list[str]:
             expired = database.execute("SELECT id FROM links WHERE expires < ?", [now])
             ended = [*(ident for (ident,) in expired), *self._revocations.tombstones()]
             self._revocations.delete_rows(database, ended)
-            row = link.id, link.port, link.expires, json.dumps(link.more_ports), maker
-            database.execute("INSERT INTO links VALUES (?, ?, ?, ?, ?)", row)
+            row = link.id, link.port, link.expires, json.dumps(link.more_ports), maker, issuer
+            database.execute("INSERT INTO links VALUES (?, ?, ?, ?, ?, ?)", row)
             return ended
 
         ended = await self._database.write(add, durable=True)

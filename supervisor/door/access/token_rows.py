@@ -1,7 +1,7 @@
 """The file that keeps tokens. It holds hashes, and never a secret."""
 
-import hmac
 import json
+import logging
 import sqlite3
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -11,6 +11,8 @@ from supervisor.door.access.principal import Scope, in_order
 from supervisor.door.access.revocations import Revocations
 from supervisor.door.access.tokens import Client, Token
 from supervisor.runtime.database import Database
+
+log = logging.getLogger(__name__)
 
 _MIGRATIONS = [
     """
@@ -31,13 +33,12 @@ _COLUMNS = ", ".join(("scopes", "makers", "sign_in", "client", *_PLAIN))
 
 
 class TokenRows:
-    """A row counts only under the owner's token, and on the Machine, that it was written with."""
+    """A row counts only under the issuer that wrote it."""
 
-    def __init__(self, state_dir: Path, owners_token: bytes, machine: str) -> None:
+    def __init__(self, state_dir: Path, issuer: str) -> None:
         self._database = Database(state_dir / "tokens.sqlite3", _MIGRATIONS)
         self._revocations = Revocations(self._database, state_dir, "token")
-        context = b"fly-supervisor tokens " + machine.encode()
-        self._issuer = hmac.digest(owners_token, context, "sha256").hex()
+        self._issuer = issuer
 
     def load(self) -> list[tuple[Token, int | None]]:
         """Return each token with its last use, oldest first. This blocks, and is for start-up.
@@ -54,6 +55,8 @@ class TokenRows:
             else:
                 ended.append(token.id)
         self._revocations.store_at_start(ended)
+        if lost := set(ended) - revoked:
+            log.warning("SUPERVISOR_TOKEN or the Machine is new, so %d tokens ended", len(lost))
         return kept
 
     async def add(self, token: Token, expired: Sequence[str]) -> None:

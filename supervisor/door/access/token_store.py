@@ -33,7 +33,8 @@ class TokenStore:
 
     def __init__(self, state_dir: Path, owners_token: bytes, machine: str, clock: Clock) -> None:
         """`clock` is the wall clock."""
-        self._rows = TokenRows(state_dir, owners_token, machine)
+        self.issuer = tokens.issuer_of(owners_token, machine)
+        self._rows = TokenRows(state_dir, self.issuer)
         self._clock = clock
         self._by_id: dict[str, Token] = {}
         self._by_access: dict[str, Token] = {}

@@ -1,6 +1,7 @@
 """What a named token is, and the form of its secrets."""
 
 import hashlib
+import hmac
 import secrets
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -51,6 +52,11 @@ class Issued(NamedTuple):
     token: Token
     access_secret: str
     refresh_secret: str | None = None
+
+
+def issuer_of(owners_token: bytes, machine: str) -> str:
+    """Return the mark on all that one Machine gives out under one SUPERVISOR_TOKEN."""
+    return hmac.digest(owners_token, b"fly-supervisor tokens " + machine.encode(), "sha256").hex()
 
 
 def new_access_secret() -> str:

@@ -200,6 +200,26 @@ async def test_a_link_ends_with_its_maker_and_stays_ended(store, reopen, tmp_pat
     assert links.live() == closing(LinkStore(tmp_path, "", clock, reopen())).live() == [owners]
 
 
+@pytest.fixture
+def reopen_links(reopen, tmp_path, closing, clock):
+    return lambda **issuer: closing(LinkStore(tmp_path, "", clock, reopen(**issuer)))
+
+
+async def test_another_owners_token_ends_links_for_good(reopen_links):
+    await reopen_links().issue(1, DAY)
+    assert (reopen_links(owner=b"second").live(), reopen_links().live()) == ([], [])
+
+
+def test_a_link_from_the_first_format_lasts_until_the_owners_token_changes(reopen_links, tmp_path):
+    with contextlib.closing(sqlite3.connect(tmp_path / "links.sqlite3")) as old:
+        old.executescript(
+            "CREATE TABLE links (id TEXT PRIMARY KEY, port INTEGER, expires INTEGER);"
+            "INSERT INTO links VALUES ('old', 3000, 9000); PRAGMA user_version = 1"
+        )
+    owners = b"first", b"first", b"second", b"first"
+    assert ["old" in reopen_links(owner=each) for each in owners] == [True, True, False, False]
+
+
 def test_a_code_ends_after_a_minute(clock):
     codes = Codes(clock)
     (early, _), (late, _) = codes.make(OWNER, READ), codes.make(OWNER, READ)
