@@ -65,9 +65,10 @@ def token_tools(tokens: TokenStore | None, warnings: Warnings) -> list[Tool]:
         }
 
     async def token_create(arguments: _NewToken, call: Call) -> Json:
-        """Make a token, which is shown this once. It has at most your scopes, and your life.
+        """Make a token, which is shown this once. It can have only scopes that yours has.
 
-        Tell the user of any `warnings`: they say where these scopes reach further than they seem.
+        It expires no later than yours. Tell the user of any `warnings`: they say where these scopes
+        reach further than they seem.
         """
         scopes = frozenset(map(Scope, arguments.scopes))
         issued = await store().issue(arguments.name, scopes, arguments.ttl_seconds, call.principal)
@@ -84,12 +85,13 @@ def token_tools(tokens: TokenStore | None, warnings: Warnings) -> list[Tool]:
     async def token_revoke(arguments: _OldToken, call: Call) -> Json:
         """End a token at once, with its open streams, its links and the tokens that it made."""
         # Whoever finds a leaked token has its secret, and no way to tell its id.
-        ident = leaked.id if (leaked := store().by_access(arguments.id)) else arguments.id
+        leaked = store().by_access(arguments.id) or store().by_refresh(arguments.id)
+        ident = leaked.id if leaked else arguments.id
         end = store().sign_out if ident == call.principal.token_id else store().revoke
         ended = await end(ident)
         for token in ended:
             log.info("%s revoked the token %s", call.principal.name, token.principal.name)
-        others = [{"id": token.id, "name": token.name} for token in ended[1:]]
+        others = [{"id": token.id, "name": token.name} for token in ended if token.id != ident]
         return success({"revoked": True, **({"alsoRevoked": others} if others else {})})
 
     return [

@@ -221,6 +221,13 @@ def test_a_token_that_ends_itself_is_answered(owner):
     assert (is_shut_out(admin), is_shut_out(browser)) == (True, True)
 
 
+def test_a_token_that_revokes_its_own_maker_is_answered(owner):
+    maker = holder_of(owner, "admin")
+    made = holder_of(maker, "admin")
+    answer = made.call("token_revoke", id=maker.made["id"])
+    assert answer["alsoRevoked"] == [{"id": made.made["id"], "name": "test"}]
+
+
 def test_an_exec_is_recorded_with_who_ran_it_and_no_secret(owner, only):
     holder = only["workspace"]
     holder.call("workspace_exec", command=["true", holder.token])

@@ -23,7 +23,7 @@ from supervisor.runtime.types import Clock
 
 ACCESS_SECONDS = 3600  # An OAuth client must refresh after this.
 MOST_TOKENS = 1000
-MOST_SIGN_INS = 20  # So many may descend from the owner, and from each token that the owner made.
+MOST_SIGN_INS = 20  # The owner may have so many, and so may each named token.
 _SAVE_USES_SECONDS = 60
 _this_request: ContextVar[Serve | None] = ContextVar("this_request", default=None)
 
@@ -101,7 +101,7 @@ class TokenStore:
             sign_in=sign_in,
             client=client,
         )
-        return await uninterrupted(self._add(token, maker.token_id))
+        return await uninterrupted(self._add(token, maker))
 
     async def rotate(self, refresh_secret: str) -> Issued | None:
         """Swap both of a grant's secrets for new ones, or return None if this one is no good.
@@ -112,17 +112,19 @@ class TokenStore:
         return await uninterrupted(self._rotate(refresh_secret))
 
     async def revoke(self, ident: str) -> list[Token]:
-        """End a token and all that descend from it, with their streams. Return those that ended."""
-        return await uninterrupted(self._end(ident, lambda descendant: True))
+        """End a token and all that descend from it, with their streams. Return those that ended.
+
+        If the token itself has ended before, this still ends what descends from it.
+        """
+        return await self._end(ident, self._with_descendants)
 
     async def sign_out(self, ident: str) -> list[Token]:
-        """End a token and its sign-ins. The named tokens and grants that it gave out stay.
+        """End a token at its own wish. That is a revoke, unless it is a browser's sign-in.
 
-        The request that asks for this is not cut off with the others, so that it gets its answer.
+        The named tokens and grants that were given out in a browser stay when it signs out.
         """
-        if request := _this_request.get():
-            self._open.spare(request)
-        return await uninterrupted(self._end(ident, lambda descendant: descendant.sign_in))
+        is_browser = (token := self.get(ident)) and token.sign_in
+        return await self._end(ident, self._with_sign_ins if is_browser else self._with_descendants)
 
     def on_revoke(self, listener: Callable[[Collection[str]], None]) -> None:
         """Have `listener` told the ids of tokens that end before their time."""
@@ -147,12 +149,12 @@ class TokenStore:
         self._open.close()
         self._rows.close()
 
-    async def _add(self, token: Token, maker_id: str | None) -> Issued:
+    async def _add(self, token: Token, maker: Principal) -> Issued:
         async with self._changing:
-            if maker_id is not None:
-                token = self._descended(token, maker_id)
+            if maker.token_id is not None:
+                token = self._descended(token, maker.token_id)
             if token.sign_in:
-                await self._make_room_for_sign_in(token)
+                await self._make_room_for_sign_in(token, maker)
             if len(self.live()) >= MOST_TOKENS:
                 raise SupervisorError(f"There are {MOST_TOKENS} tokens already. Revoke some.")
             issued = self._with_new_secrets(token)
@@ -172,17 +174,19 @@ class TokenStore:
         expires = min([token.expires, *limits])
         return replace(token, makers=tuple(each.id for each in makers), expires=expires)
 
-    async def _make_room_for_sign_in(self, token: Token) -> None:
-        """Any token can buy sign-ins, so the stalest of its own give way, and nobody else's."""
-
-        def origin(sign_in: Token) -> str | None:
-            makers = filter(None, map(self.get, sign_in.makers))
-            return next((maker.id for maker in makers if not maker.sign_in), None)
-
-        peers = [each for each in self.live() if each.sign_in and origin(each) == origin(token)]
+    async def _make_room_for_sign_in(self, new: Token, maker: Principal) -> None:
+        """End the stalest sign-in of the same holder, but none that may do more than `maker`."""
+        holder = self._holder_of(new)
+        peers = [each for each in self.live() if each.sign_in and self._holder_of(each) == holder]
         if len(peers) >= MOST_SIGN_INS:
-            stalest = min(peers, key=lambda each: self._last_used.get(each.id, each.created))
-            await self._remove([stalest])
+            lesser = [each for each in peers if each.scopes <= maker.scopes]
+            stalest = min(lesser, key=lambda each: self._last_used.get(each.id, each.created))
+            await self._remove(stalest.id, [stalest])
+
+    def _holder_of(self, sign_in: Token) -> str | None:
+        """Return the id of the named token for which a browser signed in, or None for the owner."""
+        makers = filter(None, map(self.get, reversed(sign_in.makers)))
+        return next((maker.id for maker in makers if not maker.sign_in), None)
 
     async def _rotate(self, refresh_secret: str) -> Issued | None:
         async with self._changing:
@@ -194,7 +198,7 @@ class TokenStore:
                 del self._by_access[token.access_hash]
                 self._remember(issued.token)
                 return issued
-            await self._remove(self._with_descendants(token, lambda descendant: True))
+            await self._remove(token.id, self._with_descendants(token.id))
             return None
 
     def _with_new_secrets(self, token: Token, old_refresh_secret: str | None = None) -> Issued:
@@ -211,32 +215,52 @@ class TokenStore:
         )
         return Issued(token, access, refresh)
 
-    async def _end(self, ident: str, ends_too: Callable[[Token], bool]) -> list[Token]:
-        async with self._changing:
-            if unsaved := self._unsaved_ends.get(ident):
-                await self._rows.delete(unsaved)
-                del self._unsaved_ends[ident]
-                return []
-            if (token := self.get(ident)) is None:
-                raise SupervisorError(
-                    "No live token has that id. It has ended already, or another Machine made it."
-                )
-            ended = self._with_descendants(token, ends_too)
-            await self._remove(ended)
-            return ended
+    async def _end(self, ident: str, find: Callable[[str], list[Token]]) -> list[Token]:
+        """The request that asks for this is not cut off with others, so that it gets its answer."""
 
-    def _with_descendants(self, token: Token, chosen: Callable[[Token], bool]) -> list[Token]:
-        return [token, *(each for each in self.live() if token.id in each.makers and chosen(each))]
+        async def end() -> list[Token]:
+            async with self._changing:
+                if unsaved := self._unsaved_ends.get(ident):
+                    await self._rows.delete(unsaved)
+                    del self._unsaved_ends[ident]
+                    return []
+                if not (ended := find(ident)):
+                    raise SupervisorError(
+                        "No live token matches that. It is mistyped, has ended already, or is "
+                        "another Machine's. See `supervisor token list`."
+                    )
+                await self._remove(ident, ended)
+                return ended
 
-    async def _remove(self, ended: list[Token]) -> None:
+        if request := _this_request.get():
+            self._open.spare(request)
+        return await uninterrupted(end())
+
+    def _with_descendants(self, ident: str) -> list[Token]:
+        found, ids = [], {ident}
+        for token in self.live():  # A maker is older than what it made, so one pass finds all.
+            if token.id == ident or not ids.isdisjoint(token.makers):
+                found.append(token)
+                ids.add(token.id)
+        return found
+
+    def _with_sign_ins(self, ident: str) -> list[Token]:
+        """Return a sign-in, with those that it bought for the same holder."""
+        if (browser := self.get(ident)) is None:
+            return []
+        holder, family = self._holder_of(browser), self._with_descendants(ident)
+        return [each for each in family if each.sign_in and self._holder_of(each) == holder]
+
+    async def _remove(self, ident: str, ended: list[Token]) -> None:
+        """If the disk fails, revoking `ident` once more tries it again."""
         for token in ended:
             self._forget(token)
         self._open.cut_off_ended()
-        ids = self._unsaved_ends[ended[0].id] = [token.id for token in ended]
+        ids = self._unsaved_ends[ident] = [token.id for token in ended]
         for listener in self._listeners:
             listener(ids)
         await self._rows.delete(ids)
-        del self._unsaved_ends[ended[0].id]
+        del self._unsaved_ends[ident]
 
     def _remember(self, token: Token) -> None:
         self._by_id[token.id] = self._by_access[token.access_hash] = token

@@ -92,7 +92,7 @@ async def test_a_grant_outlives_the_sign_in_that_consented(store, clock):
 
 async def test_a_revoke_ends_descendants_even_past_one_that_signed_out(store, reopen):
     root, other = await issue(store), await issue(store)
-    child = await issue(store, root)
+    child = await issue(store, root, sign_in=True)
     await issue(store, child)
     await store.sign_out(child.token.id)
     assert len(await store.revoke(root.token.id)) == 2
@@ -103,8 +103,26 @@ async def test_signing_out_ends_further_sign_ins_and_leaves_what_was_given_out(s
     browser = await issue(store, sign_in=True)
     await issue(store, browser, sign_in=True)
     kept = [await issue(store, browser), await issue(store, browser, client=CLIENT)]
+    kept.append(await issue(store, kept[0], sign_in=True))
     await store.sign_out(browser.token.id)
     assert store.live() == [each.token for each in kept]
+
+
+@pytest.mark.parametrize("kind", [{}, {"client": CLIENT}])
+async def test_only_a_browser_leaves_tokens_behind_when_it_ends_itself(store, kind):
+    maker = await issue(store, **kind)
+    await issue(store, maker)
+    await store.sign_out(maker.token.id)
+    assert store.live() == []
+
+
+async def test_what_a_browser_left_behind_is_revoked_by_its_id(store):
+    browser, other = await issue(store, sign_in=True), await issue(store)
+    left = await issue(store, browser)
+    await store.sign_out(browser.token.id)
+    await issue(store, left)
+    await store.revoke(browser.token.id)
+    assert store.live() == [other.token]
 
 
 async def test_a_token_that_is_revoked_meanwhile_makes_nothing(store):
@@ -168,6 +186,17 @@ async def test_a_flood_of_sign_ins_pushes_out_only_its_own(store, monkeypatch):
     for _ in range(5):
         newest = await issue(store, newest, sign_in=True)
     assert (store.live()[:2], len(store.live())) == ([owners.token, reader.token], 4)
+
+
+@pytest.mark.parametrize("is_sign_in", [False, True])
+async def test_a_flood_of_sign_ins_pushes_out_none_of_its_makers(store, monkeypatch, is_sign_in):
+    monkeypatch.setattr(token_store, "MOST_SIGN_INS", 3)
+    admin = (await store.issue("n", OWNER.scopes, DAY, OWNER)).token.principal
+    desk = (await store.issue("n", OWNER.scopes, DAY, admin, sign_in=True)).token
+    newest = await store.issue("n", READ, DAY, admin, sign_in=is_sign_in)
+    for _ in range(5):
+        newest = await issue(store, newest, sign_in=True)
+    assert store.works(desk.id)
 
 
 async def test_the_last_use_is_stored_at_a_stop(store, reopen, clock):
