@@ -5,7 +5,16 @@ from functools import lru_cache
 
 from starlette.types import Scope
 
+from supervisor.names import FORWARDED_PORT_HEADER, TOKEN_HEADER
 from supervisor.runtime.errors import Problem
+
+# A web request's route, its grant and the changes to its head depend on the values of these headers
+# alone. Admissions are cached by them, so a rule that reads another value must have it listed here.
+READ_HEADERS = (
+    *(b"host", FORWARDED_PORT_HEADER, b"x-forwarded-for", b"x-forwarded-proto"),
+    *(b"authorization", TOKEN_HEADER, b"cookie", b"origin", b"sec-fetch-site"),
+    *(b"connection", b"content-type", b"transfer-encoding"),
+)
 
 _HOST = re.compile(rb"([a-z0-9._-]{0,255}|\[[0-9a-f:.]{1,45}\])(?::([0-9]{0,5}))?")
 _NEVER_REPEATED = (b"host", b"origin", b"content-length", b"transfer-encoding")
@@ -32,6 +41,15 @@ class Caller:
     address: str  # This is the peer on the socket, and never one that a header claims.
     local: bool  # That peer is on loopback.
 
+    def like(self, path: str, query: bytes, fields: dict[bytes, bytes]) -> "Caller":
+        """Return the caller of a request that agrees with this one in all of `READ_HEADERS`."""
+        other = Caller()
+        other.path, other.query, other.fields = path, query, fields
+        other.method, other.websocket = self.method, self.websocket
+        other.scheme, other.hostname, other.authority = self.scheme, self.hostname, self.authority
+        other.address, other.local = self.address, self.local
+        return other
+
     @property
     def origin(self) -> bytes:
         """Our own origin, as the client sees it."""
@@ -53,12 +71,9 @@ def read_caller(scope: Scope, head_limit: int) -> Caller:
     caller.websocket = scope["type"] == "websocket"
     caller.path, caller.query = scope["path"], scope["query_string"]
 
-    headers = scope["headers"]
-    size = len(caller.path) + len(caller.query)
-    for name, value in headers:
-        size += len(name) + len(value) + 4
-    if size > head_limit:
+    if head_size(scope) > head_limit:
         raise head_too_large(head_limit)
+    headers = scope["headers"]
     caller.fields = fields = dict(headers)
     if len(fields) != len(headers):
         _refuse_repeats([name for name, _ in headers])
@@ -80,6 +95,13 @@ def read_caller(scope: Scope, head_limit: int) -> Caller:
 
 def is_loopback(address: str) -> bool:
     return address.startswith(("127.", "::ffff:127.")) or address == "::1"
+
+
+def head_size(scope: Scope) -> int:
+    size = len(scope["path"]) + len(scope["query_string"])
+    for name, value in scope["headers"]:
+        size += len(name) + len(value) + 4
+    return size
 
 
 def head_too_large(limit: int) -> Problem:

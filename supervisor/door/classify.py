@@ -40,6 +40,8 @@ _WELL_KNOWN = "/.well-known/"
 _CARDS = frozenset({*CARD_PATHS, CATALOG_PATH})
 _DEFAULT_VIEW = Route(Flow.WEB)
 
+RESERVED_FOLDERS = (_CONTROL_FOLDER, _WELL_KNOWN)  # Outside these, the path has no say in a route.
+
 
 def classify(
     headers: Iterable[tuple[bytes, bytes]],
@@ -81,7 +83,7 @@ def classify(
         return Route(Flow.AGENT_MCP)
     if port is not None and port != _HTTPS_PORT:
         return Route(Flow.WEB, port)
-    if path.startswith(_CONTROL_FOLDER) or (path.startswith(_WELL_KNOWN) and _describes_us(path)):
+    if path.startswith(RESERVED_FOLDERS) and _is_ours(path):
         return Route(Flow.SUPERVISOR_MCP)
     return _DEFAULT_VIEW
 
@@ -103,8 +105,8 @@ def host_matches(hostname: bytes, patterns: Iterable[bytes]) -> bool:
     )
 
 
-def _describes_us(path: str) -> bool:
-    """Whether a well-known path is one of our cards, or a document about a control path.
+def _is_ours(path: str) -> bool:
+    """Whether a reserved path is a control path, a document about one, or one of our cards.
 
     OAuth clients append the control path to a well-known one. A view that could answer there would
     choose where its owner signs in.

@@ -15,6 +15,7 @@ from supervisor.door.classify import Flow, Route, classify
 from supervisor.door.exchange import Exchange
 from supervisor.door.metrics import FlowTally
 from supervisor.door.problems import Visitor, describe
+from supervisor.door.proxy.admissions import AdmissionCache
 from supervisor.names import FLOW_HEADER, MACHINE_HEADER, ROUTE
 from supervisor.runtime.errors import ClientGone, Problem, StorageError
 from supervisor.runtime.lifetime import Lifetime
@@ -49,6 +50,7 @@ class Dispatcher:
         self._plain_hosts = settings.web.allowed_hosts
         self._head_limit = settings.limits.request_head
         self._rules = rules
+        self._admissions = AdmissionCache(rules, self._head_limit)
         self._tokens = tokens
         self._surfaces = surfaces
         self._lifetime = lifetime
@@ -62,16 +64,8 @@ class Dispatcher:
     async def dispatch(self, exchange: Exchange) -> None:
         began = self._clock()
         scope = exchange.scope
-        try:
-            route = classify(
-                scope["headers"],
-                scope["path"],
-                mcp_port=self._mcp_port,
-                domains=self._rules.domains,
-                plain_hosts=self._plain_hosts,
-            )
-        except Problem as contradiction:
-            route, exchange.refusal = Route(Flow.WEB), contradiction
+        admission = self._admissions.recall(exchange)
+        route = admission.route if admission else self._classify(exchange)
         exchange.route = scope[ROUTE] = route
         flow, exchange.port = route
         exchange.stamp = self._stamps[flow]
@@ -79,8 +73,7 @@ class Dispatcher:
         try:
             if exchange.refusal is not None:
                 raise exchange.refusal
-            exchange.caller = read_caller(scope, self._head_limit)
-            grant = admit(route, exchange.caller, self._rules)
+            grant = admission.grant if admission else self._admit(exchange)
             is_use = not grant.passive
             lifetime.open_requests += is_use
             try:
@@ -124,6 +117,25 @@ class Dispatcher:
                     status,
                     ended - began,
                 )
+
+    def _classify(self, exchange: Exchange) -> Route:
+        try:
+            return classify(
+                exchange.scope["headers"],
+                exchange.scope["path"],
+                mcp_port=self._mcp_port,
+                domains=self._rules.domains,
+                plain_hosts=self._plain_hosts,
+            )
+        except Problem as contradiction:
+            exchange.refusal = contradiction
+            return Route(Flow.WEB)
+
+    def _admit(self, exchange: Exchange) -> Grant:
+        exchange.caller = read_caller(exchange.scope, self._head_limit)
+        grant = admit(exchange.route, exchange.caller, self._rules)
+        self._admissions.remember(exchange, grant)
+        return grant
 
     def _note_overload(self, problem: Problem) -> None:
         problem.headers["connection"] = "close"  # That frees a descriptor for somebody else.

@@ -9,6 +9,7 @@ from starlette.types import Message, Receive, Scope, Send
 
 from supervisor.door.caller import Caller
 from supervisor.door.classify import Route
+from supervisor.door.proxy.templates import HeadTemplate
 from supervisor.runtime.errors import ClientGone, Problem
 from supervisor.runtime.types import Headers
 
@@ -31,6 +32,7 @@ class Exchange:
         "stamp",
         "status",
         "target",
+        "template",
     )
 
     scope: Scope
@@ -44,6 +46,7 @@ class Exchange:
     stamp: Headers  # These headers of ours go on the response, whoever makes it.
     caller: Caller
     calling_port: int | None  # The request comes from a page on this port of the same link.
+    template: HeadTemplate | None  # Requests like this one have come before, and share it.
 
     # The proxy sets these.
     forwarded: bool  # The view has been sent the request, and may have acted on it.
@@ -53,6 +56,10 @@ class Exchange:
     async def receive(self) -> Message:
         """Wait for the next ASGI message from the client."""
         raise NotImplementedError
+
+    def take_whole_body(self) -> bytes | None:
+        """Return the body in place of `receive`, if all of it is known to have arrived."""
+        return None
 
     def start(self, status: int, headers: Headers) -> None:
         """Set the response's head. It leaves with the first `write`."""
@@ -113,7 +120,7 @@ class AsgiExchange(Exchange):
         self.target = scope.get("raw_path") or scope["path"].encode()
         if scope["query_string"]:
             self.target += b"?" + scope["query_string"]
-        self.refusal = self.calling_port = None
+        self.refusal = self.calling_port = self.template = None
         self.forwarded = False
         self.status = 0
         self.send = send

@@ -60,13 +60,8 @@ def to_view(
         if name in dropped or name.startswith(_ROUTING_PREFIXES):
             continue
         if name == b"origin" or name == b"referer":
-            url = pair[1].partition(b"?")[0] if LINK_NAME in pair[1] else pair[1]
-            if not keep_host:
-                if calling_port is None:
-                    url = _localize(url, caller.origin, host)
-                else:
-                    url = _localize(url, fields[b"origin"].lower(), b"localhost:%d" % calling_port)
-            pair = (name, url)
+            origins = None if keep_host else page_origins(caller, port, calling_port)
+            pair = (name, page_url(pair[1], origins))
         elif name == b"cookie" and LINK_NAME in pair[1]:
             # Browsers send a host's cookies to all its ports, so these may be for other views.
             theirs = [part for part in pair[1].split(b";") if not _is_our_cookie(part)]
@@ -122,6 +117,28 @@ def to_client(
     return without(sent, _with_nominated(frozenset(), headers)) if nominates else sent
 
 
+def page_origins(caller: Caller, port: int, calling_port: int | None) -> tuple[bytes, bytes]:
+    """Return the public origin of the page that may have sent a request, and its local one."""
+    if calling_port is None:
+        return caller.origin, b"http://localhost:%d" % port
+    return caller.fields[b"origin"].lower(), b"http://localhost:%d" % calling_port
+
+
+def page_url(url: bytes, origins: tuple[bytes, bytes] | None) -> bytes:
+    """Return an Origin or a Referer without any link, and with a public origin made local.
+
+    Dev servers compare these headers with Host, so those of our own pages must follow it.
+    """
+    if url.find(LINK_NAME) >= 0:
+        url = url.partition(b"?")[0]
+    if origins is not None:
+        public, local = origins
+        start, rest = url[: len(public)], url[len(public) :]
+        if start.lower() == public and rest[:1] in (b"", b"/", b"?"):
+            return local + rest
+    return url
+
+
 def without(headers: Headers, names: frozenset[bytes]) -> Headers:
     return [pair for pair in headers if pair[0] not in names]
 
@@ -146,14 +163,6 @@ def _with_nominated(names: frozenset[bytes], headers: Headers) -> frozenset[byte
 def _is_our_cookie(cookie: bytes) -> bool:
     # A browser sends a cookie with no name as its bare value, which can then pass for ours.
     return cookie.lstrip(b" \t=").startswith(LINK_NAME)
-
-
-def _localize(url: bytes, origin: bytes, host: bytes) -> bytes:
-    """Dev servers compare Origin and Referer with Host, so those of our own pages follow it."""
-    start, rest = url[: len(origin)], url[len(origin) :]
-    if start.lower() == origin and rest[:1] in (b"", b"/", b"?"):
-        return b"http://" + host + rest
-    return url
 
 
 def _publicize(location: bytes, origin: bytes, port: int) -> bytes:

@@ -28,14 +28,7 @@ class HttpProxy:
         """Proxy one request. If the view fails, raise a `Problem`, even in mid-response."""
         caller = exchange.caller
         method, fields = caller.method, caller.fields
-        sent = headers.to_view(
-            exchange.scope["headers"],
-            caller,
-            port,
-            keep_host=port in self._keep_host,
-            calling_port=exchange.calling_port,
-        )
-        head = headers.serialize(method, exchange.target, sent)
+        head = self.head_for(exchange, port)
         uploads = b"transfer-encoding" in fields or fields.get(b"content-length", b"0") != b"0"
 
         pooled = self._pool.take(port)
@@ -43,10 +36,13 @@ class HttpProxy:
             view = pooled or await self._pool.dial(port)
             exchange.forwarded = True
             try:
-                if uploads:
-                    self._client_readers[view] = asyncio.create_task(_upload(exchange, view))
-                else:
+                if not uploads:
                     self._watch_later(exchange, view)
+                elif b"content-length" in fields and (body := exchange.take_whole_body()):
+                    head += body  # A small body has usually come with its head, and needs no task.
+                    self._watch_later(exchange, view)
+                else:
+                    self._client_readers[view] = asyncio.create_task(_upload(exchange, view))
                 response = await view.request(head, bodiless=method == "HEAD")
                 await respond(exchange, view, response)
             except BaseException as error:
@@ -65,6 +61,19 @@ class HttpProxy:
             finally:
                 if self._unwatched.pop(view, None) is None and view in self._client_readers:
                     self._client_readers.pop(view).cancel()
+
+    def head_for(self, exchange: Exchange, port: int) -> bytes:
+        """Return the request's head as the view on `port` is to get it."""
+        caller, template = exchange.caller, exchange.template
+        if template is None or template.port != port:
+            received, keep_host = exchange.scope["headers"], port in self._keep_host
+            if template is None:
+                sent = headers.to_view(
+                    received, caller, port, keep_host=keep_host, calling_port=exchange.calling_port
+                )
+                return headers.serialize(caller.method, exchange.target, sent)
+            template.prepare(received, caller, port, keep_host, exchange.calling_port)
+        return template.fill(exchange.target, caller.fields)
 
     def _watch_later(self, exchange: Exchange, view: ViewConnection) -> None:
         self._unwatched[view] = exchange

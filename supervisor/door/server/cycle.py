@@ -56,7 +56,7 @@ class Cycle(RawExchange):
     ) -> None:
         self.scope = scope
         self.target = target
-        self.refusal = self.on_leave = self.calling_port = None
+        self.refusal = self.on_leave = self.calling_port = self.template = None
         self.forwarded = self.proxied = False
         self.status = 0
         self.keep_alive = keep_alive
@@ -107,6 +107,14 @@ class Cycle(RawExchange):
             self._arrival = connection.loop.create_future()
             await self._arrival
         return {"type": "http.disconnect"}
+
+    def take_whole_body(self) -> bytes | None:
+        if self.request_state is not BODY_READ:
+            return None
+        body, self._body = self._body, b""
+        self.request_state = DONE
+        self._connection.resume_reading()
+        return body
 
     def start(self, status: int, headers: Headers) -> None:
         self.status = status

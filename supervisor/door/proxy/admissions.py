@@ -1,0 +1,112 @@
+"""A cache of the web requests that were admitted, so that the next one like them needs no rules.
+
+A page load is hundreds of requests that differ only in their target and in headers that no rule
+reads. The cache decides nothing: it repeats what `classify`, `read_caller` and `admit` said of a
+request with the same key. The views are no part of that, and are consulted anew for each request.
+"""
+
+from collections.abc import Hashable
+from typing import NamedTuple
+
+from starlette.types import Scope
+
+from supervisor.door.access.rules import Grant, Rules, may_be_live
+from supervisor.door.access.tokens import SECRET_PREFIX
+from supervisor.door.caller import READ_HEADERS, Caller, head_size
+from supervisor.door.classify import RESERVED_FOLDERS, Flow, Route
+from supervisor.door.exchange import Exchange
+from supervisor.door.proxy.templates import HeadTemplate
+from supervisor.names import LINK_NAME, TOKEN_HEADER
+
+MOST_ADMISSIONS = 256
+LARGEST_HEAD = 8192
+_CREDENTIALS = (b"authorization", TOKEN_HEADER)
+_NO_ADDRESS = ("",)
+
+
+class Admission(NamedTuple):
+    route: Route
+    caller: Caller
+    grant: Grant
+    template: HeadTemplate
+    room: int  # A request's path, query and header values may have so many bytes in all.
+
+
+class AdmissionCache:
+    """In token mode, only a link's holder can add to it. When it is full, the oldest goes."""
+
+    def __init__(self, rules: Rules, head_limit: int) -> None:
+        self._rules = rules
+        self._head_limit = head_limit
+        self._admissions: dict[Hashable, Admission] = {}
+
+    def recall(self, exchange: Exchange) -> Admission | None:
+        """Find the admission of a like request. If it still holds, give `exchange` its caller."""
+        scope = exchange.scope
+        fields = dict(scope["headers"])
+        admission = self._admissions.get(key := _key(scope, fields))
+        if admission is None:
+            return None
+        for link in admission.grant.links:
+            if not may_be_live(link, self._rules):
+                del self._admissions[key]
+                return None
+        if _varying_size(scope, fields) > admission.room:
+            return None
+        exchange.caller = admission.caller.like(scope["path"], scope["query_string"], fields)
+        exchange.template = admission.template
+        return admission
+
+    def remember(self, exchange: Exchange, grant: Grant) -> None:
+        """Keep the admission of a request, unless more than its key and its links bears on it."""
+        scope, caller = exchange.scope, exchange.caller
+        if exchange.route.flow is not Flow.WEB or not self._is_steady(caller, grant):
+            return
+        fields, size = dict(scope["headers"]), head_size(scope)
+        if size > LARGEST_HEAD or (key := _key(scope, fields)) is None:
+            return
+        if len(self._admissions) >= MOST_ADMISSIONS:
+            del self._admissions[next(iter(self._admissions))]
+        self._admissions[key] = Admission(
+            route=exchange.route,
+            caller=caller.like("", b"", {}),
+            grant=grant,
+            template=HeadTemplate(),
+            room=self._head_limit - size + _varying_size(scope, fields),
+        )
+
+    def _is_steady(self, caller: Caller, grant: Grant) -> bool:
+        """Whether the rules would give this grant again, for as long as its links work."""
+        names = b"".join(caller.fields)
+        if (
+            names != names.lower()
+        ):  # ASGI allows this, and the key would miss such a header's value.
+            return False
+        if not self._rules.token:
+            return True
+        # Any new link may admit a preflight, and a token has a life and an audience of its own.
+        has_token = any(SECRET_PREFIX in caller.fields.get(name, b"") for name in _CREDENTIALS)
+        return bool(grant.links) and caller.method != "OPTIONS" and not has_token
+
+
+def _key(scope: Scope, fields: dict[bytes, bytes]) -> Hashable | None:
+    """Return all that the rules read of a request, or None if they read its target too."""
+    if (
+        scope["type"] != "http"
+        or len(fields) != len(scope["headers"])  # A header is repeated.
+        or scope["path"].startswith(RESERVED_FOLDERS)
+        or scope["query_string"].find(LINK_NAME) >= 0
+    ):
+        return None
+    return (
+        scope["method"],
+        scope.get("scheme"),
+        (scope.get("client") or _NO_ADDRESS)[0],
+        (scope.get("server") or _NO_ADDRESS)[0],
+        b":".join(fields),
+        *map(fields.get, READ_HEADERS),
+    )
+
+
+def _varying_size(scope: Scope, fields: dict[bytes, bytes]) -> int:
+    return len(scope["path"]) + len(scope["query_string"]) + len(b"".join(fields.values()))
