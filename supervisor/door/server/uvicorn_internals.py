@@ -17,7 +17,7 @@ from supervisor.runtime.types import Headers
 
 ProtocolFactory = Callable[[], asyncio.Protocol]
 
-_POLL_SECONDS = 0.01
+_POLL_SECONDS = 0.001
 
 
 class Connection(Protocol):
