@@ -65,12 +65,9 @@ class Web:
         return self._ask_agent_first(exchange, grant)
 
     async def _ask_agent_first(self, exchange: Exchange, grant: Grant) -> None:
-        agent = self._agent
         _refuse_own_port(exchange)
         try:
-            if not agent.ready:
-                raise agent.why_not_ready()
-            views = await agent.views.current()
+            views = await self._agent.views_to_serve()
         except Problem as problem:
             if grant.any_port or grant.views_only or problem.code not in _FOR_OPERATORS:
                 raise
