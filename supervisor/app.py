@@ -128,7 +128,8 @@ def __getattr__(name: str) -> App:
     if name != "app":
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     try:
-        return create_app()
+        app = globals()["app"] = create_app()  # It is kept, since uvicorn asks for it twice.
     except SupervisorError as error:
         print(f"supervisor: {error}", file=sys.stderr)
         raise SystemExit(2) from None
+    return app

@@ -43,6 +43,11 @@ def test_under_a_server_that_we_cannot_see_the_agent_is_still_told_our_port(tmp_
     assert (done.returncode, done.stdout) == (0, "agent-mcp\n"), done.stderr
 
 
+def test_the_modules_app_is_made_once(tmp_path):
+    done = python("import supervisor.app as module; print(module.app is module.app)", tmp_path)
+    assert done.stdout == "True\n", done.stderr
+
+
 def test_a_fault_in_background_work_ends_the_process_as_a_failure(tmp_path):
     done = python(FAULTY, tmp_path)
     assert (done.returncode, "planted" in done.stderr) == (1, True)
