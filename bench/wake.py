@@ -205,7 +205,7 @@ def idle_memory(rig: Rig, contender: Contender) -> dict[str, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--release", type=Path, metavar="FOLDER")
     options = parser.parse_args()
     if os.geteuid() != 0:
