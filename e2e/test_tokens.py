@@ -181,3 +181,12 @@ def test_a_contained_workspace_holds_no_greater_token(contained, folder):  # noq
     assert holder.made["warnings"] == []
     assert "tokens.sqlite3: Permission denied" in found["stderr"]
     assert not [secret for secret in (owner.token, holder.token) if secret in found["stdout"]]
+
+
+def test_a_start_with_a_named_token_is_refused_and_ends_nothing(launch, tmp_path):
+    owner = launch(folder=tmp_path, env=TOKEN).ready()
+    secret = holder_of(owner, "read").token
+    owner.stop()
+    mistaken = launch(folder=tmp_path, env={"SUPERVISOR_TOKEN": secret})
+    assert (mistaken.exit_code(), "holds a named token" in mistaken.log) == (2, True)
+    assert not is_shut_out(holding(launch(folder=tmp_path, env=TOKEN).ready(), secret))
