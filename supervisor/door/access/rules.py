@@ -117,8 +117,9 @@ def admit(route: Route, caller: Caller, rules: Rules) -> Grant:
 
 
 def is_our_bearer(authorization: bytes, rules: Rules) -> bool:
-    """Whether the header holds the owner's token, or anywhere one of the form that we give out."""
-    return SECRET_PREFIX in authorization or compare_digest(_bearer(authorization), rules.token)
+    """Whether the header holds the owner's token or one of our form, under any scheme or none."""
+    ending = authorization.rstrip()[-len(rules.token) :]
+    return SECRET_PREFIX in authorization or compare_digest(ending, rules.token)
 
 
 def may_be_live(link: Link, rules: Rules) -> bool:

@@ -84,6 +84,7 @@ def test_no_part_of_the_console_is_on_the_views_origin():
     assert admitted("/_supervisor/console/app.js") == 403
 
 
-@pytest.mark.parametrize("header", [b"Bearer fsup_at_ended", b"fsup_at_x", b"Token  fsup_rt_x"])
-def test_a_secret_of_ours_is_known_by_its_form_however_it_is_sent(header):
-    assert is_our_bearer(header, RULES)
+@pytest.mark.parametrize("scheme", [b"Bearer ", b"", b"Token  ", b"Bearer: "])
+def test_a_secret_of_ours_is_kept_from_views_however_it_is_sent(scheme):
+    secrets = RULES.token, b"fsup_at_ended", b"fsup_rt_x", b"the-views-own"
+    assert [is_our_bearer(scheme + each, RULES) for each in secrets] == [True, True, True, False]
