@@ -16,10 +16,6 @@ from supervisor.protocol.interactions import SELF, START
 from supervisor.runtime.errors import SupervisorError
 from supervisor.runtime.types import Json
 
-_AS_COMMAND = (
-    "The agent may take a prompt that begins with / or $ as a command, and ask nothing, so that "
-    "needs the scope answer. Put a word before it."
-)
 _UNASKED = (
     "That conversation is in a mode in which the agent does not ask, so it needs the scope "
     "answer. Open another with conversation_new."
@@ -61,16 +57,14 @@ def interaction_tools(agent: Agent, interactions: Interactions, questions: Quest
         conversation = await agent.conversations.find_open(named)
         if not agent.ready:
             raise agent.why_not_ready()
+        text = arguments.input
         if agent.acp and not call.principal.may(Scope.ANSWER):
             # These are the tool's errors, which a model can read and mend. At a 403, its client
             # would ask the owner for the scope instead.
-            if agent.acp.may_take_as_command(arguments.input):
-                raise SupervisorError(_AS_COMMAND)
+            text = agent.acp.prompt_that_asks(text)
             if agent.acp.is_exempt_from_asking(conversation):
                 raise SupervisorError(_UNASKED)
-        return success(
-            {"interactionId": await interactions.start(arguments.input, conversation.id)}
-        )
+        return success({"interactionId": await interactions.start(text, conversation.id)})
 
     async def interaction_await(arguments: _One, call: Call) -> Json:
         """Wait for an interaction's value. Output comes as progress. If it waits for an answer,

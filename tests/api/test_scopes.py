@@ -9,7 +9,7 @@ import pytest
 import segno
 from websockets.exceptions import ConnectionClosed
 
-from supervisor.agent.acp.slash_commands import may_be_command
+from supervisor.agent.acp.slash_commands import as_plain_text, is_meant_as_command
 from supervisor.api.scope_warnings import warnings_for
 from supervisor.door.access.principal import Scope
 from tests.support import puppet
@@ -157,10 +157,22 @@ def test_run_cannot_send_the_agent_a_command(all_but):
     assert "as a command" in all_but["answer"].refusal("interaction_start", input="/yolo")
 
 
+def test_a_prompt_of_runs_that_begins_with_a_path_reaches_the_agent_as_text(owner, all_but):
+    for caller, heard in (all_but["answer"], "Task: /a/b fails"), (owner, "/a/b fails"):
+        assert puppet.value(caller, caller.call("interaction_start", input="/a/b fails")) == heard
+
+
 @pytest.mark.parametrize("lead", ["", " ", "\n\t", "\ufeff", "\u00a0\u2028", "\x1c"])
-def test_a_command_is_known_behind_any_white_space(lead):
-    assert all(may_be_command(lead + text) for text in ("/mode", "$mode", "/a/b c"))
-    assert not may_be_command(lead + "Read /etc/hosts for $5.")
+def test_no_command_gets_through_behind_any_white_space(lead):
+    for text in ("/mode", "$mode", "/ mode", "/a/b c"):
+        assert as_plain_text(lead + text).startswith("Task: ")
+    assert as_plain_text(prose := lead + "Read /etc/hosts for $5.") == prose
+
+
+def test_only_what_is_plainly_a_command_is_refused():
+    assert all(map(is_meant_as_command, ["/init", " /mcp:git-log now", "/review\nthis"]))
+    prose = ["/etc/hosts is wrong", "/index.html is blank", "// why?", "/* a */", "$ ls", "$5 each"]
+    assert not any(map(is_meant_as_command, prose))
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from supervisor.agent.acp import modes, sign_in
 from supervisor.agent.acp.inbound import Inbound
 from supervisor.agent.acp.opening import Opener, explain, initialize
 from supervisor.agent.acp.session import Session
-from supervisor.agent.acp.slash_commands import may_be_command
+from supervisor.agent.acp.slash_commands import as_plain_text, is_meant_as_command
 from supervisor.agent.conversations import MAIN, Conversation, Conversations
 from supervisor.agent.interactions import Interactions
 from supervisor.agent.launching import can_sign_in, known_agent
@@ -138,9 +138,16 @@ class AcpAgent:
         is_chosen = self._settings.must_ask or conversation.mode is not None
         return is_chosen and not modes.asks(mode, self._preset)
 
-    def may_take_as_command(self, prompt: str) -> bool:
-        """Whether a prompt could get round the agent's asking, by being one of its own commands."""
-        return self._settings.permissions != "allow" and may_be_command(prompt)
+    def prompt_that_asks(self, prompt: str) -> str:
+        """Return a prompt in a form that cannot get round the agent's asking, or refuse it."""
+        if self._settings.permissions == "allow":
+            return prompt
+        if is_meant_as_command(prompt):
+            raise SupervisorError(
+                "The agent takes a first word like /init as a command, and asks nothing about it, "
+                "so that needs the scope answer. If you meant no command, put a word before it."
+            )
+        return as_plain_text(prompt)
 
     async def choose(self, conversation: str, mode: str | None, model: str | None) -> None:
         """Change the mode or the model of a conversation's session, if it has one open."""
