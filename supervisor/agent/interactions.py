@@ -83,7 +83,7 @@ class Interactions:
             self._worker = None
             await uninterrupted(self.stop_all(Ending("rejected", CUT_OFF)))
 
-    async def start(self, text: str, conversation: str) -> str:
+    async def start(self, text: str, conversation: str, *, must_ask: bool = False) -> str:
         if (worker := self._worker) is None:
             raise SupervisorError("The agent is restarting. Try again in a moment.")
         # An ACP conversation takes one prompt at a time. Commands share one lane.
@@ -94,7 +94,7 @@ class Interactions:
             raise SupervisorError(f"The queue is full: {queued} are waiting ([agent] queue).")
         self._lanes[name] = lane
         lane.open += 1
-        return await uninterrupted(self._begin(worker, text, conversation, name))
+        return await uninterrupted(self._begin(worker, text, conversation, name, must_ask))
 
     async def wait(self, ident: str, on_output: OnOutput) -> Json:
         """Return the result, or raise why there is none. Giving up leaves the work going."""
@@ -187,13 +187,16 @@ class Interactions:
                 return number
         raise SupervisorError(f"Unknown interaction {ident[:100]!r}. Ids come from {START}.")
 
-    async def _begin(self, worker: Worker, text: str, conversation: str, lane: str | None) -> str:
+    async def _begin(
+        self, worker: Worker, text: str, conversation: str, lane: str | None, must_ask: bool
+    ) -> str:
         async with AsyncExitStack() as stack:
             stack.callback(self._leave, lane)
             origin = await self._history.begin(conversation, text)
             held = stack.pop_all()  # Its place in the lane is held until its end is stored.
         assert origin.interaction is not None
         run = Run(origin, text, self._journal, self._settings.output_limit)
+        run.must_ask = must_ask
         run.work = asyncio.create_task(self._work(worker, run, self._lanes[lane], held))
         run.stored = asyncio.create_task(self._store(run, held))
         self._open[origin.interaction] = run

@@ -24,6 +24,7 @@ class Run:
         self.origin = origin
         self.text = text
         self.output = Output(output_limit)  # It becomes the value.
+        self.must_ask = False  # Its caller may not have it run in a mode that asks nothing.
         self.begun = False  # False while it is queued.
         self.stop_reason: str | None = None  # The limit that cut the work short, if one did.
         self.verdict: Ending | None = None  # How it ends, if it was stopped from outside.

@@ -73,6 +73,8 @@ def conversation_tools(agent: Agent, interactions: Interactions) -> list[Tool]:
         if agent.acp:
             await agent.acp.choose(ident, arguments.mode, arguments.model)
         await conversations.change(ident, **changes)
+        if agent.acp:  # A session that was opened meanwhile has read the record as it was before.
+            await agent.acp.choose(ident, arguments.mode, arguments.model)
         return success(await describe(await conversations.find(ident)))
 
     async def conversation_close(arguments: _One, call: Call) -> Json:

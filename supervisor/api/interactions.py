@@ -13,13 +13,7 @@ from supervisor.api.mcp.tools import Arguments, Tool, success
 from supervisor.door.access.principal import Scope
 from supervisor.journal.questions import Questions
 from supervisor.protocol.interactions import SELF, START
-from supervisor.runtime.errors import SupervisorError
 from supervisor.runtime.types import Json
-
-_UNASKED = (
-    "That conversation is in a mode in which the agent does not ask, so it needs the scope "
-    "answer. Open another with conversation_new."
-)
 
 
 class _ForAgent(Arguments):
@@ -57,14 +51,14 @@ def interaction_tools(agent: Agent, interactions: Interactions, questions: Quest
         conversation = await agent.conversations.find_open(named)
         if not agent.ready:
             raise agent.why_not_ready()
-        text = arguments.input
-        if agent.acp and not call.principal.may(Scope.ANSWER):
+        text, must_ask = arguments.input, not call.principal.may(Scope.ANSWER)
+        if agent.acp and must_ask:
             # These are the tool's errors, which a model can read and mend. At a 403, its client
             # would ask the owner for the scope instead.
             text = agent.acp.prompt_that_asks(text)
-            if agent.acp.is_exempt_from_asking(conversation):
-                raise SupervisorError(_UNASKED)
-        return success({"interactionId": await interactions.start(text, conversation.id)})
+            agent.acp.check_that_it_asks(conversation)
+        ident = await interactions.start(text, conversation.id, must_ask=must_ask)
+        return success({"interactionId": ident})
 
     async def interaction_await(arguments: _One, call: Call) -> Json:
         """Wait for an interaction's value. Output comes as progress. If it waits for an answer,

@@ -15,8 +15,8 @@ _AS_WORKSPACE = "amounts to workspace here: it can have the agent run any comman
 
 def scope_warnings(settings: Settings, agent: Agent, scopes: Collection[Scope]) -> list[str]:
     """Return a sentence for each way in which `scopes` lead further on this supervisor."""
-    # An ACP agent warns exactly when it may act unasked. No other kind ever asks for permission.
-    asks = agent.acp is not None and not agent.acp.warnings()
+    # Only an ACP agent ever asks for permission.
+    asks = agent.acp is not None and agent.acp.asks_whoever_may_not_answer()
     can_allow = settings.agent.permissions == "ask"
     return warnings_for(scopes, contained=bool(settings.agent.user), asks=asks, can_allow=can_allow)
 

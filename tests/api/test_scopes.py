@@ -153,6 +153,20 @@ def test_run_cannot_use_a_conversation_that_the_owner_let_off_asking(owner, all_
         puppet.run(owner, **free)
 
 
+def test_a_task_of_runs_does_not_wait_its_way_into_a_mode_that_does_not_ask(owner, all_but):
+    runner, where = all_but["answer"], owner.call("conversation_new")
+    puppet.start(runner, ["gate", "mode changed"], **where)
+    queued = puppet.start(runner, ["act", puppet.REMOVE], **where)
+    owner.call("conversation_set", mode="auto", **where)
+    (owner.folder / "mode changed").touch()
+    assert "does not ask" in runner.refusal("interaction_await", **queued)
+
+
+def test_run_is_not_warned_of_for_a_conversation_that_it_cannot_use(owner):
+    puppet.run(owner, **owner.call("conversation_new", mode="auto"))
+    assert holder_of(owner, "read", "run").made["warnings"] == []
+
+
 def test_run_cannot_send_the_agent_a_command(all_but):
     assert "as a command" in all_but["answer"].refusal("interaction_start", input="/yolo")
 

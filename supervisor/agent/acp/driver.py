@@ -109,6 +109,8 @@ class AcpAgent:
                     await self._apply_choices(session, record)
                 if record.session != session.id:  # Agents keep no session that had no prompt.
                     await self._conversations.change(conversation, session=session.id)
+                if run.must_ask:  # The mode may have changed while it was queued.
+                    self.check_that_it_asks(record)
                 await session.prompt(run)
         except SupervisorError as error:
             died = self._connection is None or self._connection.failure
@@ -129,14 +131,26 @@ class AcpAgent:
     def asks_in(self, mode: str) -> bool:
         return modes.asks(mode, self._preset)
 
-    def is_exempt_from_asking(self, conversation: Conversation) -> bool:
-        """Whether a conversation has come to a mode that asks less than the settings would have."""
+    def check_that_it_asks(self, conversation: Conversation) -> None:
+        """Refuse a conversation that has come to a mode that asks less than the settings would."""
         if self._settings.permissions == "allow" or self._always_asks():
-            return False
+            return
         session = self._sessions.get(conversation.id)
         mode = session.mode.current if session else conversation.mode
         is_chosen = self._settings.must_ask or conversation.mode is not None
-        return is_chosen and not modes.asks(mode, self._preset)
+        if is_chosen and not modes.asks(mode, self._preset):
+            raise SupervisorError(
+                "That conversation is in a mode in which the agent does not ask, so it needs the "
+                "scope answer. Open another with conversation_new."
+            )
+
+    def asks_whoever_may_not_answer(self) -> bool:
+        """Whether a caller without the scope `answer` can have nothing done unasked."""
+        if self._settings.must_ask and self._settings.permissions == "ask":
+            return True  # `check_that_it_asks` keeps such a caller from every other mode.
+        # Unless the settings choose the mode, only an open session shows what the agent's own is.
+        is_known = self._settings.must_ask or bool(self._sessions)
+        return is_known and not self.warnings()
 
     def prompt_that_asks(self, prompt: str) -> str:
         """Return a prompt in a form that cannot get round the agent's asking, or refuse it."""
