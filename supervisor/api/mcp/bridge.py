@@ -8,8 +8,7 @@ from functools import partial
 from supervisor.agent.lifecycle import Agent
 from supervisor.agent.mcp_agent import McpAgent
 from supervisor.api.mcp.message import Call
-from supervisor.api.mcp.scopes import asks_a_question, keep_from_answering
-from supervisor.door.access.principal import Scope
+from supervisor.api.mcp.scopes import check_requests, limit_requests
 from supervisor.protocol.jsonrpc import INVALID_PARAMS, METHOD_NOT_FOUND
 from supervisor.protocol.mcp.constants import SERVER_INFO_META_KEY, SUBSCRIPTION_ID_META_KEY
 from supervisor.protocol.mcp.eras import NewClientOldAgent, old_client_new_agent
@@ -37,8 +36,7 @@ class Bridge:
 
     async def forward(self, call: Call) -> Json:
         """Raises `RpcError`, `CallFailed`, or the `Problem` with an agent that is not ready."""
-        if not (may_answer := call.principal.may(Scope.ANSWER)):
-            keep_from_answering(call)
+        limit_requests(call)
         if call.method == "tools/call":
             call.params.pop("task", None)  # A server that offers no tasks must ignore this.
         mcp, session = await self._session(call)
@@ -54,8 +52,7 @@ class Bridge:
             if call.modern and error.code == _RESOURCE_NOT_FOUND:
                 error.code = INVALID_PARAMS
             raise
-        if not may_answer and asks_a_question(result):
-            call.principal.require(Scope.ANSWER, "The agent has a question. Answering it")
+        check_requests(result, call.principal)
         if isinstance(meta := result.get("_meta"), dict):
             meta.pop(SERVER_INFO_META_KEY, None)  # The client's server is the supervisor.
             if not meta:
@@ -64,8 +61,7 @@ class Bridge:
 
     async def listen(self, call: Call) -> Json:
         """A 2026-era client's stream of changes. It ends with the agent's launch, or our drain."""
-        if not call.principal.may(Scope.ANSWER):
-            keep_from_answering(call)
+        limit_requests(call)
         if self._agent.mcp is None:  # Then nothing that a client could listen for ever changes.
             _Subscriber(call).notify(_ACKNOWLEDGED, {"notifications": {}})
             await self._lifetime.drain_begins()

@@ -1,7 +1,7 @@
-"""The scope that each MCP method needs, and what a caller without `answer` is kept from."""
+"""The scope that each MCP method needs, and that each of the agent's requests to a client needs."""
 
 from supervisor.api.mcp.message import Call
-from supervisor.door.access.principal import ANY_TOKEN, Need, Scope
+from supervisor.door.access.principal import ANY_TOKEN, Need, Principal, Scope
 from supervisor.protocol.interactions import AWAIT, LIST, STATUS, VIEWS
 from supervisor.protocol.jsonrpc import INVALID_REQUEST, METHOD_NOT_FOUND
 from supervisor.protocol.mcp.channel import Peer
@@ -23,7 +23,8 @@ METHODS: dict[str, Need] = {
 
 _ONLY_READ = frozenset({AWAIT, LIST, STATUS, VIEWS})
 _ELICIT = "elicitation/create"
-_MAY_NOT_ANSWER = "The agent has a question, and the caller's token lacks the scope answer."
+# A client that answers a request for sampling acts as the agent's model, and so directs its work.
+_CAPABILITIES = {"elicitation": Scope.ANSWER, "sampling": Scope.RUN, "roots": Scope.RUN}
 
 
 class Forbidden(RpcError):
@@ -39,44 +40,55 @@ def scope_of_agents_tool(name: object) -> Scope:
     return Scope.READ if isinstance(name, str) and name in _ONLY_READ else Scope.RUN
 
 
-def keep_from_answering(call: Call) -> None:
-    """Change a call to an MCP agent so that the agent's questions never reach its client."""
-    responses = call.params.get("inputResponses")
-    if responses is not None and not _has_no_answer(responses):
-        call.principal.require(Scope.ANSWER, "Answering the agent's question")
-    call.client = _Unasked(call.client)
-    call.capabilities.pop("elicitation", None)
+def limit_requests(call: Call) -> None:
+    """Change a call to an MCP agent so that its client is asked only what it may answer."""
+    principal = call.principal
+    lacking = [name for name, scope in _CAPABILITIES.items() if not principal.may(scope)]
+    if not lacking:
+        return
+    if (responses := call.params.get("inputResponses")) is not None:
+        for scope in _scopes_to_give(responses):
+            principal.require(scope, "Answering the agent's request")
+    call.client = _LimitedClient(call.client, principal)
     meta = call.params.get("_meta")
-    if isinstance(meta, dict) and isinstance(able := meta.get(CLIENT_CAPABILITIES_META_KEY), dict):
-        able.pop("elicitation", None)
+    stated = meta.get(CLIENT_CAPABILITIES_META_KEY) if isinstance(meta, dict) else None
+    for name in lacking:
+        call.capabilities.pop(name, None)
+        if isinstance(stated, dict):
+            stated.pop(name, None)
 
 
-def asks_a_question(result: Json) -> bool:
-    """Whether a 2026-era result wants its client to put a question to the user."""
+def check_requests(result: Json, principal: Principal) -> None:
+    """Refuse a 2026-era result that asks its client for input which it may not give."""
     requests = result.get("inputRequests")
-    return isinstance(requests, dict) and any(
-        isinstance(request, dict) and request.get("method") == _ELICIT
-        for request in requests.values()
-    )
+    for request in requests.values() if isinstance(requests, dict) else ():
+        method = request.get("method") if isinstance(request, dict) else None
+        principal.require(_scope_to_answer(method), "The agent asks for input. Giving it")
 
 
-def _has_no_answer(responses: object) -> bool:
-    """Of the requests for input, only an elicitation is answered with an action."""
-    return isinstance(responses, dict) and all(
-        isinstance(response, dict) and "action" not in response for response in responses.values()
-    )
+def _scope_to_answer(method: object) -> Scope:
+    return Scope.ANSWER if method == _ELICIT else Scope.RUN
 
 
-class _Unasked:
-    """A client as the agent's peer, to whom no question for the user is passed on."""
+def _scopes_to_give(responses: object) -> list[Scope]:
+    """Only an elicitation is answered with an action. What cannot be read could be either kind."""
+    if isinstance(responses, dict) and all(isinstance(each, dict) for each in responses.values()):
+        return [Scope.ANSWER if "action" in each else Scope.RUN for each in responses.values()]
+    return [Scope.ANSWER, Scope.RUN]
 
-    def __init__(self, client: Peer) -> None:
+
+class _LimitedClient:
+    """A client as the agent's peer. A request that it may not answer is not passed on to it."""
+
+    def __init__(self, client: Peer, principal: Principal) -> None:
         self._client = client
+        self._principal = principal
 
     def notify(self, method: str, params: Json) -> None:
         self._client.notify(method, params)
 
     async def ask(self, method: str, params: Json) -> Json:
-        if method == _ELICIT:
-            raise RpcError(METHOD_NOT_FOUND, _MAY_NOT_ANSWER)
+        if not self._principal.may(scope := _scope_to_answer(method)):
+            detail = f"The agent asks for input, and the caller's token lacks the scope {scope}."
+            raise RpcError(METHOD_NOT_FOUND, detail)
         return await self._client.ask(method, params)
