@@ -17,7 +17,7 @@ from supervisor.journal.pruning import count_detail
 from supervisor.runtime import jsontext
 from supervisor.runtime.database import Database
 from supervisor.runtime.errors import StorageError
-from supervisor.runtime.redaction import MASK, Redactor
+from supervisor.runtime.redaction import MASK, Redactor, without_tokens
 from supervisor.runtime.tasks import Signal, unobserved
 from supervisor.runtime.types import Clock, Json
 
@@ -88,7 +88,7 @@ class EventLog:
 
     def encode(self, data: Json) -> bytes:
         """An event's data as it is stored: JSON that any reader takes, and without secrets."""
-        encoded = jsontext.encode(data)
+        encoded = without_tokens(jsontext.encode(data))
         forms = [form.encode(errors="replace") for form in self.redactor.forms]
         if not any(form in encoded for form in forms):
             return encoded
@@ -97,7 +97,7 @@ class EventLog:
         try:
             jsontext.parse_own(encoded)
         except ValueError:  # A secret stood outside a string, or began within an escape.
-            return jsontext.encode(self.redactor.json(data))
+            return without_tokens(jsontext.encode(self.redactor.json(data)))
         return encoded
 
     def _queue(self, entry: _Event | _Change) -> None:

@@ -22,6 +22,7 @@ from supervisor.runtime import environment
 from supervisor.runtime.errors import SettingsError, StorageError
 from supervisor.runtime.fetch import DownloadFailed, fetch, http_url
 from supervisor.runtime.logs import printable
+from supervisor.runtime.redaction import without_tokens
 from supervisor.runtime.types import Json
 from supervisor.settings.webhooks import WebhookSettings
 
@@ -96,7 +97,7 @@ class Webhook:
         task = event.interaction
         summary = None if task is None else await self._journal.history.summary_of(task)
         body["text"] = slack_text(body, summary and self._journal.log.redactor.head(summary))
-        encoded = json.dumps(body).encode()
+        encoded = without_tokens(json.dumps(body).encode())
         ident = "evt_" + hashlib.sha256(f"{event.seq} {event.time}".encode()).hexdigest()[:24]
         for tries in itertools.count(1):
             trouble, hopeless = await self._post(ident, encoded)

@@ -14,6 +14,13 @@ from supervisor.runtime.bulk import Bulk
 MASK = "[redacted]"
 SHORTEST_SECRET = 8  # Hiding a shorter value would garble ordinary words.
 _SECRET_FIELD = re.compile("key|token|secret|passw", re.IGNORECASE)  # In a secret that is JSON.
+TOKEN_PREFIX = b"fsup_"  # The secret of every named token begins with this.
+_TOKEN = re.compile(TOKEN_PREFIX + rb"[ar]t_[0-9a-f_]{16,}")
+
+
+def without_tokens(text: bytes) -> bytes:
+    """Hide named tokens. Only their hashes are kept, so they are known by their form."""
+    return _TOKEN.sub(MASK.encode(), text) if TOKEN_PREFIX in text else text
 
 
 class Redactor:

@@ -12,6 +12,8 @@ from websockets.exceptions import ConnectionClosed
 from supervisor.agent.acp.slash_commands import as_plain_text, is_meant_as_command
 from supervisor.api.scope_warnings import warnings_for
 from supervisor.door.access.principal import Scope
+from supervisor.door.access.tokens import new_access_secret, new_refresh_secret
+from supervisor.runtime.redaction import MASK
 from tests.support import puppet
 from tests.support.commands import output, run
 from tests.support.holders import holder_of, holding, is_shut_out, post, try_tool
@@ -260,6 +262,13 @@ def test_an_exec_is_recorded_with_who_ran_it_and_no_secret(owner, only):
     (record,) = eventually(lambda: [n for n in puppet.data(owner, "notice") if n["code"] == "exec"])
     assert record["by"] == f"only workspace ({holder.made['id']})"
     assert "fsup_" not in owner.log + json.dumps(puppet.events(owner))
+
+
+@pytest.mark.parametrize("make", [new_access_secret, new_refresh_secret])
+def test_a_token_in_a_task_or_in_the_agents_words_is_in_no_event(owner, make):
+    started = puppet.start(owner, ["say", f"TOKEN={make()};"])
+    puppet.value(owner, started)
+    assert re.findall("TOKEN=(.*?);", json.dumps(puppet.events(owner, **started))) == [MASK] * 2
 
 
 def test_the_commands_make_list_and_revoke_a_token(owner):

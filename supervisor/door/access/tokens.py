@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from supervisor.door.access.principal import Principal, Scope
+from supervisor.runtime.redaction import TOKEN_PREFIX
 
 # By this beginning the proxy knows a secret of ours, live or not, and keeps it from the views.
-SECRET_PREFIX = b"fsup_"
+SECRET_PREFIX = TOKEN_PREFIX
 _ACCESS_PREFIX = f"{SECRET_PREFIX.decode()}at_"
 _REFRESH_PREFIX = f"{SECRET_PREFIX.decode()}rt_"
 
