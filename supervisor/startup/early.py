@@ -12,7 +12,6 @@ from supervisor.door.access.links import Signer
 from supervisor.door.access.rules import Rules
 from supervisor.door.access.store import LinkStore
 from supervisor.door.access.token_store import TokenStore
-from supervisor.door.access.tokens import SECRET_PREFIX
 from supervisor.door.addresses import port_domains
 from supervisor.door.metrics import Metrics
 from supervisor.door.proxy.http import HttpProxy
@@ -44,7 +43,6 @@ log = logging.getLogger(__name__)
 class Services:
     def __init__(self, settings: Settings) -> None:
         clock, limits = time.monotonic, settings.limits
-        token = _owners_token(settings)
         user = contain(settings)
         self.settings = settings = with_relayed_providers(settings)
         self.lifetime = Lifetime()
@@ -55,6 +53,7 @@ class Services:
         providers = self.directory.providers if settings.providers else {}
         self.relays = Relays(settings, providers, self.agent)
         self._card_warnings = self.publisher.warnings if settings.discovery.card else []
+        token = settings.token.get_secret_value().encode() if settings.token else b""
         machine = settings.machine or ""
         # In local mode there are no tokens, and those of an earlier run are left as they are.
         self.tokens = TokenStore(settings.state_dir, token, machine, time.time) if token else None
@@ -152,14 +151,3 @@ class Services:
             list_links=self.links.live,
             agent_secret=lambda: self.agent.secret.encode(),
         )
-
-
-def _owners_token(settings: Settings) -> bytes:
-    """Return it, or nothing in local mode. Client commands read the same variable."""
-    token = settings.token.get_secret_value().encode() if settings.token else b""
-    if token.startswith(SECRET_PREFIX):
-        raise SettingsError(
-            "SUPERVISOR_TOKEN holds a named token, which is for clients. Starting with it would "
-            "give it every scope and end all other tokens. Set it to the owner's token."
-        )
-    return token

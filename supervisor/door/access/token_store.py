@@ -17,7 +17,7 @@ from supervisor.door.access.principal import Principal, Scope
 from supervisor.door.access.refusals import token_ended
 from supervisor.door.access.token_rows import TokenRows
 from supervisor.door.access.tokens import Client, Issued, Token, hash_of
-from supervisor.runtime.errors import StorageError, SupervisorError
+from supervisor.runtime.errors import SettingsError, StorageError, SupervisorError
 from supervisor.runtime.tasks import uninterrupted
 from supervisor.runtime.types import Clock
 
@@ -33,6 +33,11 @@ class TokenStore:
 
     def __init__(self, state_dir: Path, owners_token: bytes, machine: str, clock: Clock) -> None:
         """`clock` is the wall clock."""
+        if owners_token.startswith(tokens.SECRET_PREFIX):  # Client commands read the same variable.
+            raise SettingsError(
+                "SUPERVISOR_TOKEN holds a named token, which is for clients. Starting with it "
+                "would give it every scope and end all other tokens. Set it to the owner's token."
+            )
         self.issuer = tokens.issuer_of(owners_token, machine)
         self._rows = TokenRows(state_dir, self.issuer)
         self._clock = clock
