@@ -26,7 +26,7 @@ class Action(StrEnum):
     GATEWAY_CALL = "gateway call"  # It was a read, or it was never sent.
     GATEWAY_WRITE = "gateway write"
     VIEW = "view"
-    QUESTION = "question"  # Its event is another interaction's, or nobody's.
+    QUESTION = "question"  # Its event is another interaction's or nobody's, or was pruned.
     WITNESS = "witness"  # Something was recording this part of the receipt.
 
 
@@ -85,6 +85,13 @@ class Actions:
         return Recorded(
             [(kind, name, data) for (owner, kind, name), data in found.items() if owner == number]
         )
+
+
+def store_action(
+    database: sqlite3.Connection, interaction: int, kind: Action, name: str, data: Json
+) -> None:
+    """Add an action within a transaction. `data` comes from an event, so it holds no secret."""
+    _store(database, {(interaction, kind.value, f"={name}"): json.dumps(data).encode()})
 
 
 def _store(database: sqlite3.Connection, batch: dict[_Key, bytes]) -> None:

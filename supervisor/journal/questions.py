@@ -21,7 +21,7 @@ ALLOW_OR_DENY = {ALLOW: "Allow", DENY: "Deny"}
 
 _MOST_OPEN = 200  # Those that outlive their asker have a limit of their own.
 _MOST_REMEMBERED = 1000
-_AUTOMATIC_CHARACTERS = 2000  # Questions are never pruned, and the tool call's update has it all.
+_AUTOMATIC_CHARACTERS = 2000  # The tool call's update has all of it.
 
 
 @dataclass(frozen=True)
