@@ -1,5 +1,6 @@
 """Making an agent. Each step looks before it acts, so a second run finishes the first."""
 
+import asyncio
 import secrets
 from datetime import timedelta
 from functools import partial
@@ -12,7 +13,8 @@ from supervisor.fleet.identity import Agent, app_name, network_name
 from supervisor.fleet.machine_config import MACHINE_NAME, VOLUME_NAME, Release
 from supervisor.fleet.shapes import Address, Addresses, Machine, SecretsVersion, Volume
 
-_TWIN_WINDOW = timedelta(minutes=5)
+_TWIN_WINDOW = timedelta(minutes=5)  # Volumes that a race made are no further apart than this.
+_RIGHT_OF_WAY_SECONDS = 30
 
 
 async def create(fleet: Fleet, name: str, image: str, report: Report) -> tuple[Agent, Machine]:
@@ -79,25 +81,36 @@ async def _addresses(fleet: Fleet, agent: Agent) -> None:
 
 
 async def _volume(fleet: Fleet, agent: Agent, release: Release) -> Volume:
-    """Two runs at once may each make a volume, so both choose among them by the same rule."""
+    """Find or make the volume to mount. Two runs at once may each make one, and must agree."""
 
-    async def look() -> Volume | None:
-        volumes = [volume for volume in await fleet.volumes(agent) if volume.name == VOLUME_NAME]
-        return min(volumes, key=_preference, default=None)
+    async def look() -> list[Volume] | None:
+        return await _data_volumes(fleet, agent) or None
 
-    if volume := await look():
-        return volume
-    settings = fleet.settings
-    body = {"name": VOLUME_NAME, "size_gb": settings.volume_gb, "compute": release.guest}
-    body |= {"region": settings.region} if settings.region else {}
-    make = partial(fleet.api.post, Volume, f"{agent.path}/volumes", body, repeat=False)
-    made = await exactly_once(make, look)
-    return await look() or made
+    async def make() -> list[Volume]:
+        settings = fleet.settings
+        body = {"name": VOLUME_NAME, "size_gb": settings.volume_gb, "compute": release.guest}
+        body |= {"region": settings.region} if settings.region else {}
+        made = await fleet.api.post(Volume, f"{agent.path}/volumes", body, repeat=False)
+        return await look() or [made]
+
+    volumes = await look() or await exactly_once(make, look)
+    # Another run may have seen only its own volume, and be making a Machine on that one.
+    for _ in range(_RIGHT_OF_WAY_SECONDS):
+        if len(volumes) == 1 or any(volume.attached_machine_id for volume in volumes):
+            break
+        await asyncio.sleep(1)
+        volumes = await look() or volumes
+    return min(volumes, key=_preference)
+
+
+async def _data_volumes(fleet: Fleet, agent: Agent) -> list[Volume]:
+    return [volume for volume in await fleet.volumes(agent) if volume.name == VOLUME_NAME]
 
 
 def _preference(volume: Volume) -> tuple[bool, bool, float, str]:
+    """Sort a volume that is attached first, then one that may hold files, and then the oldest."""
     made = volume.created_at.timestamp() if volume.created_at else 0
-    return not volume.attached_machine_id, not volume.blocks, made, volume.id
+    return not volume.attached_machine_id, volume.is_empty, made, volume.id
 
 
 async def _machine(
@@ -120,9 +133,9 @@ async def _remove_twin_volumes(fleet: Fleet, agent: Agent, machine: Machine) -> 
     A twin has our name, was never mounted, and was made along with the Machine's own volume. A
     fork or a restored snapshot that someone made later is therefore kept.
     """
-    volumes = [volume for volume in await fleet.volumes(agent) if volume.name == VOLUME_NAME]
+    volumes = await _data_volumes(fleet, agent)
     own = next((v.created_at for v in volumes if v.attached_machine_id == machine.id), None)
     for volume in volumes:
         is_twin = own and volume.created_at and abs(volume.created_at - own) < _TWIN_WINDOW
-        if is_twin and not (volume.attached_machine_id or volume.blocks):
+        if is_twin and volume.is_empty and not volume.attached_machine_id:
             await fleet.api.delete(f"{agent.path}/volumes/{volume.id}")

@@ -41,7 +41,13 @@ class Volume(BaseModel):
     size_gb: int | None = None
     created_at: datetime | None = None
     attached_machine_id: str | None = None
-    blocks: int | None = None  # This is 0 until a Machine has mounted the volume.
+    blocks: int | None = None
+    host_status: str = "ok"
+
+    @property
+    def is_empty(self) -> bool:
+        """Fly counts no blocks until a Machine has mounted it, and none while its host is down."""
+        return not self.blocks and self.host_status == "ok"
 
 
 class Machine(BaseModel):

@@ -156,8 +156,21 @@ def test_a_request_that_takes_effect_after_its_408_leaves_one_of_each(world, act
     assert (len(app["volumes"]), len(app["machines"])) == (1, 1)
 
 
-@pytest.mark.parametrize("lag", [n * 0.04 for n in range(12)])
-def test_two_creates_at_once_make_one_agent(world, lag):
+@pytest.mark.parametrize("lag", [n * 0.04 for n in range(6)])
+@pytest.mark.parametrize(
+    ("for_volumes", "for_machines"),
+    [((), ()), ((0.2, 0.35), (2, 2)), ((0.2, 0.35), (20, 20)), ((0.2, 5), (6, 2))],
+)
+def test_two_creates_at_once_make_one_agent(world, lag, for_volumes, for_machines):
+    """Fly takes these many seconds over the first and the second request of each kind."""
+    delays = {"create_volume": list(for_volumes), "create_machine": list(for_machines)}
+    delays["delete_volume"] = [3]
+
+    async def unevenly_slow(call, effect):
+        if delays.get(call.action):
+            await asyncio.sleep(delays[call.action].pop(0))
+        return await effect()
+
     async def create(after):
         await asyncio.sleep(after)
         return await world.commands().create(["ann"], None, True)
@@ -165,6 +178,7 @@ def test_two_creates_at_once_make_one_agent(world, lag):
     async def both():
         return await asyncio.gather(create(0), create(lag))
 
+    world.fly.fault = unevenly_slow
     first, second = world.run(both())
     assert (errors(first), first) == ([], second)
     (app,) = outcome(world)

@@ -87,12 +87,16 @@ def test_destroy_keeps_an_agent_that_was_made_anew_while_it_asked(world):
     assert world.fly.apps
 
 
-def test_a_volume_that_someone_added_later_is_kept(world):
+@pytest.mark.parametrize(
+    "sign",
+    [{"created_at": "1970-01-02T00:00:00Z"}, {"blocks": 1}, {"host_status": "unreachable"}],
+    ids=["made later", "was mounted", "nobody can tell"],
+)
+def test_a_second_volume_that_may_hold_something_is_kept(world, sign):
     world.create("ann")
     volumes = world.app("ann").volumes
     (own,) = volumes.values()
-    later = {"attached_machine_id": None, "blocks": 0, "created_at": "1970-01-02T00:00:00Z"}
-    volumes["vol_fork"] = own | later | {"id": "vol_fork"}
+    volumes["vol_fork"] = own | {"id": "vol_fork", "attached_machine_id": None, "blocks": 0} | sign
     world.create("ann")
     assert world.changes() == []
 

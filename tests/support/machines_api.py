@@ -209,10 +209,10 @@ class MachinesApi:
         return list(app.volumes.values())
 
     def _create_volume(self, app, name, size_gb, compute, region="iad"):
-        ident = f"vol_{next(self._ids):06}"
+        ident = f"vol_{999_999 - next(self._ids)}"  # Fly's ids do not tell which came first.
         app.volumes[ident] = {
             **{"id": ident, "name": name, "size_gb": size_gb, "region": region},
-            **{"state": "created", "attached_machine_id": None, "blocks": 0},
+            **{"state": "created", "host_status": "ok", "attached_machine_id": None, "blocks": 0},
             "created_at": datetime.fromtimestamp(int(_now()), UTC).isoformat(),
         }
         return app.volumes[ident]
