@@ -45,8 +45,15 @@ class MachinesApi:
         """Put up with the 404 or 401 that Fly may give for a moment after it has made an app."""
         self._new_apps.add(app)
 
-    async def get(self, shape: type[T], path: str, **query: str) -> T:
-        return self._parse(shape, await self.send("GET", path, query=query))
+    async def get(
+        self,
+        shape: type[T],
+        path: str,
+        query: Mapping[str, str] | None = None,
+        *,
+        repeat: bool = True,
+    ) -> T:
+        return self._parse(shape, await self.send("GET", path, query=query, repeat=repeat))
 
     async def post(self, shape: type[T], path: str, body: Json, *, repeat: bool = True) -> T:
         return self._parse(shape, await self.send("POST", path, body, repeat=repeat))

@@ -92,7 +92,7 @@ class Fleet:
         return Release(image, self.settings.memory_mb, secrets)
 
     async def _apps_of_org(self) -> list[App]:
-        return (await self.api.get(Apps, "/apps", org_slug=self.settings.org)).apps or []
+        return (await self.api.get(Apps, "/apps", {"org_slug": self.settings.org})).apps or []
 
     async def _is_in_org(self, app: App) -> bool:
         slug = app.organization and app.organization.slug

@@ -7,7 +7,7 @@ from supervisor.fleet.batch import Report
 from supervisor.fleet.errors import FleetError, OutcomeUnknown
 from supervisor.fleet.fleet import Fleet
 from supervisor.fleet.identity import Agent
-from supervisor.fleet.shapes import Machine
+from supervisor.fleet.shapes import Machine, Reached
 
 AT_REST = ("stopped", "suspended", "failed")
 
@@ -16,29 +16,38 @@ _WAIT_SECONDS = 300  # A large image takes minutes to pull.
 
 
 async def start(fleet: Fleet, agent: Agent, machine: Machine, report: Report) -> Machine:
-    if machine.state == "stopping":
-        machine = await wait_for(fleet, agent, machine, "stopped", report)
-    if machine.state in AT_REST:
-        report("starting")
-        await _ask_to(fleet, agent, machine, "start", _ON_ITS_WAY_UP)
-    return await wait_for(fleet, agent, machine, "started", report)
+    machine = await _settled(fleet, agent, machine, report)
+    if machine.state == "started":
+        return machine
+    report("starting")
+    await _ask_to(fleet, agent, machine, "start", _ON_ITS_WAY_UP)
+    return await _wait_for(fleet, agent, machine, "started", report)
 
 
 async def stop(fleet: Fleet, agent: Agent, machine: Machine, report: Report) -> Machine:
-    if machine.state in AT_REST:
+    machine = await _settled(fleet, agent, machine, report)
+    if machine.state != "started":
         return machine
-    if machine.state != "stopping":
-        machine = await wait_for(fleet, agent, machine, "started", report)
-        report("stopping")
-        await _ask_to(fleet, agent, machine, "stop", ("stopping", *AT_REST))
-    return await wait_for(fleet, agent, machine, "stopped", report)
+    report("stopping")
+    await _ask_to(fleet, agent, machine, "stop", ("stopping", *AT_REST))
+    return await _wait_for(fleet, agent, machine, "stopped", report)
 
 
-async def wait_for(
+async def _settled(fleet: Fleet, agent: Agent, machine: Machine, report: Report) -> Machine:
+    """Wait until a change that is under way has ended, in whichever state it ends."""
+    if machine.state not in ("started", *AT_REST):
+        machine = await _wait_for(fleet, agent, machine, "settled", report)
+    if machine.state == "destroyed":  # Fly does this to a Machine that it could not launch.
+        raise FleetError(
+            f"Its Machine was destroyed (see `fly logs -a {agent.app}`). "
+            f"Make another on the same volume: supervisor fleet create {agent.name}"
+        )
+    return machine
+
+
+async def _wait_for(
     fleet: Fleet, agent: Agent, machine: Machine, state: str, report: Report
 ) -> Machine:
-    if machine.state == state:
-        return machine
     report(f"waiting until the Machine has {state}")
     path = f"{agent.path}/machines/{machine.id}/wait"
     # Fly's manual requires `instance_id`, and its OpenAPI file prefers `version`.
@@ -47,10 +56,10 @@ async def wait_for(
     deadline = clock() + _WAIT_SECONDS
     while clock() < deadline:
         try:
-            await fleet.api.send("GET", path, query=query, repeat=False)
+            reached = await fleet.api.get(Reached, path, query, repeat=False)
         except OutcomeUnknown:  # Fly ends each wait with a 408 after a minute.
             continue
-        return machine.model_copy(update={"state": state})
+        return machine.model_copy(update={"state": reached.state})
     raise FleetError(
         f"Its Machine has not {state} after {_WAIT_SECONDS} s. See: fly logs -a {agent.app}"
     )

@@ -33,6 +33,12 @@ class SecretsVersion(BaseModel):
     version: int
 
 
+class Reached(BaseModel):
+    """The answer to a wait for a Machine's state."""
+
+    state: str
+
+
 class Volume(BaseModel):
     id: str
     name: str

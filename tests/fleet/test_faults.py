@@ -203,8 +203,33 @@ def test_many_agents_stay_within_the_rate_limits(world):
     assert (len(results), errors(results), world.fly.throttled) == (36, [], [])
 
 
-@pytest.mark.parametrize(("seconds", "told"), [(150, []), (1000, ["has not started after 300 s"])])
+@pytest.mark.parametrize(("seconds", "told"), [(150, []), (1000, ["has not settled after 300 s"])])
 def test_a_slow_machine_is_waited_for_past_flys_own_wait_but_not_for_ever(world, seconds, told):
     world.boot_seconds = seconds
     found = [re.search("has not [^.]*", error)[0] for error in errors(world.create("ann"))]
     assert found == told
+
+
+@pytest.mark.parametrize("state", ["stopped", "failed"])
+@pytest.mark.parametrize("scene", ["create", "update"])
+def test_a_new_version_that_fly_does_not_start_is_started(world, scene, state):
+    prepare, command = SCENES[scene]
+    prepare(world)
+    world.fly.launch_ends_in = state
+    assert command(world)[0].get("state") == world.app("ann").machine["state"] == "started"
+
+
+@pytest.mark.parametrize(
+    ("passing", "final"),
+    [("suspending", "suspended"), ("starting", "failed"), ("unheard of", "stopped")],
+)
+@pytest.mark.parametrize("command", ["start", "stop"])
+def test_a_machine_may_come_to_rest_by_itself(world, command, passing, final):
+    async def changing(call, effect):
+        world.fly.change(world.app("ann"), world.app("ann").machine, passing, final)
+        return await effect()
+
+    made(world)
+    world.fly.fault = at("list_machines", changing)
+    (result,) = getattr(world, command)("ann")
+    assert result.get("state") == ("started" if command == "start" else final)

@@ -143,3 +143,10 @@ def test_a_machine_whose_host_is_down_is_listed_but_not_updated(world):
     machine.update(config=None, incomplete_config={"image": "v1"})
     assert world.list()[0]["image"] == "v1"
     assert "cannot reach the host" in world.update(seconds=None)[0]["error"]
+
+
+def test_a_machine_that_fly_destroys_at_its_launch_stops_the_update(world):
+    world.create("ann", "bob")
+    world.fly.launch_ends_in = "destroyed"
+    assert "supervisor fleet create ann" in world.update()[0]["error"]
+    assert world.images() == ["v2", "v1"]

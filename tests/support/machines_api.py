@@ -16,6 +16,8 @@ from typing import NamedTuple
 API_TOKEN = "FlyV1 fm2_made-up-for-tests"
 ORG = "acme"
 
+_AT_REST = ("stopped", "suspended", "failed")
+_SETTLED = ("started", *_AT_REST, "destroyed", "archived")
 _APP, _MACHINE = "/apps/([^/]+)", "/apps/([^/]+)/machines/([^/]+)"
 _ACTIONS = {
     "list_apps": ("GET", "/apps"),
@@ -84,6 +86,7 @@ class MachinesApi:
         self.throttled = []
         self.fault = no_fault
         self.new_app_seconds = 0  # For this long, a new app answers 404.
+        self.launch_ends_in = "started"  # Fly may also leave a new version `stopped` or `failed`.
         self.orgs = {ORG: ORG, "personal": "ann-lee"}  # Those that the token may use.
         self._ids = itertools.count(1)
         self._buckets = defaultdict(lambda: (0, -math.inf))
@@ -190,7 +193,7 @@ class MachinesApi:
     def _delete_app(self, app):
         del self.apps[app.name]
         for machine in app.machines.values():
-            self._change(app, machine, "destroying", "destroyed")
+            self.change(app, machine, "destroying", "destroyed")
 
     def _list_ips(self, app):
         return {"ips": app.ips}
@@ -249,36 +252,37 @@ class MachinesApi:
     def _launch(self, app, machine, config, secrets_version, state):
         machine.update(config=config, version=f"{next(self._ids):026}")
         self._secrets_versions[machine["id"]] = secrets_version
-        self._change(app, machine, state, "started")
+        self.change(app, machine, state, self.launch_ends_in)
         return machine
 
     def _start(self, app, machine):
-        if machine["state"] != "stopped":
+        if machine["state"] not in _AT_REST:
             raise Refusal(412, f"cannot start a Machine that is {machine['state']}")
-        self._change(app, machine, "starting", "started")
+        self.change(app, machine, "starting", "started")
 
     def _stop(self, app, machine):
         if machine["state"] != "started":
             raise Refusal(412, f"cannot stop a Machine that is {machine['state']}")
-        self._change(app, machine, "stopping", "stopped")
+        self.change(app, machine, "stopping", "stopped")
 
     async def _wait(self, app, machine, state, version=None, instance_id=None):
         if state == "stopped" and not instance_id:
             raise Refusal(400, "instance_id is required")
-        deadline = _now() + 60
-        while (machine["state"], machine["version"]) != (state, version or machine["version"]):
+        deadline, wanted = _now() + 60, _SETTLED if state == "settled" else [state]
+        while machine["state"] not in wanted or version not in (None, machine["version"]):
             if _now() > deadline:
                 raise Refusal(408, "deadline_exceeded")
             await asyncio.sleep(0.25)
-        return {"ok": True}
+        return {"ok": True, "state": machine["state"]}
 
     def _delete_metadata(self, app, machine, key):
         machine["config"]["metadata"].pop(key, None)
 
-    def _change(self, app, machine, passing, final):
+    def change(self, app, machine, passing, final):
+        """Take a Machine through the state `passing` to `final`, after any change under way."""
         earlier = self._changes.get(machine["id"])
 
-        async def change():
+        async def run():
             if earlier:
                 await earlier
             machine["state"] = passing
@@ -288,7 +292,7 @@ class MachinesApi:
             machine["state"] = final
 
         machine["state"] = passing
-        self._changes[machine["id"]] = asyncio.create_task(change())
+        self._changes[machine["id"]] = asyncio.create_task(run())
 
 
 def _check_guest(cpu_kind, cpus, memory_mb):
