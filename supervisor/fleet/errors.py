@@ -8,7 +8,7 @@ class FleetError(SupervisorError):
 
 
 class PassedOver(FleetError):
-    """An agent is busy or half made, so it was left as it was. This does not halt an update."""
+    """An agent was left as it was, as when it is busy or half made. An update goes on past it."""
 
 
 class ApiError(FleetError):

@@ -61,7 +61,7 @@ class Fleet:
         )
 
     async def machine(self, agent: Agent) -> Machine | None:
-        """The agent's one Machine. Others, such as that of `fly console`, are passed over."""
+        """The agent's one Machine. Others, such as that of `fly console`, are ignored."""
         machines = [
             machine
             for machine in await self.api.get(list[Machine], f"{agent.path}/machines")
@@ -69,12 +69,12 @@ class Fleet:
             and not machine.state.startswith("destroy")
         ]
         if len(machines) > 1:
-            raise FleetError(
+            raise PassedOver(
                 f"{agent.app} has the Machines {', '.join(machine.id for machine in machines)}, "
                 "and an agent has one. Remove the rest with `fly machine destroy`."
             )
         if machines and machines[0].metadata.get(FORMAT, "1") != "1":
-            raise FleetError(f"{agent.app} was made by a newer supervisor. Upgrade this one.")
+            raise PassedOver(f"{agent.app} was made by a newer supervisor. Upgrade this one.")
         return machines[0] if machines else None
 
     async def require_machine(self, agent: Agent) -> Machine:
@@ -132,7 +132,7 @@ def has_our_token(agent: Agent, machine: Machine) -> bool:
 
 def require_our_token(agent: Agent, machine: Machine) -> None:
     if not has_our_token(agent, machine):
-        raise FleetError(
+        raise PassedOver(
             "Its token comes from another SUPERVISOR_TOKEN. Set that one again, or change to this "
             f"one: supervisor fleet update --rekey {agent.name}"
         )

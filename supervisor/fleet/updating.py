@@ -58,6 +58,8 @@ class Rollout:
     async def _update(self, agent: Agent, report: Report) -> Json:
         fleet, release = self.fleet, self.fleet.release(agent, self.image)
         machine = await fleet.require_machine(agent)
+        if machine.config is None:
+            raise PassedOver("Fly cannot reach the host of its Machine. Run this again later.")
         if not self.rekey:
             require_our_token(agent, machine)
         if not _runs(machine, release):
@@ -90,14 +92,12 @@ class Rollout:
     async def _replace(
         self, agent: Agent, old: Machine, release: Release, report: Report
     ) -> Machine:
-        if old.config is None:
-            raise FleetError("Fly cannot reach the host of its Machine. Run this again later.")
         report("replacing the Machine's image and secrets")
         api = self.fleet.api
         before = dict.fromkeys(filter(None, old.metadata.get(SECRET_NAMES, "").split(",")))
         values = {**before, **release.secrets}  # A name that is left with None is deleted.
         stored = await api.post(SecretsVersion, f"{agent.path}/secrets", {"values": values})
-        config = release.updated_config(old.config)
+        config = release.updated_config(old.config or {})
         was_stopped = old.state in (*power.AT_REST, "stopping")
         config["metadata"].setdefault(UNCONFIRMED, "stopped" if was_stopped else "started")
         body = {

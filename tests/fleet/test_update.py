@@ -2,6 +2,7 @@
 
 import pytest
 
+from supervisor.fleet.machine_config import FORMAT, TOKEN_CHECK
 from supervisor.fleet.updating import AT_ONCE
 from tests.support.machines_api import at, refuse
 
@@ -143,6 +144,23 @@ def test_a_machine_whose_host_is_down_is_listed_but_not_updated(world):
     machine.update(config=None, incomplete_config={"image": "v1"})
     assert world.list()[0]["image"] == "v1"
     assert "cannot reach the host" in world.update(seconds=None)[0]["error"]
+
+
+OBSTACLES = {
+    "its host is down": lambda app: app.machine.update(config=None, state="stopped"),
+    "it was cloned": lambda app: app.machines.update(clone=app.machine | {"id": "clone"}),
+    "it is half made": lambda app: app.machines.clear(),
+    "it has another token": lambda app: app.machine["config"]["metadata"].update({TOKEN_CHECK: ""}),
+    "it is of a newer format": lambda app: app.machine["config"]["metadata"].update({FORMAT: "2"}),
+}
+
+
+@pytest.mark.parametrize("obstacle", OBSTACLES)
+def test_an_agent_that_cannot_be_updated_does_not_hold_up_the_others(world, obstacle):
+    world.create("ann", "bob")
+    OBSTACLES[obstacle](world.app("ann"))
+    ann, bob = world.update()
+    assert ("error" in ann, bob.get("updated")) == (True, True)
 
 
 def test_a_machine_that_fly_destroys_at_its_launch_stops_the_update(world):
