@@ -26,9 +26,6 @@ def _image(context: click.Context, option: click.Parameter, value: str | None) -
         raise click.BadParameter(f"it {error}") from None
 
 
-_image_option = click.option(
-    "--image", metavar="REF", callback=_image, help="Default: [fleet] image."
-)
 _no_wait_option = click.option(
     "--no-wait", is_flag=True, help="Do not wait for the agent to answer."
 )
@@ -47,7 +44,7 @@ def fleet() -> None:
 
 @fleet.command()
 @_some_names
-@_image_option
+@click.option("--image", metavar="REF", callback=_image, help="Default: [fleet] image.")
 @_no_wait_option
 @config_option
 def create(names: tuple[str, ...], image: str | None, no_wait: bool, config: Path | None) -> None:
@@ -89,7 +86,7 @@ def stop(names: tuple[str, ...], config: Path | None) -> None:
 
 @fleet.command()
 @_any_names
-@_image_option
+@click.option("--image", metavar="REF", callback=_image, help="Default: each agent keeps its own.")
 @click.option(
     "--timeout",
     type=click.IntRange(0),

@@ -22,17 +22,17 @@ class Commands:
         self._batch = Batch(fleet.settings.prefix, progress, secrets)
 
     async def create(self, names: Sequence[str], image: str | None, wait: bool) -> list[Json]:
-        fleet, chosen = self._fleet, self._image(image)
+        fleet = self._fleet
+        if not (chosen := image or fleet.settings.image):
+            raise SettingsError("Name the agents' image, with --image or as [fleet] image.")
+        self._check_secrets()
 
         async def job(name: str, report: Report) -> Json:
             agent, machine = await creating.create(fleet, name, chosen, report)
             if wait:
                 machine = await power.start(fleet, agent, machine, report)
                 await health.wait_until_ready(fleet, agent, report)
-            result = describe(agent, machine)
-            if machine.image != chosen:
-                result["note"] = "It was there already, with another image. `update` changes that."
-            return result
+            return describe(agent, machine, chosen)
 
         names = self._checked(names)
         self._batch.progress.begin(len(names))
@@ -71,7 +71,8 @@ class Commands:
     async def update(
         self, names: Sequence[str], image: str | None, work_seconds: float | None, rekey: bool
     ) -> list[Json]:
-        rollout = Rollout(self._fleet, self._image(image), work_seconds, rekey)
+        self._check_secrets()
+        rollout = Rollout(self._fleet, image, work_seconds, rekey)
         agents = await self._select(names)
         self._batch.progress.begin(len(agents))
         await rollout.run(agents, self._batch)
@@ -134,9 +135,5 @@ class Commands:
             app_name(self._fleet.settings.prefix, name)
         return list(dict.fromkeys(names))
 
-    def _image(self, given: str | None) -> str:
-        """The image to run, once all else that a Machine needs is known to be at hand."""
-        if not (image := given or self._fleet.settings.image):
-            raise SettingsError("Name the agents' image, with --image or as [fleet] image.")
+    def _check_secrets(self) -> None:
         credentials.secrets_to_hand_on(self._fleet.settings.secrets)
-        return image

@@ -138,9 +138,9 @@ def require_our_token(agent: Agent, machine: Machine) -> None:
         )
 
 
-def describe(agent: Agent, machine: Machine | None) -> Json:
-    """An agent as the commands print it."""
-    return {
+def describe(agent: Agent, machine: Machine | None, expected_image: str | None = None) -> Json:
+    """An agent as the commands print it, with a note if it runs another image than expected."""
+    result = {
         "name": agent.name,
         "app": agent.app,
         "url": agent.url,
@@ -149,3 +149,7 @@ def describe(agent: Agent, machine: Machine | None) -> Json:
         "region": machine and machine.region,
         "image": machine and machine.image,
     }
+    if expected_image and result["image"] != expected_image:
+        cure = f"supervisor fleet update {agent.name} --image {expected_image}"
+        result["note"] = f"It keeps its image, {result['image']}. To change that: {cure}"
+    return result

@@ -19,10 +19,13 @@ AT_ONCE = 4
 
 @dataclass(frozen=True)
 class Rollout:
-    """`work_seconds` is how long to wait for each agent's work. With None, it is cut off."""
+    """One run of `update`. Without an `image`, each agent keeps its own.
+
+    `work_seconds` is how long to wait for each agent's work. With None, the work is cut off.
+    """
 
     fleet: Fleet
-    image: str
+    image: str | None
     work_seconds: float | None
     rekey: bool = False
 
@@ -56,17 +59,19 @@ class Rollout:
         return names
 
     async def _update(self, agent: Agent, report: Report) -> Json:
-        fleet, release = self.fleet, self.fleet.release(agent, self.image)
+        fleet = self.fleet
         machine = await fleet.require_machine(agent)
         if machine.config is None:
             raise PassedOver("Fly cannot reach the host of its Machine. Run this again later.")
         if not self.rekey:
             require_our_token(agent, machine)
+        release = fleet.release(agent, self.image or machine.config["image"])
+        expected_image = self.image or fleet.settings.image
         if not _runs(machine, release):
             await self._wait_for_work(agent, machine, report)
             machine = await self._replace(agent, machine, release, report)
         elif UNCONFIRMED not in machine.metadata:
-            return {**describe(agent, machine), "updated": False}
+            return {**describe(agent, machine, expected_image), "updated": False}
         machine = await power.start(fleet, agent, machine, report)
         await health.wait_until_ready(fleet, agent, report)
         if machine.metadata.get(UNCONFIRMED) == "stopped":
@@ -74,7 +79,7 @@ class Rollout:
                 if not await health.work_of(fleet, agent):
                     machine = await power.stop(fleet, agent, machine, report)
         await fleet.api.delete(f"{agent.path}/machines/{machine.id}/metadata/{UNCONFIRMED}")
-        return {**describe(agent, machine), "updated": True}
+        return {**describe(agent, machine, expected_image), "updated": True}
 
     async def _wait_for_work(self, agent: Agent, machine: Machine, report: Report) -> None:
         # An agent that does not have our token cannot be asked.

@@ -38,7 +38,7 @@ def test_a_second_run_restarts_and_wakes_nobody(world):
 
 def test_create_leaves_an_agent_on_its_image_and_says_so(world):
     world.create("ann")
-    assert "another image" in world.create("ann", image="v2")[0]["note"]
+    assert "--image v2" in world.create("ann", image="v2")[0]["note"]
     assert world.changes() == []
 
 
@@ -168,3 +168,13 @@ def test_a_machine_that_fly_destroys_at_its_launch_stops_the_update(world):
     world.fly.launch_ends_in = "destroyed"
     assert "supervisor fleet create ann" in world.update()[0]["error"]
     assert world.images() == ["v2", "v1"]
+
+
+@pytest.mark.parametrize("rekey", [False, True])
+def test_without_an_image_no_agent_is_taken_back_to_the_one_in_the_settings(world, rekey):
+    world.create("ann", "bob")
+    world.update("ann")
+    world.settings["memory_mb"] = 2048
+    ann, bob = world.update(image=None, rekey=rekey)
+    assert (world.images(), ann["updated"], bob["updated"]) == (["v2", "v1"], True, True)
+    assert ("--image v1" in ann["note"], "note" in bob) == (True, False)
