@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import functools
+import re
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, TypeVar
 
@@ -58,10 +59,10 @@ class MachinesApi:
     async def post(self, shape: type[T], path: str, body: Json, *, repeat: bool = True) -> T:
         return self._parse(shape, await self.send("POST", path, body, repeat=repeat))
 
-    async def delete(self, path: str) -> None:
+    async def delete(self, path: str, *, repeat: bool = True) -> None:
         """Delete something, unless it is gone already."""
         try:
-            await self.send("DELETE", path)
+            await self.send("DELETE", path, repeat=repeat)
         except ApiError as error:
             if error.status != 404:
                 raise
@@ -143,7 +144,7 @@ class MachinesApi:
         with contextlib.suppress(ValueError, AttributeError):
             problem = response.json()
             said, code = str(problem.get("error") or said), str(problem.get("status") or "")
-        secrets = [self._authorization.partition(" ")[2], *(body or {}).get("values", {}).values()]
+        secrets = [*token_parts(self._authorization), *(body or {}).get("values", {}).values()]
         said = Redactor(filter(None, secrets)).text(said)[:_MOST_QUOTED].rstrip(".")
         message = f"Fly answered {request} with {status}: {said}."
         if code in _NO_CAPACITY:
@@ -166,6 +167,11 @@ class MachinesApi:
                 f"{self._origin} answered {response.url.path}, but not as the Machines API does."
             ) from None
         return parsed
+
+
+def token_parts(token: str) -> list[str]:
+    """The secrets in an API token, which may have a scheme and then several, between commas."""
+    return re.findall(r"[^\s,]+", re.sub("^(FlyV1|Bearer) ", "", token))
 
 
 async def exactly_once(

@@ -3,8 +3,9 @@
 from collections.abc import Awaitable, Callable, Sequence
 
 from supervisor.fleet import creating, credentials, health, power
+from supervisor.fleet.api import exactly_once
 from supervisor.fleet.batch import Batch, Progress, Report, few_at_a_time
-from supervisor.fleet.errors import FleetError
+from supervisor.fleet.errors import FleetError, NameTaken
 from supervisor.fleet.fleet import Fleet, describe, require_our_token
 from supervisor.fleet.identity import Agent, app_name
 from supervisor.fleet.updating import Rollout
@@ -100,7 +101,7 @@ class Commands:
             # The user may have been slow to confirm, and the name may now be another app's.
             if (found := await self._fleet.find(agent.name)) == agent:
                 report("destroying")
-                await self._fleet.api.delete(agent.path)
+                await _delete_app(self._fleet, agent)
             elif found:
                 raise FleetError("It has been made anew since you were asked, so it is kept.")
             return {"name": agent.name, "app": agent.app, "state": "destroyed"}
@@ -137,3 +138,19 @@ class Commands:
 
     def _check_secrets(self) -> None:
         credentials.secrets_to_hand_on(self._fleet.settings.secrets)
+
+
+async def _delete_app(fleet: Fleet, agent: Agent) -> None:
+    """A deletion is not repeated blindly, as another app may have taken the name since."""
+
+    async def delete() -> bool:
+        await fleet.api.delete(agent.path, repeat=False)
+        return True
+
+    async def is_gone() -> bool | None:
+        try:
+            return await fleet.find(agent.name) != agent or None
+        except NameTaken:
+            return True
+
+    await exactly_once(delete, is_gone)

@@ -3,7 +3,7 @@
 import re
 
 from supervisor.client.connection import origin_of
-from supervisor.fleet.api import DEFAULT_URL
+from supervisor.fleet.api import DEFAULT_URL, token_parts
 from supervisor.runtime.environment import variable
 from supervisor.runtime.errors import SettingsError
 
@@ -38,14 +38,15 @@ def owners_token() -> str:
 
 def secrets_to_hand_on(names: tuple[str, ...]) -> dict[str, str]:
     """The values of `[fleet] secrets`, of which none may be one of our tokens by another name."""
-    ours = {"SUPERVISOR_TOKEN": owners_token(), "FLY_API_TOKEN": api_token().split()[-1]}
+    ours = {"SUPERVISOR_TOKEN": [owners_token()], "FLY_API_TOKEN": token_parts(api_token())}
     secrets = {}
     for name in names:
         if (value := variable(name)) is None:
             raise SettingsError(f"[fleet] secrets names {name}, which is not set.")
         if re.search("[\ud800-\udfff]", value):
             raise SettingsError(f"[fleet] secrets names {name}, which is not valid UTF-8.")
-        if held := [ours_name for ours_name, token in ours.items() if token in value]:
-            raise SettingsError(f"{name} holds {held[0]}, which never goes to a Machine.")
+        for token_name, parts in ours.items():
+            if any(part in value for part in parts):
+                raise SettingsError(f"{name} holds {token_name}, which never goes to a Machine.")
         secrets[name] = value
     return secrets

@@ -11,6 +11,10 @@ class PassedOver(FleetError):
     """An agent was left as it was, as when it is busy or half made. An update goes on past it."""
 
 
+class NameTaken(FleetError):
+    """An agent's name belongs to an app that this fleet did not make."""
+
+
 class ApiError(FleetError):
     """The Machines API answered with an error. `code` is the `status` in its body, if any."""
 

@@ -7,7 +7,7 @@ import httpx
 
 from supervisor.fleet import credentials
 from supervisor.fleet.api import MachinesApi
-from supervisor.fleet.errors import ApiError, FleetError, PassedOver
+from supervisor.fleet.errors import ApiError, FleetError, NameTaken, PassedOver
 from supervisor.fleet.identity import Agent, app_name, recognise
 from supervisor.fleet.machine_config import FORMAT, MACHINE_NAME, TOKEN_CHECK, Release, token_check
 from supervisor.fleet.shapes import App, Apps, Machine, Volume
@@ -53,8 +53,8 @@ class Fleet:
             f"There is no agent {name}. `supervisor fleet list` shows those there are."
         )
 
-    def taken(self, name: str) -> FleetError:
-        return FleetError(
+    def taken(self, name: str) -> NameTaken:
+        return NameTaken(
             f"The name {app_name(self.settings.prefix, name)} is taken by an app that this fleet "
             f"did not make in the organisation {self.settings.org}, so it is left alone. "
             "App names are shared by all of Fly.io: choose another name or [fleet] prefix."

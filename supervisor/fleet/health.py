@@ -11,6 +11,7 @@ from supervisor.fleet.errors import FleetError, PassedOver
 from supervisor.fleet.fleet import Fleet, token_of
 from supervisor.fleet.identity import Agent
 from supervisor.names import CONTROL_PREFIX, FLOW_HEADER
+from supervisor.runtime.redaction import Redactor
 from supervisor.runtime.types import Json
 
 _READY_SECONDS = 180  # A new app's name takes a while to resolve, and an agent has 120 s to start.
@@ -40,6 +41,7 @@ async def wait_until_ready(fleet: Fleet, agent: Agent, report: Report) -> None:
         if state in ("ready", "unloaded"):  # An image may leave its agent unloaded on purpose.
             return
         if state == "failed" or _now() > deadline:
+            why = Redactor([token_of(agent)]).text(why)
             raise FleetError(f"It did not come up healthy (see `fly logs -a {agent.app}`). {why}")
         await asyncio.sleep(_POLL_SECONDS)
 

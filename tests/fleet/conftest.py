@@ -143,7 +143,7 @@ class World:
         if url.path == "/_supervisor/work":
             return 200, self.work[app]
         if machine["config"]["image"] == "fails":
-            return 200, {"agent": {"state": "failed", "error": f"No {environment.get('KEY')}."}}
+            return 200, {"agent": {"state": "failed", "error": f"Bad: {environment}"}}
         return 200, {"agent": {"state": "ready"}}
 
 

@@ -78,6 +78,18 @@ def test_a_half_made_agent_is_listed_and_can_be_destroyed(world):
     assert not world.fly.apps
 
 
+def test_destroy_does_not_repeat_itself_on_an_app_that_has_taken_the_name(world):
+    async def overtaken(call, effect):
+        await effect()
+        world.fly.apps["team-ann"] = App("team-ann", ORG, "default")
+        raise Refusal(408, "timed out")
+
+    world.create("ann")
+    world.fly.fault = at("delete_app", overtaken)
+    world.destroy("ann")
+    assert world.app("ann").network == "default"
+
+
 def test_destroy_keeps_an_agent_that_was_made_anew_while_it_asked(world):
     world.create("ann")
     asked_about = list(world.run(world.commands().losses(["ann"])))
@@ -166,6 +178,15 @@ def test_an_error_that_quotes_a_secret_is_shown_without_it(world, monkeypatch, q
     (sent,) = [call.body["values"] for call in world.fly.calls if call.action == "set_secrets"]
     assert "[redacted]" in error
     assert not [secret for secret in (*sent.values(), "fm2_") if secret in error]
+
+
+@pytest.mark.parametrize("held", ["fm2_first-made-up", "fm2_second-made-up"])
+def test_each_part_of_a_compound_api_token_is_kept_from_the_machines(world, monkeypatch, held):
+    monkeypatch.setenv("FLY_API_TOKEN", "FlyV1 fm2_first-made-up,fm2_second-made-up")
+    monkeypatch.setenv("KEY", held)
+    world.settings["secrets"] = ["KEY"]
+    with pytest.raises(SettingsError, match="KEY holds FLY_API_TOKEN"):
+        world.create("ann")
 
 
 def test_a_wrong_api_token_is_named_and_ends_the_whole_command(world):
