@@ -2,11 +2,10 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 
-from supervisor.fleet import creating, credentials, health, power
-from supervisor.fleet.api import exactly_once
+from supervisor.fleet import creating, credentials, destroying, health, power
+from supervisor.fleet.agent_token import require_our_token
 from supervisor.fleet.batch import Batch, Progress, Report, few_at_a_time
-from supervisor.fleet.errors import FleetError, NameTaken
-from supervisor.fleet.fleet import Fleet, describe, require_our_token
+from supervisor.fleet.fleet import Fleet, describe
 from supervisor.fleet.identity import Agent, app_name
 from supervisor.fleet.updating import Rollout
 from supervisor.runtime.environment import variable
@@ -85,25 +84,14 @@ class Commands:
 
         async def look(name: str) -> None:
             if agent := await fleet.find(name):
-                volumes = await fleet.volumes(agent)
-                losses[agent] = f"the app {agent.app}, with its addresses, secrets and Machines"
-                losses[agent] += "".join(
-                    f", and the volume {volume.id} ({volume.size_gb} GB), with all that is on it: "
-                    "the agent's files, history and tokens"
-                    for volume in volumes
-                )
+                losses[agent] = await destroying.loss_of(fleet, agent)
 
         await few_at_a_time(self._checked(names), look)
         return dict(sorted(losses.items(), key=lambda item: item[0].name))
 
     async def destroy(self, agents: Sequence[Agent]) -> list[Json]:
         async def job(agent: Agent, report: Report) -> Json:
-            # The user may have been slow to confirm, and the name may now be another app's.
-            if (found := await self._fleet.find(agent.name)) == agent:
-                report("destroying")
-                await _delete_app(self._fleet, agent)
-            elif found:
-                raise FleetError("It has been made anew since you were asked, so it is kept.")
+            await destroying.destroy(self._fleet, agent, report)
             return {"name": agent.name, "app": agent.app, "state": "destroyed"}
 
         return await self._for_each({agent.name: agent for agent in agents}, job)
@@ -138,19 +126,3 @@ class Commands:
 
     def _check_secrets(self) -> None:
         credentials.secrets_to_hand_on(self._fleet.settings.secrets)
-
-
-async def _delete_app(fleet: Fleet, agent: Agent) -> None:
-    """A deletion is not repeated blindly, as another app may have taken the name since."""
-
-    async def delete() -> bool:
-        await fleet.api.delete(agent.path, repeat=False)
-        return True
-
-    async def is_gone() -> bool | None:
-        try:
-            return await fleet.find(agent.name) != agent or None
-        except NameTaken:
-            return True
-
-    await exactly_once(delete, is_gone)

@@ -5,10 +5,11 @@ import secrets
 from datetime import timedelta
 from functools import partial
 
+from supervisor.fleet.agent_token import require_our_token
 from supervisor.fleet.api import exactly_once
 from supervisor.fleet.batch import Report
 from supervisor.fleet.errors import ApiError, ApiUnavailable
-from supervisor.fleet.fleet import Fleet, require_our_token
+from supervisor.fleet.fleet import Fleet
 from supervisor.fleet.identity import Agent, app_name, network_name
 from supervisor.fleet.machine_config import MACHINE_NAME, VOLUME_NAME, Release
 from supervisor.fleet.shapes import Address, Addresses, Machine, SecretsVersion, Volume

@@ -6,10 +6,11 @@ from collections.abc import AsyncIterator
 import httpx
 
 from supervisor.fleet import credentials
+from supervisor.fleet.agent_token import token_of
 from supervisor.fleet.api import MachinesApi
 from supervisor.fleet.errors import ApiError, FleetError, NameTaken, PassedOver
 from supervisor.fleet.identity import Agent, app_name, recognise
-from supervisor.fleet.machine_config import FORMAT, MACHINE_NAME, TOKEN_CHECK, Release, token_check
+from supervisor.fleet.machine_config import FORMAT, MACHINE_NAME, Release
 from supervisor.fleet.shapes import App, Apps, Machine, Volume
 from supervisor.runtime.errors import SettingsError
 from supervisor.runtime.types import Json
@@ -119,23 +120,6 @@ async def connect(settings: Settings) -> AsyncIterator[Fleet]:
         httpx.AsyncClient() as to_agents,
     ):
         yield Fleet(settings.fleet, MachinesApi(to_fly, origin, token), to_agents)
-
-
-def token_of(agent: Agent) -> str:
-    return agent.token(credentials.owners_token())
-
-
-def has_our_token(agent: Agent, machine: Machine) -> bool:
-    ours = token_check(token_of(agent))
-    return machine.metadata.get(TOKEN_CHECK, ours) == ours
-
-
-def require_our_token(agent: Agent, machine: Machine) -> None:
-    if not has_our_token(agent, machine):
-        raise PassedOver(
-            "Its token comes from another SUPERVISOR_TOKEN. Set that one again, or change to this "
-            f"one: supervisor fleet update --rekey {agent.name}"
-        )
 
 
 def describe(agent: Agent, machine: Machine | None, expected_image: str | None = None) -> Json:

@@ -6,9 +6,10 @@ import json
 
 import httpx
 
+from supervisor.fleet.agent_token import token_of
 from supervisor.fleet.batch import Report
 from supervisor.fleet.errors import FleetError, PassedOver
-from supervisor.fleet.fleet import Fleet, token_of
+from supervisor.fleet.fleet import Fleet
 from supervisor.fleet.identity import Agent
 from supervisor.names import CONTROL_PREFIX, FLOW_HEADER
 from supervisor.runtime.redaction import Redactor

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from functools import partial
 
 from supervisor.fleet import health, power
+from supervisor.fleet.agent_token import has_our_token, require_our_token
 from supervisor.fleet.api import exactly_once
 from supervisor.fleet.batch import Batch, Report, few_at_a_time
 from supervisor.fleet.errors import FleetError, PassedOver
-from supervisor.fleet.fleet import Fleet, describe, has_our_token, require_our_token
+from supervisor.fleet.fleet import Fleet, describe
 from supervisor.fleet.identity import Agent
 from supervisor.fleet.machine_config import REVISION, SECRET_NAMES, UNCONFIRMED, Release
 from supervisor.fleet.shapes import Machine, SecretsVersion
