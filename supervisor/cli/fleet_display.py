@@ -47,7 +47,7 @@ class _Live:
         self._rows = bars.Progress(
             bars.SpinnerColumn(),
             bars.TextColumn("{task.description}", style="bold", markup=False),
-            bars.TextColumn("{task.fields[step]}", markup=False, table_column=Column()),
+            bars.TextColumn("{task.fields[step]}", markup=False),
             bars.TimeElapsedColumn(),
         )
         self._bar = bars.Progress(

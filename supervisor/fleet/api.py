@@ -21,7 +21,7 @@ DEFAULT_URL = "https://api.machines.dev"
 
 _PER_SECOND, _BURST = 1, 3  # Fly allows this much for each action on each app or Machine.
 _PAUSES = (1, 2, 4, 8, 15, 30)  # The seconds between the tries of one request.
-_SHORT_PAUSES = _PAUSES[:4]
+_NEW_APP_PAUSES = _PAUSES[:4]
 _TIMEOUT = httpx.Timeout(90, connect=10)  # Fly's own `wait` lasts up to 60 s.
 _NO_CAPACITY = ("insufficient_capacity", "volume_placement_capacity")
 _MOST_QUOTED = 300
@@ -94,6 +94,7 @@ class MachinesApi:
     def _pauses_after(
         self, error: Exception, method: str, path: str, repeat: bool
     ) -> tuple[int, ...]:
+        """The pauses between tries for this error. With none, the request is not repeated."""
         is_new = method != "DELETE" and path.partition("/apps/")[2].split("/")[0] in self._new_apps
         match error:
             case OutcomeUnknown() if repeat:
@@ -101,7 +102,7 @@ class MachinesApi:
             case ApiError(status=429):
                 return _PAUSES
             case ApiError(status=401 | 404) if is_new:
-                return _SHORT_PAUSES
+                return _NEW_APP_PAUSES
             case ApiUnavailable():
                 return _PAUSES[:2]
         return ()

@@ -16,7 +16,7 @@ Job = Callable[[str, Report], Awaitable[Json]]  # It is given an agent's name.
 
 AT_ONCE = 8
 
-_LONGEST_ERROR = 1000  # It may quote an agent.
+_LONGEST_ERROR = 1000  # An error may quote an agent, which may say anything.
 
 
 class Progress(Protocol):
@@ -41,11 +41,16 @@ class Batch:
         self, names: Iterable[str], job: Job, at_once: int = AT_ONCE, *, halt: bool = False
     ) -> None:
         """With `halt`, no job begins after one has failed. Those under way are finished."""
-        waiting = iter(names)
-        until_halted = iter(lambda: None if halt and self.failed else next(waiting, None), None)
-        await few_at_a_time(until_halted, partial(self._run_one, job=job), at_once)
 
-    def record_error(self, name: str, message: str) -> None:
+        async def unless_halted(name: str) -> None:
+            if halt and self.failed:
+                self._record_error(name, f"It was not tried, because {self.failed[0]} failed.")
+            else:
+                await self._run_one(name, job)
+
+        await few_at_a_time(names, unless_halted, at_once)
+
+    def _record_error(self, name: str, message: str) -> None:
         error = self._redactor.text(message)[:_LONGEST_ERROR]
         self.results[name] = {"name": name, "app": app_name(self._prefix, name), "error": error}
 
@@ -53,7 +58,7 @@ class Batch:
         try:
             self.results[name] = await job(name, partial(self.progress.step, name))
         except FleetError as error:
-            self.record_error(name, str(error))
+            self._record_error(name, str(error))
             if not isinstance(error, PassedOver):
                 self.failed.append(name)
         self.progress.finish(self.results[name])
@@ -62,7 +67,7 @@ class Batch:
 async def few_at_a_time(
     items: Iterable[T], handle: Callable[[T], Awaitable[None]], at_once: int = AT_ONCE
 ) -> None:
-    """An exception cancels the others, and is raised as it is."""
+    """Handle each item. The first exception cancels the rest, and is raised without a group."""
     waiting = iter(items)
 
     async def work() -> None:

@@ -28,7 +28,7 @@ class Fleet:
         self._slugs_of_org = {settings.org}
 
     async def agents(self) -> list[Agent]:
-        """All of them, by name."""
+        """All the fleet's agents, in the order of their names."""
         prefix = self.settings.prefix
         found = (recognise(prefix, app.name, app.network) for app in await self._apps_of_org())
         return sorted(filter(None, found), key=lambda agent: agent.name)

@@ -11,11 +11,13 @@ MACHINE_NAME = "supervisor"
 VOLUME_NAME = "supervisor_data"
 
 # These are the keys of a Machine's metadata.
-FORMAT = "supervisor_format"  # The version of the others, which also marks the Machine as ours.
+FORMAT = "supervisor_format"  # It holds the version of these keys, and marks the Machine as ours.
 TOKEN_CHECK = "supervisor_token_check"  # It tells whether our token is the Machine's.
 REVISION = "supervisor_revision"  # It tells whether an update would change anything.
 SECRET_NAMES = "supervisor_secrets"  # With it, an update removes the secrets no longer listed.
-UNCONFIRMED = "supervisor_unconfirmed"  # An update is not yet seen healthy. It holds the old state.
+# This key is there from an update until the agent has been seen healthy. Its value, `started` or
+# `stopped`, is the state to leave the Machine in.
+UNCONFIRMED = "supervisor_unconfirmed"
 
 _METRICS_PORT = 999
 _MEMORY_MB_PER_CPU = 2048

@@ -39,20 +39,19 @@ class Rollout:
         # An agent that an earlier run left unhealthy must be healthy before any other is touched.
         suspects = await self._unconfirmed(list(agents.values()))
         waiting = iter(sorted(agents, key=lambda name: name not in suspects))
-        is_proven = False
+        is_proven = False  # Whether one agent has come up healthy on the new release.
         while (suspects or not is_proven) and not batch.failed and (name := next(waiting, None)):
             await batch.run([name], job)
             is_proven = is_proven or batch.results[name].get("updated", False)
             suspects.discard(name)
         await batch.run(waiting, job, AT_ONCE, halt=True)
-        for name in waiting:
-            batch.record_error(name, f"It was not tried, because {batch.failed[0]} failed.")
 
     async def _unconfirmed(self, agents: list[Agent]) -> set[str]:
+        """The names of those that an earlier run changed, but did not see healthy."""
         names = set()
 
         async def look(agent: Agent) -> None:
-            with contextlib.suppress(FleetError):  # The agent's own turn will tell of it.
+            with contextlib.suppress(FleetError):  # Its own update will report the error.
                 if UNCONFIRMED in (await self.fleet.require_machine(agent)).metadata:
                     names.add(agent.name)
 
@@ -68,7 +67,7 @@ class Rollout:
             require_our_token(agent, machine)
         release = fleet.release(agent, self.image or machine.config["image"])
         expected_image = self.image or fleet.settings.image
-        if not _runs(machine, release):
+        if not _has_release(machine, release):
             await self._wait_for_work(agent, machine, report)
             machine = await self._replace(agent, machine, release, report)
         elif UNCONFIRMED not in machine.metadata:
@@ -114,7 +113,7 @@ class Rollout:
 
         async def look() -> Machine | None:
             machine = await self.fleet.require_machine(agent)
-            return machine if _runs(machine, release) else None
+            return machine if _has_release(machine, release) else None
 
         replace = partial(api.post, Machine, f"{agent.path}/machines/{old.id}", body, repeat=False)
         new = await exactly_once(replace, look)
@@ -122,6 +121,6 @@ class Rollout:
         return new.model_copy(update={"state": "replacing"}) if new.state == "started" else new
 
 
-def _runs(machine: Machine, release: Release) -> bool:
+def _has_release(machine: Machine, release: Release) -> bool:
     is_current = machine.metadata.get(REVISION) == release.metadata[REVISION]
     return is_current and machine.image == release.image

@@ -108,6 +108,7 @@ def test_a_second_run_finishes_what_ctrl_c_cut_short(new_world, scene, after_eff
 
 @pytest.mark.parametrize("scene", ["create", "start", "update"])
 def test_a_second_run_finishes_what_a_lack_of_capacity_stopped(new_world, scene):
+    steps_that_told = 0
     for world, command, step in at_each_step(new_world, scene):
         world.fly.fault = at(step, refuse(412, "insufficient_capacity"))
         try:
@@ -115,7 +116,9 @@ def test_a_second_run_finishes_what_a_lack_of_capacity_stopped(new_world, scene)
         except ApiError as error:
             told = [str(error)]
         assert all("no capacity" in error for error in told)
+        steps_that_told += bool(told)
         assert not errors(command(world)), step
+    assert steps_that_told
 
 
 @pytest.mark.parametrize("action", ["create_volume", "create_machine"])
