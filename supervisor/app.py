@@ -8,9 +8,9 @@ import sys
 import time
 from collections.abc import AsyncIterator
 
-from supervisor.runtime.imports import lean_imports
+from supervisor.runtime.imports import lean_imports, no_pydantic_plugins
 
-with lean_imports():
+with lean_imports(), no_pydantic_plugins():
     from starlette.routing import Router
     from starlette.types import Receive, Scope, Send
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import logging
-import os
 import re
 import shlex
 import shutil
@@ -17,7 +16,7 @@ from supervisor.door.server.listener import listen
 from supervisor.names import DEFAULT_PORT
 from supervisor.runtime.environment import variable
 from supervisor.runtime.errors import SettingsError
-from supervisor.runtime.imports import lean_imports
+from supervisor.runtime.imports import lean_imports, no_pydantic_plugins
 from supervisor.settings.file import read_settings_file, settings_file
 
 log = logging.getLogger(__name__)
@@ -36,8 +35,7 @@ def serve(host: str | None, port: int | None, preset: str | None, config: Path |
     """Run the supervisor and its agent, until halted."""
     # Early clients then wait in the kernel's queue, and are not refused, while all else loads.
     listener = _listen_early(host, port, config)
-    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")  # The search for them is slow.
-    with settings_errors(), lean_imports():
+    with settings_errors(), lean_imports(), no_pydantic_plugins():
         from supervisor.agent.launching import unattended_warning
         from supervisor.app import create_app
         from supervisor.door.server.run import run

@@ -3,11 +3,14 @@
 import contextlib
 import gc
 import importlib.util
+import os
 import sys
 from collections.abc import Iterator
 from importlib.machinery import PathFinder
 from pathlib import Path
 from types import ModuleType
+
+_NO_PLUGINS = "PYDANTIC_DISABLE_PLUGINS"
 
 
 @contextlib.contextmanager
@@ -26,6 +29,16 @@ def lean_imports() -> Iterator[None]:
             gc.unfreeze()  # This leaves them in the oldest generation, with no collection due.
         if was_enabled:
             gc.enable()
+
+
+@contextlib.contextmanager
+def no_pydantic_plugins() -> Iterator[None]:
+    """Models that are built in this block spare pydantic its search of all installed packages."""
+    with contextlib.ExitStack() as undo:
+        if _NO_PLUGINS not in os.environ:
+            os.environ[_NO_PLUGINS] = "1"
+            undo.callback(os.environ.pop, _NO_PLUGINS)
+        yield
 
 
 def import_alone(name: str) -> ModuleType:
