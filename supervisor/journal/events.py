@@ -19,7 +19,7 @@ class Kind(StrEnum):
     END = "end"
 
 
-# These make up the bulk of the log, and are the only ones that are ever pruned.
+# These make up the bulk of the log, and count toward `[agent] history_mb`.
 DETAIL = (Kind.UPDATE, Kind.OUTPUT)
 _ROW_BYTES = 64  # About what a row and its index entries take, besides the data.
 

@@ -36,6 +36,7 @@ _MIGRATIONS = [
         interaction INTEGER, kind TEXT, name TEXT, data BLOB, UNIQUE (interaction, kind, name)
     )
     """,
+    "CREATE INDEX records ON events (seq) WHERE kind IN ('question', 'answer', 'notice')",
 ]
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import time
+from functools import partial
 from typing import Any
 
 from supervisor.journal.actions import Actions
@@ -11,6 +12,7 @@ from supervisor.journal.history import History
 from supervisor.journal.log import EventLog
 from supervisor.journal.pruning import Pruner
 from supervisor.journal.questions import Questions
+from supervisor.journal.record_pruning import AUDIT_TRAIL, QUESTIONS, RecordPruner
 from supervisor.runtime.errors import StorageError
 from supervisor.runtime.types import Clock
 from supervisor.settings.model import Settings
@@ -28,7 +30,10 @@ class Journal:
         self.actions = Actions(self.log)
         self.questions = Questions(self.log)
         self.close = self.database.close
-        self._pruner = Pruner(self.limit)
+        self._pruners: list[Pruner | RecordPruner] = [
+            Pruner(self.limit),
+            *(RecordPruner(group, self.limit // 10) for group in (QUESTIONS, AUDIT_TRAIL)),
+        ]
 
     async def run(self) -> None:
         """Look after the file until this is cancelled."""
@@ -38,7 +43,7 @@ class Journal:
             while True:
                 with contextlib.closing(self.log.grew.next()) as news:
                     with contextlib.suppress(StorageError):
-                        await self._prune()
+                        await self.prune()
                     await news
                 await asyncio.sleep(_PRUNE_PAUSE_SECONDS)
 
@@ -61,9 +66,11 @@ class Journal:
             lambda db: db.execute(query, (name, value)).rowcount, durable=True
         )
 
-    async def _prune(self) -> None:
-        pruner, now = self._pruner, self.log.wall_clock()
-        while await self.database.inspect(pruner.is_due, False):
-            if not await self.database.write(lambda db: pruner.prune_some(db, now), durable=False):
-                return
-            self.log.grew.fire()
+    async def prune(self) -> None:
+        """Bring the log within its limits, as far as that can be done now."""
+        for pruner in self._pruners:
+            prune_some = partial(pruner.prune_some, now=self.log.wall_clock())
+            while await self.database.inspect(pruner.is_due, False):
+                if not await self.database.write(prune_some, durable=False):
+                    break
+                self.log.grew.fire()
