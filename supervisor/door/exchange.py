@@ -22,6 +22,7 @@ class Exchange:
     __slots__ = (
         "caller",
         "calling_port",
+        "fields",
         "forwarded",
         "on_leave",
         "port",
@@ -37,6 +38,7 @@ class Exchange:
 
     scope: Scope
     target: bytes  # This is the path and the query, as the client sent them.
+    fields: dict[bytes, bytes] | None  # These are the headers by name, unless one is repeated.
     refusal: Problem | None  # The server sets this for a request that it cannot take.
     status: int  # It is 0 until the response starts.
 
@@ -120,6 +122,8 @@ class AsgiExchange(Exchange):
         self.target = scope.get("raw_path") or scope["path"].encode()
         if scope["query_string"]:
             self.target += b"?" + scope["query_string"]
+        fields = dict(scope["headers"])
+        self.fields = fields if len(fields) == len(scope["headers"]) else None
         self.refusal = self.calling_port = self.template = None
         self.forwarded = False
         self.status = 0

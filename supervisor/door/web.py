@@ -122,9 +122,10 @@ def _prepare_visit(exchange: Exchange, grant: Grant) -> None:
 def _default_port(grant: Grant, views: list[Json]) -> int:
     """Choose the default view, unless the caller only holds links to other ports."""
     default: int | None = views[0]["port"] if views else None
-    linked = [port for link in grant.links for port in link.ports]
-    if linked and default not in linked and default not in grant.ports:
-        return linked[0]
+    if grant.links and default not in grant.ports:
+        linked = [port for link in grant.links for port in link.ports]
+        if default not in linked:
+            return linked[0]
     if default is None:
         raise Problem("no_view", "The agent has no views yet. Have it start a web server.")
     return default

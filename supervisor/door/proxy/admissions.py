@@ -6,7 +6,7 @@ request with the same key. The views are no part of that, and are consulted anew
 """
 
 from collections.abc import Hashable
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from starlette.types import Scope
 
@@ -24,7 +24,8 @@ _CREDENTIALS = (b"authorization", TOKEN_HEADER)
 _NO_ADDRESS = ("",)
 
 
-class Admission(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Admission:
     route: Route
     caller: Caller
     grant: Grant
@@ -42,10 +43,11 @@ class AdmissionCache:
 
     def recall(self, exchange: Exchange) -> Admission | None:
         """Find the admission of a like request. If it still holds, give `exchange` its caller."""
-        scope = exchange.scope
-        fields = dict(scope["headers"])
-        admission = self._admissions.get(key := _key(scope, fields))
-        if admission is None:
+        scope, fields = exchange.scope, exchange.fields
+        if fields is None:
+            return None
+        key = _key(scope, fields)
+        if (admission := self._admissions.get(key)) is None:
             return None
         for link in admission.grant.links:
             if not may_be_live(link, self._rules):
@@ -59,11 +61,12 @@ class AdmissionCache:
 
     def remember(self, exchange: Exchange, grant: Grant) -> None:
         """Keep the admission of a request, unless more than its key and its links bears on it."""
-        scope, caller = exchange.scope, exchange.caller
-        if exchange.route.flow is not Flow.WEB or not self._is_steady(caller, grant):
+        scope, fields, caller = exchange.scope, exchange.fields, exchange.caller
+        if fields is None or exchange.route.flow is not Flow.WEB:
             return
-        fields, size = dict(scope["headers"]), head_size(scope)
-        if size > LARGEST_HEAD or (key := _key(scope, fields)) is None:
+        if not self._is_steady(caller, grant):
+            return
+        if (size := head_size(scope)) > LARGEST_HEAD or (key := _key(scope, fields)) is None:
             return
         if len(self._admissions) >= MOST_ADMISSIONS:
             del self._admissions[next(iter(self._admissions))]
@@ -93,7 +96,6 @@ def _key(scope: Scope, fields: dict[bytes, bytes]) -> Hashable | None:
     """Return all that the rules read of a request, or None if they read its target too."""
     if (
         scope["type"] != "http"
-        or len(fields) != len(scope["headers"])  # A header is repeated.
         or scope["path"].startswith(RESERVED_FOLDERS)
         or scope["query_string"].find(LINK_NAME) >= 0
     ):
@@ -103,7 +105,7 @@ def _key(scope: Scope, fields: dict[bytes, bytes]) -> Hashable | None:
         scope.get("scheme"),
         (scope.get("client") or _NO_ADDRESS)[0],
         (scope.get("server") or _NO_ADDRESS)[0],
-        b":".join(fields),
+        *fields,
         *map(fields.get, READ_HEADERS),
     )
 

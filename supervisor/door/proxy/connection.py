@@ -9,6 +9,7 @@ from typing import cast
 
 import httptools
 
+from supervisor.door.proxy.header_names import LOWER_CASE
 from supervisor.runtime.errors import Problem
 from supervisor.runtime.types import Headers
 
@@ -107,7 +108,6 @@ class ViewConnection(asyncio.Protocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
-        self._descriptor: int = transport.get_extra_info("socket").fileno()
 
     def data_received(self, data: bytes) -> None:
         if self.complete:
@@ -129,10 +129,11 @@ class ViewConnection(asyncio.Protocol):
             self._read_despite_reset()
         self.reusable = False
         self.resume_writing()
-        if self._status and exc is None and self._failure is None and self._ends_by_close():
-            self.complete = True
-        elif not self.complete:
-            self._failure = self._failure or self._cut_short()
+        if not self.complete:
+            if self._status and exc is None and self._failure is None and self._ends_by_close():
+                self.complete = True
+            else:
+                self._failure = self._failure or self._cut_short()
         self._wake()
         del self._parser  # The parser refers back to us, and the cycle would outlive the socket.
 
@@ -156,7 +157,7 @@ class ViewConnection(asyncio.Protocol):
 
     def on_header(self, name: bytes, value: bytes) -> None:
         if not self._status:  # Headers that follow the body are trailers, which we drop.
-            self._headers.append((name.lower(), value))
+            self._headers.append((LOWER_CASE.get(name) or name.lower(), value))
 
     def on_headers_complete(self) -> None:
         status = self._parser.get_status_code()
@@ -197,8 +198,9 @@ class ViewConnection(asyncio.Protocol):
     def _read_despite_reset(self) -> None:
         """Read what came before a reset: a view may answer 413 and close on a running upload."""
         with contextlib.suppress(OSError):
+            descriptor = self.transport.get_extra_info("socket").fileno()
             while not self.complete and self._failure is None and self._status != 101:
-                if not (data := os.read(self._descriptor, _HIGH_WATER)):
+                if not (data := os.read(descriptor, _HIGH_WATER)):
                     break
                 self.answer_began = True
                 self._parse(data)

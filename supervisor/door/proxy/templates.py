@@ -14,7 +14,7 @@ class HeadTemplate:
     of its own.
     """
 
-    __slots__ = ("_format", "_names", "_origins", "port")
+    __slots__ = ("_format", "_names", "_origins", "_referer", "port")
 
     def __init__(self) -> None:
         self.port: int | None = None  # It has been prepared for the view on this port.
@@ -35,10 +35,12 @@ class HeadTemplate:
         head = headers.serialize(caller.method, _BLANK, sent)
         self._format = head.replace(b"%", b"%%").replace(_BLANK, b"%b")
         self._names = [name for name, value in sent if value == _BLANK]
+        self._referer = self._names.index(b"referer") if b"referer" in self._names else None
         self._origins = None if keep_host else headers.page_origins(caller, port, calling_port)
         self.port = port
 
     def fill(self, target: bytes, fields: dict[bytes, bytes]) -> bytes:
-        if b"referer" in fields:  # This one changes from request to request, and has a rule too.
-            fields = {**fields, b"referer": headers.page_url(fields[b"referer"], self._origins)}
-        return self._format % (target, *map(fields.get, self._names))
+        values = [fields[name] for name in self._names]
+        if self._referer is not None:  # It changes from request to request, and has a rule too.
+            values[self._referer] = headers.page_url(values[self._referer], self._origins)
+        return self._format % (target, *values)

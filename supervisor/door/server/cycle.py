@@ -52,10 +52,16 @@ class Cycle(RawExchange):
     )
 
     def __init__(
-        self, connection: "HttpProtocol", scope: Scope, target: bytes, keep_alive: bool
+        self,
+        connection: "HttpProtocol",
+        scope: Scope,
+        target: bytes,
+        fields: dict[bytes, bytes] | None,
+        keep_alive: bool,
     ) -> None:
         self.scope = scope
         self.target = target
+        self.fields = fields
         self.refusal = self.on_leave = self.calling_port = self.template = None
         self.forwarded = self.proxied = False
         self.status = 0

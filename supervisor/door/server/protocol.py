@@ -8,7 +8,7 @@ import asyncio
 import socket
 import struct
 from collections import deque
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection
 from typing import cast
 from urllib.parse import unquote
 
@@ -16,6 +16,7 @@ import httptools
 
 from supervisor.door.caller import head_too_large
 from supervisor.door.exchange import Exchange
+from supervisor.door.proxy.header_names import LOWER_CASE
 from supervisor.door.server.cycle import DONE, STILL_ARRIVING, Cycle
 from supervisor.door.server.uvicorn_internals import Connections
 from supervisor.runtime.errors import Problem
@@ -36,6 +37,7 @@ class HttpProtocol(asyncio.Protocol):
         self.loop = asyncio.get_running_loop()
         self.writable: asyncio.Future[None] | None = None  # It is set while the client lags.
         self.after_handshake = b""  # A WebSocket's client sent this before it was answered.
+        self.has_had_a_request = False
         self._dispatch = dispatch
         self._head_limit = limits.request_head
         self._timeout = limits.client_timeout
@@ -44,17 +46,15 @@ class HttpProtocol(asyncio.Protocol):
         self._reading: Cycle | None = None  # This one's body is arriving.
         self._next_request: asyncio.Future[None] | None = None
         self._target = b""
-        self._headers: Headers = []
+        # The headers are kept by name until a name comes again, and from then on in a list.
+        self._fields: dict[bytes, bytes] = {}
+        self._later_headers: Headers = []
         self._unparsed = 0  # So many bytes have come since the parser last produced anything.
         self._paused = False
         self._idle_since = self.loop.time()
         self._unsent = 0  # So many bytes were waiting to be sent at the last check for idleness.
-        self._latest: Cycle | None = None
+        self._last_was_proxied = False  # The last finished response was a view's.
         self._polling = False
-
-    @property
-    def has_had_a_request(self) -> bool:
-        return bool(self._cycles or self._latest)
 
     async def _answer_requests(self) -> None:
         cycles, transport = self._cycles, self.transport
@@ -65,9 +65,10 @@ class HttpProtocol(asyncio.Protocol):
                     self._next_request = self.loop.create_future()
                     await self._next_request
                     continue
-                cycle = self._latest = cycles[0]
-                await self._dispatch(cycle)
-                if not (cycle.response_state is DONE and cycle.keep_alive):
+                # No variable holds the cycle, which would keep it in memory until the next one.
+                await self._dispatch(cycles[0])
+                self._last_was_proxied = cycles[0].proxied
+                if not (cycles[0].response_state is DONE and cycles[0].keep_alive):
                     break
                 cycles.popleft()
                 if self._paused:
@@ -124,7 +125,11 @@ class HttpProtocol(asyncio.Protocol):
 
     def on_header(self, name: bytes, value: bytes) -> None:
         if self._reading is None:  # Headers that follow the body are trailers, which we drop.
-            self._headers.append((name.lower(), value.rstrip(b" \t")))
+            name, value = LOWER_CASE.get(name) or name.lower(), value.rstrip(b" \t")
+            if name in self._fields or self._later_headers:
+                self._later_headers.append((name, value))
+            else:
+                self._fields[name] = value
 
     def on_headers_complete(self) -> None:
         parser = self._parser
@@ -170,7 +175,7 @@ class HttpProtocol(asyncio.Protocol):
 
     def detach(self) -> None:
         """Stop parsing and timing the socket, which has closed or now belongs to a tunnel."""
-        self._parser = self._latest = None
+        self._parser = None
         self._timer.cancel()
         self.connections.discard(self)
 
@@ -186,6 +191,7 @@ class HttpProtocol(asyncio.Protocol):
             target = _origin_form(target)
         raw_path, _, query = target.partition(b"?")
         path = raw_path.decode("latin-1")
+        fields = None if self._later_headers else self._fields
         scope = {
             "type": kind,
             "http_version": version,
@@ -193,16 +199,24 @@ class HttpProtocol(asyncio.Protocol):
             "scheme": "http",
             "path": unquote(path) if "%" in path else path,
             "query_string": query,
-            "headers": self._headers,
+            "headers": self._take_headers(),
             "client": self._client,
             "server": self._server,
         }
-        self._target, self._headers = b"", []
+        self._target, self.has_had_a_request = b"", True
         if self._cycles:
             self.pause_reading()
-        self._cycles.append(cycle := Cycle(self, scope, target, keep_alive))
+        self._cycles.append(cycle := Cycle(self, scope, target, fields, keep_alive))
         self._wake()
         return cycle
+
+    def _take_headers(self) -> Collection[tuple[bytes, bytes]]:
+        """ASGI allows any iterable here, and a dict's items need no tuple to be kept for each."""
+        fields, self._fields = self._fields, {}
+        if not self._later_headers:
+            return fields.items()
+        later, self._later_headers = self._later_headers, []
+        return [*fields.items(), *later]
 
     def _wake(self) -> None:
         if self._next_request is not None and not self._next_request.done():
@@ -211,18 +225,19 @@ class HttpProtocol(asyncio.Protocol):
     def _upgrade(self, rest: bytes) -> bytes:
         """Handle a request to switch protocols, and return the bytes that are left to parse."""
         assert self._parser is not None
-        method, headers = self._parser.get_method(), self._headers
+        method = self._parser.get_method()
+        offer = (self._fields | dict(self._later_headers)).get(b"upgrade", b"")
         if method == b"CONNECT":
             self.refuse(Problem("method_not_allowed", "This is not a forward proxy."))
-        elif method == b"GET" and dict(headers).get(b"upgrade", b"").lower() == b"websocket":
+        elif method == b"GET" and offer.lower() == b"websocket":
             self._parser, self.after_handshake = None, rest
             self._begin("websocket", "GET", "1.1", keep_alive=False).end_request()
         else:
             # We ignore an offer of any other protocol, such as HTTP/2. The parser has skipped the
             # body, so a new one reads the request again without the offer.
             lines = [b"%b %b HTTP/1.1" % (method, self._target)]
-            lines += (b": ".join(pair) for pair in headers if pair[0] != b"upgrade")
-            self._parser, self._target, self._headers = self._new_parser(), b"", []
+            lines += (b": ".join(pair) for pair in self._take_headers() if pair[0] != b"upgrade")
+            self._parser, self._target = self._new_parser(), b""
             return b"\r\n".join([*lines, b"", rest])
         return b""
 
@@ -272,7 +287,7 @@ class HttpProtocol(asyncio.Protocol):
         stalled, self._unsent = 0 < unsent == self._unsent, unsent
         left = timeout if self._cycles or unsent else self._idle_since + timeout - self.loop.time()
         self._timer = self.loop.call_later(left + 0.001 if left > 0 else timeout, self._check_idle)
-        if stalled and not (self._latest and self._latest.proxied):
+        if stalled and not (self._cycles[0].proxied if self._cycles else self._last_was_proxied):
             # Anyone may ask for our own answers and never read them. A view's may take any time.
             self.transport.abort()
         elif left > 0:

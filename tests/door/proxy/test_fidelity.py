@@ -58,6 +58,17 @@ def test_odd_headers_and_a_compressed_body_pass_unchanged(proxy, client, closing
     assert view.requests[1].get("cookie") is None
 
 
+@pytest.mark.parametrize("names", [[b"x-a", b"x-b"], [b"x-a", b"x-b", b"x-a", b"x-c"]])
+def test_each_of_a_run_of_like_requests_keeps_its_own_values(client, closing, names):
+    view = closing(Recorder())
+    for turn in (b"1", b"%b", b"333"):
+        headers = [(name, turn * at) for at, name in enumerate(names, 1)]
+        line = b"PUT /%b HTTP/1.1" % turn
+        client.ask(request(view.port, *map(b": ".join, headers), line=line, body=turn))
+        seen = view.requests.pop()
+        assert (seen.line, seen.headers[1 : len(names) + 1], seen.body) == (line, headers, turn)
+
+
 def test_hop_by_hop_headers_stop_here_both_ways(client, closing):
     hops = [b"Connection: keep-alive", b"Connection: X-Hop", b"X-Hop: 1", b"Keep-Alive: timeout=5"]
     view = closing(Recorder(response(b"ok", *hops)))
