@@ -4,8 +4,6 @@ import re
 
 import pytest
 
-from tests.support.running import eventually
-
 PAGE = "/_supervisor/console"
 
 
@@ -32,8 +30,5 @@ def test_it_may_frame_the_origins_of_views_and_not_its_own(supervisor):
     assert policy.endswith(f"; frame-src http://*.agent.localhost:{supervisor.port}")
 
 
-def test_the_overview_gives_each_view_its_origin(supervisor):
-    supervisor.call("interaction_start", input="serve")
-    (view,) = eventually(lambda: supervisor.get("/overview")["views"])
-    origin = f"http://{view['port']}.agent.localhost:{supervisor.port}"
-    eventually(lambda: supervisor.get("/overview")["origins"] == {str(view["port"]): origin})
+def test_the_overview_tells_where_views_are(supervisor):
+    assert supervisor.get("/overview")["origins"] == f"http://*.agent.localhost:{supervisor.port}"

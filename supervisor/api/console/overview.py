@@ -5,10 +5,10 @@ import json
 from starlette.requests import Request
 
 from supervisor.agent.lifecycle import Agent
+from supervisor.api.console.page import view_origins
 from supervisor.api.routes import Route, caller_of, json_route
 from supervisor.api.status import status_of
 from supervisor.door.access.principal import Scope
-from supervisor.door.addresses import port_origin
 from supervisor.gateway.service import Gateway
 from supervisor.protocol.interactions import LIST
 from supervisor.runtime.errors import SupervisorError
@@ -30,15 +30,13 @@ def overview_route(settings: Settings, agent: Agent, gateway: Gateway) -> Route:
     }
 
     async def overview(request: Request) -> Json:
-        status, caller = await status_of(agent), caller_of(request)
-        ports = [view["port"] for view in status["views"]]
         return {
-            **status,
+            **await status_of(agent),
             "log": list(agent.log),
             "interactions": await _interactions(agent),
             "approvals": [_for_review(each) for each in await gateway.approvals.pending()],
             "links": settings.token is not None,
-            "origins": {str(port): port_origin(settings, caller, port) for port in ports},
+            "origins": view_origins(settings, caller_of(request)),
             "setup": setup,
         }
 

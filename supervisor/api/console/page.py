@@ -62,6 +62,12 @@ def page_routes(settings: Settings) -> list[Route]:
     ]
 
 
+def view_origins(settings: Settings, caller: Caller) -> str | None:
+    """The origin of any view, with `*` for its port. None if views have none of their own."""
+    origin = port_origin(settings, caller, _ANY_PORT)
+    return origin and origin.replace(str(_ANY_PORT), "*", 1)
+
+
 def _read_files() -> dict[str, _File]:
     files = {}
     for path in sorted(_STATIC.rglob("*")):
@@ -84,8 +90,7 @@ def _links_to(files: dict[str, _File]) -> str:
 
 def _frame_sources(settings: Settings, caller: Caller) -> list[str]:
     """The origins of views. In local mode the default route is the console's own, so it is out."""
-    own = port_origin(settings, caller, _ANY_PORT) or ""
-    sources = [own.replace(str(_ANY_PORT), "*", 1)]
+    sources = [view_origins(settings, caller) or ""]
     if settings.token is not None:
         sources.append(public_origin(settings, caller))
     return [source for source in sources if _SOURCE.fullmatch(source)]

@@ -64,7 +64,7 @@ interface Overview {
     warnings: string[];
   };
   views: { name?: unknown; port: number }[];
-  origins: Record<string, string | null>;
+  origins: string | null;
   log: string[];
   interactions: Interaction[] | null;
   links: boolean;

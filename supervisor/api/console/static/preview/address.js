@@ -15,7 +15,7 @@ export function ownLinks() {
 /** It is never the `url` that the agent lists, which could be a script. @param {number} port */
 export async function addressOf(port) {
   const { links, origins } = state.overview;
-  if (!links) return `${origins[port] ?? `http://localhost:${port}`}/`;
+  if (!links) return (origins ?? "http://localhost:*").replace("*", String(port));
   const known = ownLinks()[port];
   if (known && Date.parse(known.expiresAt) > Date.now() + RENEW_MS) {
     const { links: live } = await call("view_link_list");

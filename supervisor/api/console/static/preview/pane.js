@@ -52,7 +52,7 @@ export function previewPane(signal, wanted, onChoice) {
   /** @param {string} address */
   function frame(address) {
     open.href = address;
-    if (!state.overview.links && !state.overview.origins[port] && !stage.querySelector("iframe")) {
+    if (!state.overview.links && !state.overview.origins) {
       return empty(
         "preview",
         "It cannot be shown here",
