@@ -5,8 +5,9 @@ import { Transcript } from "./transcript.js";
 
 const FIRST_PAGE_EVENTS = 300;
 const PAGE_EVENTS = 1000;
-// One step back reads until it has this many blocks, or this many pages.
+// One step back reads until it has this many blocks, characters or pages.
 const STEP_BLOCKS = 40;
+const STEP_CHARACTERS = 500_000;
 const STEP_PAGES = 12;
 const MOST_EVENTS = 50_000;
 
@@ -31,13 +32,19 @@ export class History {
     this.#before = cursor + 1;
   }
 
-  /** Reads one step back. The function that it returns adds that step to the transcript. */
-  async readEarlier() {
+  /** Whether it holds less than one step. */
+  get isShort() {
+    return !this.isWhole && !fillsStep(this.transcript);
+  }
+
+  /** Reads one step back. The function that it returns adds that step to the transcript.
+   * @param {boolean} isFirst The first step is one small page, so that the end is shown at once. */
+  async readEarlier(isFirst) {
     /** @type {LogEvent[]} */
     let older = [];
     let isWhole = false;
-    for (let pages = 0; pages < STEP_PAGES && !isWhole; pages++) {
-      if (new Transcript(older).blockCount >= STEP_BLOCKS) break;
+    for (let pages = 0; pages < (isFirst ? 1 : STEP_PAGES) && !isWhole; pages++) {
+      if (fillsStep(new Transcript(older))) break;
       const limit = pages ? PAGE_EVENTS : FIRST_PAGE_EVENTS;
       const page = await eventsBefore(this.#id, older[0]?.seq ?? this.#before, limit);
       older = page.concat(older);
@@ -58,4 +65,9 @@ export class History {
     this.isWhole = isWhole;
     this.transcript = new Transcript(events);
   }
+}
+
+/** @param {Transcript} transcript */
+function fillsStep({ blockCount, characterCount }) {
+  return blockCount >= STEP_BLOCKS || characterCount >= STEP_CHARACTERS;
 }

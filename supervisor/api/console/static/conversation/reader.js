@@ -26,7 +26,7 @@ export function transcriptOf(signal, id) {
     signal,
     (question) =>
       question.conversationId === id &&
-      (!hasOpened || history.isWhole || history.transcript.questions.has(question.id)) &&
+      (!hasOpened || history.transcript.questions.has(question.id)) &&
       reading !== "failed",
   );
   const welcome = empty(
@@ -61,15 +61,17 @@ export function transcriptOf(signal, id) {
   async function readEarlier() {
     if (reading === "reading" || history.isWhole) return;
     reading = "reading";
+    const isFirst = !hasOpened;
     fill(start, loading());
     try {
-      const add = await history.readEarlier();
+      const add = await history.readEarlier(isFirst);
       [reading, hasOpened] = ["idle", true];
       scroller.growAtStart(() => {
         add();
         fill(start, button("Show earlier steps", readEarlier, { style: "bare" }));
         draw();
       });
+      if (isFirst && history.isShort) readEarlier();
       sight.unobserve(start); // Observing it anew tells whether it is still near.
       if (!signal.aborted) sight.observe(start);
     } catch (error) {

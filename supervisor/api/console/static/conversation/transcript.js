@@ -27,6 +27,8 @@ export class Transcript {
   questions = new Map();
   #newest = -1;
   blockCount = 0;
+  /** Of its messages, thoughts and output. */
+  characterCount = 0;
 
   /** @param {LogEvent[]} events */
   constructor(events) {
@@ -96,6 +98,7 @@ export class Transcript {
    * @param {LogEvent} event @param {Block["type"]} type @param {unknown} source @param {string} text */
   #extend(event, type, source, text) {
     const last = this.#turnOf(event).blocks.at(-1);
+    this.characterCount += text.length;
     if (last?.type === type && (!source || !last.data.source || last.data.source === source)) {
       last.text += text;
       last.stamp = event.seq;
