@@ -8,6 +8,8 @@ import { icon } from "../ui/icons.js";
 import { note } from "../ui/notes.js";
 import { stop } from "./progress.js";
 
+const PLACEHOLDER = "What should the agent do?";
+
 /**
  * @param {AbortSignal} signal
  * @param {object} options
@@ -28,7 +30,7 @@ export function composer(signal, { name, send, pending, choices }) {
   const box = el("textarea", {
     rows: 1,
     ariaLabel: "What the agent should do",
-    placeholder: "What should the agent do?",
+    placeholder: PLACEHOLDER,
     enterKeyHint: "send",
     value: sessionStorage.getItem(draft) ?? "",
   });
@@ -59,6 +61,13 @@ export function composer(signal, { name, send, pending, choices }) {
       sessionStorage.removeItem(draft); // It is too long to keep, and can still be sent.
     }
   };
+  /** An agent that is still loading keeps a prompt waiting. @param {string} text */
+  const deliver = (text) => {
+    box.placeholder = "Sending…";
+    return send(text).finally(() => {
+      box.placeholder = PLACEHOLDER;
+    });
+  };
   /** Prompts go out in the order in which they were typed. */
   let sending = Promise.resolve();
   form.onsubmit = (event) => {
@@ -68,7 +77,7 @@ export function composer(signal, { name, send, pending, choices }) {
     box.value = "";
     keep();
     handler(() => {
-      const sent = sending.then(() => send(text));
+      const sent = sending.then(() => deliver(text));
       sending = sent.then(
         () => {},
         () => {

@@ -20,7 +20,12 @@ export function progressLine(id) {
   const cancel = button("Cancel", () => stop(String(id)), { style: "bare small" });
   const node = el("div", "progress", el("span", "pulse"), words, may("run") && cancel);
   return () => {
-    const phase = state.pending.find((each) => each.interactionId === id)?.phase ?? "running";
+    const task = state.pending.find((each) => each.interactionId === id);
+    const phase = task?.phase ?? "running";
+    // For a task that is alone, Stop does the same, and does not move while output arrives.
+    cancel.hidden = !state.pending.some(
+      (each) => each !== task && each.conversationId === task?.conversationId,
+    );
     node.dataset.phase = state.reachable ? phase : "queued";
     setText(words, state.reachable ? PHASES[phase] : "Out of touch. It may still be running.");
     return node;

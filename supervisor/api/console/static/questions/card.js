@@ -39,7 +39,13 @@ export function questionCard(question, { withOrigin = false } = {}) {
   const card = el(
     "section",
     { className: "question", ariaLabel: `Question: ${title}` },
-    el("header", "", icon(kind === "input" ? "question" : "shield"), KINDS[kind], source),
+    el(
+      "header",
+      "",
+      icon(kind === "input" ? "question" : "shield"),
+      el("span", "", KINDS[kind]),
+      source,
+    ),
     el("h3", "", visible(title)),
     detailOf(question),
   );

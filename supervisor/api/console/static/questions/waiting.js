@@ -12,6 +12,7 @@ const MOST_SHOWN = 2;
  * @param {(question: Question) => boolean} isShownAbove */
 export function waitingQuestions(signal, isShownAbove = () => false) {
   const cards = el("div", "stack");
+  const heading = el("h2", "", "In your inbox");
   const more = el("a", { href: href("inbox") });
   const show = keyed(cards, (/** @type {Question} */ q) => questionCard(q, { withOrigin: true }));
   const draw = () => {
@@ -22,9 +23,10 @@ export function waitingQuestions(signal, isShownAbove = () => false) {
       state.changes.length && count(state.changes.length, "changed tool"),
     ].filter(Boolean);
     show(questions.slice(0, MOST_SHOWN));
+    heading.hidden = !questions.length;
     more.hidden = !others.length;
     setText(more, `See ${others.join(" and ")} in the inbox`);
   };
   watch(signal, draw);
-  return { node: el("div", "waiting", cards, more), draw };
+  return { node: el("div", "waiting", heading, cards, more), draw };
 }

@@ -12,19 +12,25 @@ export function clearToast() {
   fill(box);
 }
 
+/** Showing the popover anew puts it above any open dialog. @param {HTMLElement} toast */
+function show(toast) {
+  clearToast();
+  box.togglePopover(false);
+  box.showPopover();
+  fill(box, toast);
+}
+
 /** @param {string} text */
 export function announce(text) {
-  clearToast();
-  fill(box, el("div", "toast", icon("check"), el("span", "", text)));
+  show(el("div", "toast", icon("check"), el("span", "", text)));
   timer = setTimeout(clearToast, NEWS_MS);
 }
 
 /** A failure stays until it is dismissed, or the next action begins. @param {unknown} error */
 export function report(error) {
-  clearToast();
   const close = { className: "bare square", ariaLabel: "Dismiss", onclick: clearToast };
   const text = el("span", "", messageOf(error));
-  fill(box, el("div", "toast bad", icon("warning"), text, el("button", close, icon("close"))));
+  show(el("div", "toast bad", icon("warning"), text, el("button", close, icon("close"))));
 }
 
 /** @param {unknown} error */
