@@ -1,6 +1,6 @@
 """Every view of the console, at both widths and in both schemes. The pictures stay in its folder.
 
-`conversation-desk-light.png` is the one in docs/.
+`console.png` is the one in docs/.
 """
 
 import contextlib
@@ -51,7 +51,7 @@ def places(provider, launch_shared, tmp_path_factory):
     server = [sys.executable, "-m", "http.server", str(port), "--bind", "127.0.0.1"]
     supervisor = launch_shared(
         puppet(cwd=str(project))
-        + '[workspace]\nignore = ["methods"]\n[network]\nallow = ["registry.example.test"]\n'
+        + '[workspace]\nignore = ["methods"]\n'
         + f'[[services]]\nname = "fern"\ncommand = {server!r}\n'
         + f'[[providers]]\nname = "models"\nkind = "anthropic"\nurl = "{provider.url}"\n'
         + 'key_env = "KEY"\nrelay = true\ntokens_per_day = 2000000\n'
@@ -76,7 +76,7 @@ def places(provider, launch_shared, tmp_path_factory):
         "markdown": (reminders, "The schedule"),
         "inbox": ("#/inbox", "Commit and push"),
         "conversation": (sorting, "1 file changed"),
-        "empty": ("#/c/main", "What should the agent do?"),
+        "elsewhere": ("#/c/main", "In your inbox"),
         "new": ("#/new", "A new conversation"),
         "preview": ("#/preview", "Share"),
         "files": ("#/files", "plants.js"),
@@ -84,7 +84,7 @@ def places(provider, launch_shared, tmp_path_factory):
         "services": ("#/services/fern", "The log of fern"),
         "links": ("#/links", "Link to port"),
         "usage": ("#/usage", "2,000,000"),
-        "hosts": ("#/hosts", "registry.example.test"),
+        "hosts": ("#/hosts", "The network guard is off"),
         "tools": ("#/tools", "2 tools on offer"),
         "trace": ("#/trace", "the weather forecast"),
         "tokens": ("#/tokens", "this browser"),
@@ -119,8 +119,13 @@ def test_every_view_fits_its_screen_and_names_its_controls(browser, places, tmp_
                 press_when_live(page, "Do not answer")
                 expect(page).to_have_title("(1) Supervisor")
             if name == "conversation":
+                page.set_viewport_size({**DESK, "height": 1030})
                 expect(page.frame_locator("iframe").locator("li").first).to_contain_text("Monstera")
                 expect(button(page, "Allow")).to_be_enabled()
+                page.screenshot(path=tmp_path / "console.png", animations="disabled")
+                page.locator(".outcome summary").click()
+            if name == "markdown":
+                page.locator(".plan").evaluate("plan => plan.scrollIntoView()")
             check(name)
         go(page, "#/preview")
         button(page.locator("main"), "Share").click()
@@ -131,4 +136,7 @@ def test_every_view_fits_its_screen_and_names_its_controls(browser, places, tmp_
         page.set_viewport_size(PHONE)
         button(page, "Menu").click()
         page.screenshot(path=tmp_path / "menu-phone-light.png")
+        expect(page.locator(".sidebar a").first).to_be_focused()
+        page.keyboard.press("Escape")
+        expect(button(page, "Menu")).to_be_focused()
         assert errors == []
