@@ -1,0 +1,183 @@
+"""Answering in the console: one gesture answers one question, and only one that was seen."""
+
+import json
+
+import pytest
+from playwright.sync_api import expect
+
+from e2e.console import (
+    PHONE,
+    address,
+    ask_to_run,
+    box,
+    button,
+    open_console,
+    press_when_live,
+    send,
+    watch_for_errors,
+)
+from tests.support.puppet import puppet, questions, start, value
+from tests.support.running import eventually
+
+# Clicks Allow in the very moment in which it appears.
+CLICK_AT_ONCE = """() => new Promise(resolve => new MutationObserver((_, observer) => {
+    const allow = document.querySelector(".choices button");
+    if (allow) { observer.disconnect(); allow.click(); resolve(allow.ariaDisabled); }
+}).observe(document.body, {childList: true, subtree: true}))"""
+
+
+@pytest.fixture(autouse=True)
+def no_errors(page):
+    errors = watch_for_errors(page)
+    yield
+    assert errors == []
+
+
+@pytest.fixture(scope="module")
+def shared(launch_shared):
+    return launch_shared(puppet()).ready()
+
+
+@pytest.fixture
+def supervisor(shared):
+    yield shared
+    for row in shared.call("interaction_list", state="pending")["interactions"]:
+        shared.call("interaction_cancel", interactionId=row["interactionId"])
+    eventually(lambda: not questions(shared))
+
+
+@pytest.fixture
+def answers(page):
+    """The answers that the page has sent."""
+    sent = []
+    page.on("request", lambda r: "question_answer" in (r.post_data or "") and sent.append(r))
+    return sent
+
+
+def ask(supervisor, *steps):
+    """Asks in a conversation of its own, and waits until the question is open."""
+    before = len(questions(supervisor))
+    started = start(supervisor, *steps, **supervisor.call("conversation_new"))
+    eventually(lambda: len(questions(supervisor)) > before)
+    return started
+
+
+def test_the_first_screen_shows_what_waits_and_the_title_counts_it(page, supervisor):
+    ask(supervisor, ask_to_run("rm -r build"))
+    ask(supervisor, ask_to_run("git push\u202e"))
+    open_console(page, supervisor)
+    expect(page.locator(".question pre")).to_have_text(["rm -r build", "git push\\u{202e}"])
+    expect(page).to_have_title("(2) Supervisor")
+
+
+@pytest.mark.parametrize("pause", [0, 250])
+def test_a_double_click_answers_one_question(page, supervisor, answers, pause):
+    first = ask(supervisor, ask_to_run("first"))
+    ask(supervisor, ask_to_run("second"))
+    open_console(page, supervisor, "#/inbox")
+    expect(button(page, "Allow").last).to_be_enabled()
+    button(page, "Allow").first.dblclick(delay=pause)
+    assert value(supervisor, first) == "allow_once"
+    expect(page).to_have_title("(1) Supervisor")
+    expect(button(page, "Allow")).to_be_enabled()
+    assert ([each["detail"] for each in questions(supervisor)], len(answers)) == (["second"], 1)
+
+
+def test_a_new_button_is_not_live_at_once(page, supervisor, answers):
+    open_console(page, supervisor, "#/inbox")
+    page.evaluate(f"window.clicked = ({CLICK_AT_ONCE})(); null")
+    ask(supervisor, ask_to_run("unseen"))
+    assert page.evaluate("window.clicked") == "true"
+    expect(button(page, "Allow")).to_be_enabled()
+    assert answers == []
+
+
+def test_a_press_that_began_before_the_question_answers_nothing(page, supervisor, answers):
+    first = ask(supervisor, ask_to_run("first"))
+    open_console(page, supervisor, "#/inbox")
+    button(page, "Allow").hover()
+    supervisor.call("interaction_cancel", **first)
+    expect(button(page, "Allow")).to_have_count(0)
+    page.mouse.down()
+    ask(supervisor, ask_to_run("other"))
+    expect(button(page, "Allow")).to_be_enabled()
+    page.mouse.up()
+    page.wait_for_event("response")
+    assert answers == []
+
+
+def test_a_button_out_of_view_is_not_live(page, supervisor):
+    ask(supervisor, ask_to_run("short"))
+    ask(supervisor, ask_to_run("line\n" * 200))
+    open_console(page, supervisor, "#/inbox")
+    expect(button(page, "Allow").first).to_be_enabled()
+    expect(button(page, "Allow").last).to_be_disabled()
+
+
+def test_a_question_moves_neither_the_box_nor_the_focus_on_a_phone(browser, supervisor):
+    with browser.new_context(viewport=PHONE, has_touch=True, is_mobile=True) as context:
+        page = context.new_page()
+        page.goto(address(supervisor, "#/c/main"))
+        box(page).tap()
+        before = box(page).bounding_box()
+        started = start(supervisor, ask_to_run("one"), ask_to_run("two"))
+        expect(button(page, "Allow")).to_be_enabled()
+        assert box(page).bounding_box() == before
+        expect(box(page)).to_be_focused()
+        button(page, "Allow").tap()
+        expect(page.locator(".question", has_text="two")).to_be_focused()
+        button(page, "Deny").tap()
+        assert value(supervisor, started) == "allow_oncereject_once"
+        expect(box(page)).not_to_be_focused()
+
+
+def test_by_keyboard_the_focus_goes_to_the_next_question_and_a_held_key_answers_one(
+    page, supervisor, answers
+):
+    first = ask(supervisor, ask_to_run("first"))
+    second = ask(supervisor, ask_to_run("second"))
+    open_console(page, supervisor, "#/inbox")
+    expect(button(page, "Allow").first).to_be_enabled()
+    page.keyboard.press("Tab")  # The link to its conversation comes first.
+    page.keyboard.press("Tab")
+    page.keyboard.down("Enter")
+    assert value(supervisor, first) == "allow_once"
+    expect(page.locator(".question")).to_have_count(1)
+    expect(page.locator(".question")).to_be_focused()
+    for _ in range(3):
+        page.keyboard.press("Tab")
+    expect(button(page, "Deny")).to_be_enabled()
+    page.keyboard.down("Enter")  # It repeats, since it was never let go.
+    page.wait_for_event("response")
+    assert len(answers) == 1
+    page.keyboard.up("Enter")
+    page.keyboard.press("Enter")
+    assert value(supervisor, second) == "reject_once"
+
+
+def test_a_form_is_checked_and_sent_with_its_types(page, supervisor):
+    fields = {
+        "count": {"type": "integer", "title": "How many"},
+        "sure": {"type": "boolean", "title": "Are you sure"},
+        "sizes": {"type": "array", "items": {"enum": ["small", "large"]}},
+        "remark": {"type": "string"},
+    }
+    started = ask(supervisor, ["elicit", "Order?", {"properties": fields, "required": ["count"]}])
+    open_console(page, supervisor)
+    press_when_live(page, "Send the answer")
+    expect(page.get_by_label("How many")).to_be_focused()
+    page.get_by_label("How many").fill("3")
+    page.get_by_label("Are you sure").check()
+    page.get_by_label("large").check()
+    press_when_live(page, "Send the answer")
+    content = json.loads(value(supervisor, started))["content"]
+    assert content == {"count": 3, "sure": True, "sizes": ["large"]}
+
+
+def test_an_answer_from_elsewhere_closes_the_question_in_the_transcript(page, supervisor):
+    open_console(page, supervisor, "#/new")
+    send(page, ask_to_run("make", "Build it"))
+    expect(page.locator(".turn .question")).to_be_visible()
+    supervisor.call("question_answer", id=questions(supervisor)[0]["id"], option="deny")
+    expect(page.locator(".block-question summary")).to_have_text("DeniedBuild it")
+    expect(page).to_have_title("Supervisor")
