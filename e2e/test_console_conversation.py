@@ -137,6 +137,14 @@ def test_an_edit_shows_only_the_lines_that_changed_and_their_neighbours(page, sh
     expect(page.locator(".diff > div")).to_have_count(16)
 
 
+def test_a_call_that_goes_on_after_its_turn_stays_one_step(page, supervisor, conversation, show):
+    show(tool_call("serve", "execute", status="in_progress"))
+    more = {"terminal_output_delta": {"data": "GET /"}}
+    run(supervisor, update("tool_call_update", toolCallId="serve", _meta=more), **conversation)
+    expect(page.locator(".tool .terminal")).to_have_text("GET /")
+    expect(page.locator(".tool summary")).to_have_text(["serveunfinished"])
+
+
 def test_output_has_its_colours_and_a_time_has_its_date(page, show):
     text = "\x1b[1;32mpassed\x1b[0m \x1b[38;5;196mfailed\x1b[m\n10%\r100%\r\n"
     show(tool_call("test", "execute", text))

@@ -51,8 +51,14 @@ export const BLOCK_VIEWS = {
   },
   question:
     (node) =>
-    (block, { question }) =>
-      fill(node, question ? questionCard(question) : questionRecord(block.data, block.data.answer)),
+    (block, { question, turn: { blocks } }) => {
+      const above = blocks[blocks.indexOf(block) - 1];
+      const title = above?.type === "tool" && above.data.title;
+      fill(
+        node,
+        question ? questionCard(question) : questionRecord(block.data, block.data.answer, title),
+      );
+    },
   notice: (node) => (block) => fill(node, note(block.data.code ? "wait" : "plain", block.text)),
   end:
     (node) =>

@@ -6,7 +6,7 @@ import { Fold } from "../ui/controls.js";
 import { el, fill } from "../ui/dom.js";
 import { count, duration, time } from "../ui/format.js";
 import { icon } from "../ui/icons.js";
-import { badge, failure, note } from "../ui/notes.js";
+import { badge, failure, note, sentence } from "../ui/notes.js";
 import { changedFiles } from "./changed_files.js";
 
 /** @import { Block, Turn } from "./transcript.js" */
@@ -115,7 +115,7 @@ function partsOf(
     ...part("Questions", questions, (asked) => [asked.title, asked.state]),
     ...part("Views", views, (view) => [`Port ${view.port}`, ""]),
   );
-  return [parts, ...notes.map((/** @type {string} */ text) => el("p", "quiet", text))];
+  return [parts, ...notes.map((/** @type {string} */ text) => el("p", "quiet", sentence(text)))];
 }
 
 /** @param {string} heading @param {Json[] | null} entries

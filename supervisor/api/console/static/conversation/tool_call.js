@@ -8,6 +8,7 @@ import { el } from "../ui/dom.js";
 import { icon } from "../ui/icons.js";
 import { objectsIn, stringOf, textOf } from "./transcript.js";
 
+const TITLE_CHARACTERS = 300;
 const OUTPUT_LINES = 10;
 const DIFF_LINES = 16;
 const FENCED = /^(`{3,9})\w*\n(.*)\n\1$/s;
@@ -38,7 +39,7 @@ export function toolCall(node) {
     const showsOutput = output && (hasFailed || !files.length);
     const summary = [
       icon(ICONS.get(call.kind) ?? "tool"),
-      el("span", { className: "clip", title }, visibleName(title.slice(0, 500))),
+      el("span", { className: "clip", title }, visibleName(title.slice(0, TITLE_CHARACTERS))),
       files.length > 0 && !hasFailed && diffCounts(files.flatMap((file) => file.rows)),
       statusOf(call.status, isOver),
     ];
@@ -77,12 +78,12 @@ function inputOf({ rawInput }, title) {
   const { command } = rawInput ?? {};
   if (!command) {
     const isEmpty = !rawInput || !Object.keys(rawInput).length;
-    return isEmpty
-      ? title.length > 60 && exactListing(title)
-      : exactListing(JSON.stringify(rawInput, null, 2));
+    if (!isEmpty) return exactListing(JSON.stringify(rawInput, null, 2));
+    return title.length > TITLE_CHARACTERS && exactListing(title);
   }
   const line = Array.isArray(command) ? command.map(quoted).join(" ") : stringOf(command);
-  return (line.length > 40 || !title.includes(line)) && exactListing(`$ ${line}`);
+  const isInTitle = title.slice(0, TITLE_CHARACTERS).includes(line) && !line.includes("\n");
+  return !isInTitle && exactListing(`$ ${line}`);
 }
 
 /** @param {unknown} word */

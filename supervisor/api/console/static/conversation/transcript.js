@@ -17,7 +17,7 @@
  * @property {string | null} id
  * @property {number} order
  * @property {Block[]} blocks
- * @property {Map<string, Block>} changing The blocks that later events may change, by name.
+ * @property {Block} [plan] A later plan takes its place.
  */
 
 export class Transcript {
@@ -25,6 +25,8 @@ export class Transcript {
   #turns = new Map();
   /** @type {Map<string, Block>} */
   questions = new Map();
+  /** @type {Map<string, Block>} */
+  #calls = new Map();
   #newest = -1;
   blockCount = 0;
   /** Of its messages, thoughts and output. */
@@ -62,7 +64,9 @@ export class Transcript {
     } else if (sessionUpdate === "tool_call" || sessionUpdate === "tool_call_update") {
       this.#updateCall(event);
     } else if (sessionUpdate === "plan") {
-      change(this.#named(event, "plan", "plan"), event, { entries: objectsIn(entries) });
+      const turn = this.#turnOf(event);
+      turn.plan ??= this.#begin(event, "plan");
+      change(turn.plan, event, { entries: objectsIn(entries) });
     } else if (sessionUpdate === "current_mode_update") {
       this.#begin(event, "notice", `The agent is now in the mode ${stringOf(currentModeId)}.`);
     }
@@ -71,11 +75,17 @@ export class Transcript {
   /** @param {LogEvent} event */
   #updateCall(event) {
     const { sessionUpdate, toolCallId, content, _meta: meta } = event.data;
-    const name = `call ${stringOf(toolCallId)}`;
-    const { changing } = this.#turnOf(event);
-    const isOver = ["completed", "failed"].includes(changing.get(name)?.data.status);
-    if (sessionUpdate === "tool_call" && isOver) changing.delete(name); // An id may come again.
-    const block = this.#named(event, "tool", name);
+    const id = stringOf(toolCallId);
+    let block = this.#calls.get(id);
+    // An id may come again for another call, and a call may go on after its turn has ended.
+    const isOver = ["completed", "failed"].includes(block?.data.status);
+    if (
+      !block ||
+      (sessionUpdate === "tool_call" && (isOver || !this.#turnOf(event).blocks.includes(block)))
+    ) {
+      block = this.#begin({ ...event, data: {} }, "tool");
+      this.#calls.set(id, block);
+    }
     const given = Object.entries(event.data).filter(([, value]) => value !== null);
     // A later update may replace the content, and the diffs are still what the call did.
     const diffs = objectsIn(content).filter((part) => part.type === "diff");
@@ -84,14 +94,6 @@ export class Transcript {
       diffs: diffs.length ? diffs : block.data.diffs,
     });
     block.text += stringOf((meta?.terminal_output ?? meta?.terminal_output_delta)?.data);
-  }
-
-  /** @param {LogEvent} event @param {Block["type"]} type @param {string} name */
-  #named(event, type, name) {
-    const { changing } = this.#turnOf(event);
-    const block = changing.get(name) ?? this.#begin({ ...event, data: {} }, type);
-    changing.set(name, block);
-    return block;
   }
 
   /** Adds text to the last block, if it is from the same source.
@@ -120,7 +122,7 @@ export class Transcript {
   #turnOf({ interactionId: id }) {
     const order = id === null ? this.#newest + 0.5 : Number(id);
     if (id !== null) this.#newest = Math.max(this.#newest, order);
-    const turn = this.#turns.get(order) ?? { id, order, blocks: [], changing: new Map() };
+    const turn = this.#turns.get(order) ?? { id, order, blocks: [] };
     this.#turns.set(order, turn);
     return turn;
   }

@@ -121,8 +121,9 @@ export function passFocusOn(card) {
   focusOn(next ?? card.parentElement ?? card);
 }
 
-/** @param {Question} question @param {Json} answer */
-export function questionRecord(question, answer) {
+/** @param {Question} question @param {Json} answer
+ * @param {unknown} titleAbove The title of the step above, which need not be said again. */
+export function questionRecord(question, answer, titleAbove) {
   const isYes = ["allowed", "answered"].includes(answer?.state);
   const outcome = answer?.option === "decline" ? "Declined" : (OUTCOMES[answer?.state] ?? "Asked");
   const chosen = question.options.find((option) => option.id === answer?.option);
@@ -134,7 +135,11 @@ export function questionRecord(question, answer) {
   const summary = [
     icon(question.kind === "input" ? "question" : "shield"),
     el("span", isYes ? "good" : answer?.state === "denied" ? "bad" : "", outcome),
-    el("span", "clip", visible(question.title)),
+    el(
+      "span",
+      "clip",
+      titleAbove === question.title ? answer?.by && `by ${answer.by}` : visible(question.title),
+    ),
     given && el("strong", "clip", visible(given)),
   ];
   const why = answer?.reason ?? (answer?.by && `${outcome} by ${answer.by}.`);
