@@ -95,6 +95,23 @@ def test_a_restart_loses_no_prompt_and_leaves_no_stale_error(page, launch, closi
     expect(page.locator(".terminal")).to_have_text(["before", "after"])
 
 
+@pytest.mark.parametrize("wanted", ["interaction_receipt", "events?conversationId"])
+def test_a_part_that_failed_to_load_comes_by_itself(page, supervisor, conversation, wanted):
+    started = supervisor.call("interaction_start", input="echo hello", **conversation)
+    supervisor.call("interaction_await", **started)
+
+    def lose(route, request):
+        route.abort() if wanted in request.url + (request.post_data or "") else route.continue_()
+
+    page.route("**/*", lose)
+    open_console(page, supervisor, place(conversation))
+    expect(page.locator(".scroller .note.bad")).to_contain_text("cannot be reached")
+    page.unroute("**/*")
+    page.locator(".outcome summary").click()
+    expect(page.locator(".receipt .facts")).to_be_visible()
+    expect(page.locator(".note.bad")).to_have_count(0)
+
+
 def test_a_running_task_is_not_hidden_by_later_ones(page, supervisor, conversation):
     supervisor.call("interaction_start", input="sleep 300", **conversation)
     for number in range(21):

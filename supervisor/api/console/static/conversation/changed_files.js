@@ -1,7 +1,7 @@
 // The diff of one task, and the button that takes it back.
 
 import { reloadPreviews } from "../preview/pane.js";
-import { call } from "../server/requests.js";
+import { call, mayPass } from "../server/requests.js";
 import { may } from "../server/state.js";
 import { readPatch } from "../text/compare.js";
 import { diffCounts, diffListing } from "../text/listings.js";
@@ -53,6 +53,7 @@ export async function changedFiles(signal, interactionId) {
       );
       reloadPreviews();
     } catch (error) {
+      if (mayPass(error)) throw error;
       // Somebody else may have undone it meanwhile.
       ({ undoId } = await call("workspace_diff", { interactionId }).catch(() => ({ undoId })));
       show(note("bad", messageOf(error)));

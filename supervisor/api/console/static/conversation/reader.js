@@ -2,7 +2,7 @@
 
 import { waitingQuestions } from "../questions/waiting.js";
 import { Refused } from "../server/requests.js";
-import { state, watch, watchValue } from "../server/state.js";
+import { state, watch } from "../server/state.js";
 import { button } from "../ui/controls.js";
 import { el, fill } from "../ui/dom.js";
 import { empty, failure, loading } from "../ui/notes.js";
@@ -87,11 +87,6 @@ export function transcriptOf(signal, id) {
   }
 
   watch(signal, drawSoon);
-  watchValue(
-    signal,
-    () => state.reachable,
-    (isBack) => isBack && reading === "failed" && readEarlier(),
-  );
   signal.addEventListener("abort", () => sight.disconnect());
   welcome.hidden = true;
   readEarlier();

@@ -1,6 +1,6 @@
 // One task of an agent that has no events. Its output comes from `interaction_await`.
 
-import { call, Unreachable } from "../server/requests.js";
+import { call, mayPass } from "../server/requests.js";
 import { may } from "../server/state.js";
 import { Terminal } from "../text/terminal.js";
 import { button } from "../ui/controls.js";
@@ -84,7 +84,7 @@ export class Run {
       fill(this.#output, cut, el("div", "listing", new Terminal().write(text || "No output.")));
       this.#end("completed");
     } catch (error) {
-      if (error instanceof Unreachable) {
+      if (mayPass(error)) {
         this.reading = "wanted"; // It is read again at the next poll.
         return;
       }

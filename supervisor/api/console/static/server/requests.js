@@ -19,6 +19,11 @@ export class Refused extends Error {
   }
 }
 
+/** @param {unknown} error */
+export function mayPass(error) {
+  return error instanceof Unreachable || (error instanceof Refused && error.status === 503);
+}
+
 export const storedToken = {
   key: TOKEN_KEY,
   get: () => localStorage.getItem(TOKEN_KEY),

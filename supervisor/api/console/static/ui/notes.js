@@ -1,10 +1,13 @@
 // How the console says that something is empty, loading, in some state, or has failed.
 
+import { mayPass } from "../server/requests.js";
+import { state } from "../server/state.js";
 import { button } from "./controls.js";
 import { el } from "./dom.js";
 import { icon } from "./icons.js";
 import { messageOf } from "./toast.js";
 
+const RETRY_MS = 2000;
 const GOOD =
   /^(ready|running|completed|ok|found|approved|allowed|answered|accepted|available|reachable|added)$/;
 const WAITING =
@@ -34,9 +37,17 @@ export function note(tone, text, ...actions) {
   return el("div", `note ${tone}`, tone !== "plain" && icon("warning"), sentence(text), ...actions);
 }
 
-/** @param {unknown} error @param {() => unknown} retry */
+/** A failure that was the supervisor's absence is tried again when it is back, and so never
+ * outlasts its cause. @param {unknown} error @param {() => unknown} retry */
 export function failure(error, retry) {
-  return note("bad", messageOf(error), button("Try again", retry));
+  const node = note("bad", messageOf(error), button("Try again", retry));
+  const retryIfBack = () => {
+    if (!node.isConnected) return;
+    if (state.reachable && !document.hidden) retry();
+    else setTimeout(retryIfBack, RETRY_MS);
+  };
+  if (mayPass(error)) setTimeout(retryIfBack, RETRY_MS);
+  return node;
 }
 
 export function loading(text = "Loading…") {
