@@ -3,8 +3,11 @@
 import pytest
 from playwright.sync_api import expect
 
+from e2e import edges
 from e2e.console import TOKEN, address, box, button, go, open_console, send, watch_for_errors
-from tests.support.running import eventually
+from tests.support.oauth import ManualClient
+from tests.support.running import eventually, scripted
+from tests.support.wire import Recorder, response
 
 
 @pytest.fixture(autouse=True)
@@ -124,3 +127,29 @@ def test_the_way_to_an_app_stays_on_that_apps_origin(page, supervisor, path):
     open_console(page, supervisor, f"#/open/{view['port']}?path={path.replace('?', '%3F')}")
     button(page, "Open the app").click()
     expect(page).to_have_url(f"http://{view['port']}.agent.localhost:{supervisor.port}{path}")
+
+
+def test_a_connected_client_is_listed_and_revoked(page, supervisor):
+    client = ManualClient(supervisor, client_name="<b>Some AI</b>")
+    tokens = client.connect()
+    open_console(page, supervisor, "#/tokens")
+    clients = page.locator("section", has_text="Connected clients")
+    expect(clients.locator("li")).to_contain_text("<b>Some AI</b>")
+    button(clients, "Revoke").click()
+    button(page, "Revoke it").click()
+    expect(clients).to_contain_text("No client is connected")
+    assert client.status_with(tokens) == 401
+
+
+def test_behind_an_edge_with_ports_each_app_is_previewed(page, launch, closing, program, tmp_path):
+    first, second = (closing(Recorder(response(name))).port for name in (b"first", b"second"))
+    supervisor = launch(scripted(), env={"SUPERVISOR_TOKEN": TOKEN}).ready()
+    supervisor.call("set_views", ports=[first, second])
+    edges.start_caddy(program, tmp_path, supervisor, edges.one_site_for_each(443, 442, second))
+    page.goto(f"https://app.edge:442/console#code={supervisor.call('console_code')['code']}")
+    body = page.frame_locator("iframe").locator("body")
+    expect(body).to_have_text("first")
+    assert body.evaluate("() => origin") == "https://app.edge"
+    page.get_by_label("App", exact=True).select_option(str(second))
+    expect(body).to_have_text("second")
+    assert body.evaluate("() => origin") == f"https://app.edge:{second}"

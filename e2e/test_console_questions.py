@@ -70,6 +70,21 @@ def test_the_first_screen_shows_what_waits_and_the_title_counts_it(page, supervi
     expect(page).to_have_title("(2) Supervisor")
 
 
+def test_a_hidden_tab_counts_questions_and_wakes_no_button(page, supervisor):
+    hide = """hidden => {
+        Object.defineProperty(document, "hidden", {value: hidden, configurable: true});
+        document.dispatchEvent(new Event("visibilitychange"));
+    }"""
+    open_console(page, supervisor, "#/inbox")
+    page.evaluate(hide, True)
+    ask(supervisor, ask_to_run("unseen"))
+    expect(page).to_have_title("(1) Supervisor")
+    page.wait_for_event("response", lambda response: "overview" in response.url)
+    expect(button(page, "Allow")).to_be_disabled()
+    page.evaluate(hide, False)
+    expect(button(page, "Allow")).to_be_enabled()
+
+
 @pytest.mark.parametrize("pause", [0, 250])
 def test_a_double_click_answers_one_question(page, supervisor, answers, pause):
     first = ask(supervisor, ask_to_run("first"))
