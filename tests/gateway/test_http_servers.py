@@ -129,6 +129,13 @@ def test_heartbeats_of_any_kind_are_passed_over(gateway, old):
     assert gateway.use("old__echo", HELLO) == HELLO
 
 
+@pytest.mark.parametrize("name", [b"message", b"response", b""])
+def test_an_answer_counts_under_any_event_name(gateway, old, name):
+    event = STREAM + b"event: " + name + b"\ndata: %b\n\n"
+    old.on_call = lambda wire, message: wire.send(event % done(message))
+    assert gateway.use("old__echo", HELLO) == HELLO
+
+
 def test_a_stream_is_resumed_after_its_last_whole_event(gateway, old):
     rest, asked = queue.Queue(), []
 

@@ -54,9 +54,14 @@ async def read_events(
 
 async def message_in_event(event: sse.ServerEvent) -> Message | None:
     """Return None for a heartbeat, which servers send under any name and with any text."""
-    if event.name != "message" or not event.data[:1024].lstrip().startswith(b"{"):
+    if not event.data[:1024].removeprefix(BOM_UTF8).lstrip().startswith(b"{"):
         return None
-    return await as_message(event.data)
+    try:
+        return await as_message(event.data)
+    except DownloadFailed:
+        if event.name == "message":
+            raise
+        return None
 
 
 async def as_message(data: bytes) -> Message | None:
