@@ -1,5 +1,6 @@
 """The keys that the settings give an HTTP server, and keeping a server's secrets from the agent."""
 
+import re
 from collections.abc import Iterable, Mapping
 
 import httpx
@@ -7,10 +8,13 @@ import httpx
 from supervisor.gateway.locating import Location
 from supervisor.runtime import environment
 from supervisor.runtime.errors import SupervisorError
+from supervisor.runtime.fetch import basic_authorization, http_url
 from supervisor.runtime.redaction import Redactor
 from supervisor.settings.servers import HttpServerSettings, is_header_value
 
 _MOST_LEARNED = 16
+# Other values, such as a `project_key`, may well belong in a result.
+_SECRET_NAME = re.compile(r"auth|key|.*(api.?key|password|secret|token)", re.IGNORECASE)
 
 
 class Secrets:
@@ -27,16 +31,24 @@ class Secrets:
     def learn(self, *secrets: str | None) -> None:
         """The oldest are forgotten, but one that is learned again counts as new."""
         new = [each for each in secrets if each]
-        self._learned = [*(each for each in self._learned if each not in new), *new][
-            -_MOST_LEARNED:
-        ]
+        older = [each for each in self._learned if each not in new]
+        self._learned = [*older, *new][-_MOST_LEARNED:]
         self.redactor = Redactor([*self._fixed, *self._learned])
 
 
 def configured_secrets(settings: HttpServerSettings) -> list[str]:
-    """Of a value like `Token abc`, a server may repeat only the last word."""
+    """The keys in a server's environment variables, in its URL and in its card's variables.
+
+    Of a value like `Token abc`, a server may repeat only the last word.
+    """
     values = list(filter(None, map(environment.variable, settings.secret_variables)))
-    return [*values, *(value.split()[-1] for value in values)]
+    named = list(settings.variables.items())
+    if url := http_url(settings.url or ""):
+        named += url.params.multi_items()
+        if url.userinfo:
+            values += [url.password or url.username, basic_authorization(url)]
+    values += [value for name, value in named if _SECRET_NAME.fullmatch(name)]
+    return [*values, *(word for value in values for word in value.split()[-1:])]
 
 
 def secret_in(variable: str) -> str:

@@ -126,6 +126,11 @@ class _ShieldedStream(httpx.AsyncByteStream):
         await uninterrupted(self._stream.aclose())
 
 
+def basic_authorization(url: httpx.URL) -> str:
+    """The header's value for the name and password in a URL."""
+    return "Basic " + base64.b64encode(f"{url.username}:{url.password}".encode()).decode()
+
+
 def build_request(
     url: httpx.URL,
     headers: Mapping[str, str],
@@ -141,8 +146,7 @@ def build_request(
     """
     sent = {"host": url.netloc.decode(), "user-agent": f"{NAME}/{VERSION}"}
     if url.userinfo:
-        login = base64.b64encode(f"{url.username}:{url.password}".encode())
-        sent["authorization"] = f"Basic {login.decode()}"
+        sent["authorization"] = basic_authorization(url)
     if body is not None:
         sent["content-type"] = "application/json"
     return httpx.Request(

@@ -50,6 +50,7 @@ class OlderTools(View):
 def servers():
     made = {
         "old": HttpTools(),
+        "keyed": HttpTools(),
         "new": HttpTools(modern=True, tools=[tool("odd", schema=BAD_HEADER)], port=closed_port()),
         "older": OlderTools(),
     }
@@ -61,6 +62,9 @@ def servers():
 @pytest.fixture(scope="module")
 def gateway(launch_shared, servers):
     settings = NO_AGENT
+    keyed = servers["keyed"]
+    keyed.path += b"?apiKey=query-secret&project=blue-project"
+    keyed.url = f"http://me:pass%2Fsecret@127.0.0.1:{keyed.port}{keyed.path.decode()}"
     for name, each in servers.items():
         settings += entry(name, url=each.url, write=["*"])
         settings += 'headers_env = { X-API-Key = "KEY" }\nheaders = { X-Team = "blue" }\n'
@@ -121,6 +125,16 @@ def test_a_refused_call_fails_alone_and_in_the_servers_words(gateway, old, refus
         may_finish.set()
     assert (refused["code"], words in refused["message"]) == ("server_failed", True), refused
     assert (other.result(), len(old.calls)) == (HELLO, 2)
+
+
+def test_a_key_in_the_url_is_hidden_in_the_servers_words(gateway, servers):
+    def on_call(wire, message):
+        login = servers["keyed"].requests[0].get("authorization")
+        wire.send(reply(400, b"%b as %b, pass/secret" % (servers["keyed"].path, login)))
+
+    servers["keyed"].on_call = on_call
+    words = "/mcp?apiKey=[redacted]&project=blue-project as [redacted], [redacted]"
+    assert words in gateway.use("keyed__echo")["message"]
 
 
 def test_heartbeats_of_any_kind_are_passed_over(gateway, old):
