@@ -27,7 +27,6 @@ from supervisor.settings.model import ServerSettings
 
 _CONNECT_SECONDS = 30.0
 _SSE_SECONDS = 10.0  # This long we wait to learn whether a stream is that of HTTP+SSE.
-_CHECK_SECONDS = 5.0
 _RELISTEN_SECONDS = 5.0
 
 
@@ -132,35 +131,6 @@ class Remote:
             says_more = isinstance(error, Disconnected | Unauthorized) or _has_status(error, 401)
             raise (error if says_more else refusal or error) from None
         return await open_session(older, probe=False)
-
-
-async def check_connection(session: Session) -> None:
-    """Before a call, which cannot be repeated, send an HTTP server a request that can.
-
-    That follows a redirect and renews a refused token. It raises `Disconnected` if the server
-    has gone, has forgotten us or no longer lets us in. Other failures are left to the call.
-    """
-    channel = session.channel
-    if not isinstance(channel, HttpChannel) or not channel.may_have_changed:
-        return
-    try:
-        async with asyncio.timeout(_CHECK_SECONDS):
-            try:
-                await session.request("server/discover" if session.modern else "ping", {})
-            except HttpRefusal as refusal:
-                if not refusal.disowns_us:
-                    raise
-                # It may only dislike that request, and a new session would end its other calls.
-                await session.request("tools/list", {})
-    except HttpRefusal as refusal:
-        if refusal.disowns_us:
-            raise channel.endpoint.disconnect("It has ended our session.") from None
-    except Unauthorized as error:
-        raise channel.endpoint.disconnect(str(error)) from None
-    except Disconnected:
-        raise
-    except (RpcError, CallFailed, TimeoutError):
-        pass
 
 
 @contextlib.asynccontextmanager

@@ -9,12 +9,13 @@ from typing import TypeVar, cast
 from supervisor.gateway.budget import Budget
 from supervisor.gateway.credentials import Secrets, configured_secrets
 from supervisor.gateway.pins import Pins
-from supervisor.gateway.remote import Network, Remote, check_connection, ended_session
+from supervisor.gateway.remote import Network, Remote, ended_session
 from supervisor.gateway.screening import Capability, clean, screen
 from supervisor.gateway.validation import Validator
 from supervisor.protocol.mcp.channel import OnSend
 from supervisor.protocol.mcp.continuation import call_to_the_end
 from supervisor.protocol.mcp.http_endpoint import Disconnected
+from supervisor.protocol.mcp.http_preflight import preflight
 from supervisor.protocol.mcp.http_rules import header_fault
 from supervisor.protocol.mcp.session import Session
 from supervisor.protocol.mcp.stdio_server import StdioStarter
@@ -140,7 +141,7 @@ class Upstream:
             on_send()
 
         try:
-            await check_connection(session)
+            await preflight(session)
             result = await self._call(session, tool, arguments, note_sending)
         except Disconnected:
             if sent:

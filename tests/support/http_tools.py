@@ -28,13 +28,14 @@ class HttpTools(View):
     def __init__(self, *, modern=False, tools=(), port=0):
         self.modern, self.tools = modern, [tool("echo"), *tools]
         self.session, self.path, self.forgotten = 1, b"/mcp", reply(404)
-        self.requests = []
+        self.requests, self.methods = [], []
         self.reset()
         super().__init__(self._serve, port=port)
         self.url = f"http://127.0.0.1:{self.port}/mcp"
 
     def reset(self):
-        self.instead = {}  # These are the answers to some paths or methods, whatever else holds.
+        # These answer some paths or methods, whatever else holds: as bytes, or as `on_call` does.
+        self.instead = {}
         self.calls = []  # These are all the calls that came, even those that were turned away.
         self.on_call = lambda wire, message: wire.send(reply(200, done(message), JSON))
         self.on_get = lambda wire, request: wire.send(reply(405))
@@ -46,7 +47,11 @@ class HttpTools(View):
         method, session = message.get("method"), b"%d" % self.session
         if method == "tools/call":
             self.calls.append(message["params"])
-        if other := self.instead.get(path) or self.instead.get(method):
+        self.methods.append(method)
+        other = self.instead.get(path, self.instead.get(method))
+        if callable(other):
+            other(wire, message)
+        elif other is not None:
             wire.send(other)
         elif path != self.path:
             wire.send(reply(307, b"", b"Location: " + self.path))

@@ -25,15 +25,15 @@ class HttpRefusal(RpcError):
         self.status = status
 
     @property
-    def disowns_us(self) -> bool:
-        """Whether, as the answer to a harmless request, it says that we must connect anew.
+    def may_mean_session_ended(self) -> bool:
+        """As the answer to a plain listing of tools, it does mean that we must connect anew.
 
         MCP wants a 404 for a session that is unknown, but many servers choose another status.
         """
         if self.code == jsonrpc.METHOD_NOT_FOUND:
             return False
         names_session = "session" in str(self).lower() and self.status != 429
-        return self.status in (400, 404, 405, 410) or names_session
+        return self.status in (400, 404, 405, 410, 421) or names_session
 
 
 def is_stream(response: httpx.Response) -> bool:

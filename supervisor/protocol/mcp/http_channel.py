@@ -18,7 +18,6 @@ from supervisor.runtime.types import Json
 _GREETINGS = ("initialize", "server/discover")
 _NOTICE_SECONDS = 10.0
 _MOST_NOTICES = 100
-_TRUSTED_SECONDS = 1.0
 
 
 class HttpChannel(ABC):
@@ -29,39 +28,46 @@ class HttpChannel(ABC):
         self._on_notification = on_notification
         self._ids = itertools.count(1)
         self._notices: set[asyncio.Task[None]] = set()
-        self._answered_at = -math.inf
+        self._initialized: asyncio.Task[None] | None = None
+        # These three tell the preflight what to send before the next call.
+        self.answered_at = -math.inf
+        self.refused_call: HttpRefusal | None = None  # It is set if the last failed call had one.
+        self.ignores_pings = False
 
     @property
-    def may_have_changed(self) -> bool:
-        """Whether the server may have forgotten us or moved since it last answered."""
-        if self._has_session or self.endpoint.credentials.expire or self.endpoint.url_failed:
-            return True
-        return time.monotonic() - self._answered_at > _TRUSTED_SECONDS
+    @abstractmethod
+    def has_session(self) -> bool: ...
 
     async def request(
         self, method: str, params: Json, peer: Peer | None = None, on_send: OnSend | None = None
     ) -> Json:
-        if self._notices:  # `initialized` must arrive before any request.
-            await asyncio.wait(self._notices)
+        if self._initialized and not self._initialized.done():  # It must precede any request.
+            await asyncio.wait([self._initialized])
         request = Request(next(self._ids), method, params)
         purpose = Purpose.CALL if method == "tools/call" else Purpose.QUERY
         try:
             result = await self._ask(request, purpose, on_send)
         except asyncio.CancelledError:
             # Without a session, closing the response is what cancels.
-            if self._has_session and method not in _GREETINGS:
+            if self.has_session and method not in _GREETINGS:
                 self.notify("notifications/cancelled", {"requestId": request.id})
             raise
-        except HttpRefusal as refusal:
-            # A refused call may be the tool's doing, so it is no reason to end the other calls.
-            if method == "tools/list" and self._has_session and refusal.disowns_us:
+        except (HttpRefusal, CallFailed) as error:
+            refusal = error if isinstance(error, HttpRefusal) else None
+            if purpose is Purpose.CALL:
+                self.refused_call = refusal
+            # Any other request may be refused for its parameters, which must not end other calls.
+            is_plain_listing = method == "tools/list" and "cursor" not in params
+            if is_plain_listing and self.has_session and refusal and refusal.may_mean_session_ended:
                 raise self.endpoint.disconnect("It has ended our session.") from None
             raise
-        self._answered_at = time.monotonic()
+        self.answered_at = time.monotonic()
         return result
 
     def notify(self, method: str, params: Json) -> None:
-        self._post_later(Notification(method, params))
+        posting = self._post_later(Notification(method, params))
+        if method == "notifications/initialized":
+            self._initialized = posting
 
     async def ended(self) -> Failure:
         return await asyncio.shield(self.endpoint.lost)
@@ -74,10 +80,6 @@ class HttpChannel(ABC):
         """Tell the server that we are done with its session."""
         for notice in self._notices:
             notice.cancel()
-
-    @property
-    @abstractmethod
-    def _has_session(self) -> bool: ...
 
     @abstractmethod
     async def _ask(self, request: Request, purpose: Purpose, on_send: OnSend | None) -> Json: ...
@@ -92,15 +94,17 @@ class HttpChannel(ABC):
         elif isinstance(message, Notification):
             self._on_notification(message.method, {})
 
-    def _post_later(self, message: Message) -> None:
+    def _post_later(self, message: Message) -> asyncio.Task[None] | None:
         async def post() -> None:
             with contextlib.suppress(CallFailed, TimeoutError):
                 async with asyncio.timeout(_NOTICE_SECONDS):
                     await self._post(message)
 
-        if len(self._notices) < _MOST_NOTICES:
-            self._notices.add(task := asyncio.create_task(post()))
-            task.add_done_callback(self._notices.discard)
+        if len(self._notices) >= _MOST_NOTICES:
+            return None
+        self._notices.add(task := asyncio.create_task(post()))
+        task.add_done_callback(self._notices.discard)
+        return task
 
 
 def result_of(response: Response) -> Json:

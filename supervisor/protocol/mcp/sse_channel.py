@@ -34,6 +34,10 @@ class SseChannel(HttpChannel):
         self._waiting: dict[str, asyncio.Future[Response]] = {}
         self._reader = unobserved(asyncio.create_task(self._read()))
 
+    @property
+    def has_session(self) -> bool:
+        return True
+
     async def opened(self) -> None:
         """Wait until the server has said where to POST. Raises `RpcError` or `CallFailed`."""
         await first_of(self._greeted.wait(), asyncio.wait([self._reader]))
@@ -48,10 +52,6 @@ class SseChannel(HttpChannel):
         await super().aclose()
         with contextlib.suppress(CallFailed, RpcError):
             await stop(self._reader)
-
-    @property
-    def _has_session(self) -> bool:
-        return True
 
     async def _ask(self, request: Request, purpose: Purpose, on_send: OnSend | None) -> Json:
         if self._reader.done():
@@ -90,10 +90,10 @@ class SseChannel(HttpChannel):
             raise
         finally:
             if self._greeted.is_set():
-                error_of_all = self.endpoint.disconnect(why)
+                disconnected = self.endpoint.disconnect(why)
                 for answer in self._waiting.values():
                     if not answer.done():
-                        answer.set_exception(error_of_all)
+                        answer.set_exception(disconnected)
 
     async def _take(self, event: sse.ServerEvent) -> None:
         if event.name == "endpoint":

@@ -42,6 +42,10 @@ class StreamableChannel(HttpChannel):
         self._input_schema = input_schema
         self._headers = dict(_ACCEPT)  # The 2025 era's handshake adds to these.
 
+    @property
+    def has_session(self) -> bool:
+        return _SESSION in self._headers
+
     async def listen(self) -> None:
         while True:
             with contextlib.suppress(CallFailed, HttpRefusal):
@@ -53,17 +57,13 @@ class StreamableChannel(HttpChannel):
 
     async def aclose(self) -> None:
         await super().aclose()
-        if not self._has_session:
+        if not self.has_session:
             return
         headers, self._headers = self._headers, dict(_ACCEPT)
         with contextlib.suppress(CallFailed, TimeoutError):
             goodbye = self.endpoint.exchange(Purpose.ASIDE, "DELETE", headers)
             async with asyncio.timeout(_GOODBYE_SECONDS), goodbye:
                 pass
-
-    @property
-    def _has_session(self) -> bool:
-        return _SESSION in self._headers
 
     async def _ask(self, request: Request, purpose: Purpose, on_send: OnSend | None) -> Json:
         modern = await routing_headers(request.method, request.params, self._input_schema)
