@@ -104,21 +104,25 @@ class Upstream:
         """Wait for a current list. A slow server makes searches wait once, and not each time."""
         now = self._clock()
         if self._fresh.is_set() and now - self._listed_at >= self._ttl:
-            self._on_notification("notifications/tools/list_changed", {})
+            self._mark_stale()
         if self.available:
             return
-        if to_call and not self.settings.command:
-            self._keeper.hurry()  # Connecting is cheap, and the server may well be back.
+        # Reaching an HTTP server is cheap, so a call tries again after an earlier failure.
+        retries = to_call and not self.settings.command
         self._wait_deadline = self._wait_deadline or now + self._wait_seconds
         seconds = self._wait_seconds if to_call else self._wait_deadline - now
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(seconds):
-                for _ in range(2):  # The first listing may find that the session has ended.
+                # The first try may have begun too early, or may find that the session has ended.
+                for _ in range(2):
+                    if retries:
+                        self._retry_now()
                     if to_call or self._keeper.state is not State.FAILED:
                         await self._keeper.settled()
-                    if self._keeper.current is None:
+                    if self._keeper.current is not None:
+                        await self._fresh.wait()
+                    elif not retries:
                         return
-                    await self._fresh.wait()
 
     def update_offer(self) -> None:
         """Work out anew which tools the agent is offered."""
@@ -152,9 +156,8 @@ class Upstream:
 
     async def take_up_login(self) -> None:
         """Connect or list anew, since a login may change what the server offers."""
-        self._on_notification("notifications/tools/list_changed", {})
-        for _ in range(2):  # A start that began before the login may be the first to end.
-            await self.refresh(to_call=True)
+        self._mark_stale()
+        await self.refresh(to_call=True)
 
     def disconnected(self, reason: str) -> contextlib.AbstractAsyncContextManager[None]:
         """A block before which an HTTP server's session ends, and after which it is made anew."""
@@ -229,6 +232,8 @@ class Upstream:
             else:
                 why = str(error) or type(error).__name__
                 self._listing_fault = Failure(f"It did not list its tools: {why}")
+            if isinstance(error, Disconnected) and session is self._keeper.current:
+                await session.closed.wait()  # A waiting call then goes on to the next session.
         self._listed_at = self._clock()
         if self._listing is None:
             self._listed_at -= max(self._ttl - 1, 0)  # A failed listing is tried again soon.
@@ -246,8 +251,17 @@ class Upstream:
 
     def _on_notification(self, method: str, params: Json) -> None:
         if method == "notifications/tools/list_changed":
-            self._fresh.clear()
-            self._stale.set()
+            self._mark_stale()
+
+    def _mark_stale(self) -> None:
+        self._fresh.clear()
+        self._stale.set()
+
+    def _retry_now(self) -> None:
+        """Skip the pause that follows a failed start or a failed listing."""
+        self._keeper.hurry()
+        if self._keeper.current and self._fresh.is_set() and self._listing is None:
+            self._mark_stale()
 
     def _schema_of(self, name: str) -> Json:
         schema: Json = (self._listing or {}).get(name, {}).get("inputSchema", {})
