@@ -10,6 +10,7 @@ import click
 from supervisor.cli.callback import Callback
 from supervisor.cli.client import Client, with_client
 from supervisor.cli.output import FAILED, USAGE, Failure, emit, say
+from supervisor.protocol.interactions import OWN_TOOL
 from supervisor.runtime.environment import variable
 
 _USUAL_PORT = 8976  # A client that is registered by hand needs a redirect URI that stays the same.
@@ -31,7 +32,8 @@ def login(client: Client, server: str, no_browser: bool, port: int | None) -> No
     Run it wherever you like: the supervisor gets the tokens, and this command never sees them.
     """
     with _listen(port) as callback:
-        begun = client.call("gateway_login", {"server": server, "redirectPort": callback.port})
+        arguments = {"server": server, "redirectPort": callback.port}
+        begun = client.call(f"{OWN_TOOL}gateway_login", arguments)
         say(f"To log in to {server}, open this address:\n\n{begun['url']}\n")
         say("If your browser is on another machine, it ends on a page that does not load.")
         say("Paste the address of that page here, and press Enter.")
@@ -41,7 +43,7 @@ def login(client: Client, server: str, no_browser: bool, port: int | None) -> No
         address = callback.wait(begun["state"], 60 * _WAIT_MINUTES, lambda: say(hint))
     if address is None:
         raise Failure(FAILED, f"No answer came in {_WAIT_MINUTES} minutes. Run this again.")
-    emit(client.call("gateway_login_finish", {"server": server, "callbackUrl": address}))
+    emit(client.call(f"{OWN_TOOL}gateway_login_finish", {"server": server, "callbackUrl": address}))
 
 
 @click.command()
@@ -49,7 +51,7 @@ def login(client: Client, server: str, no_browser: bool, port: int | None) -> No
 @with_client
 def logout(client: Client, server: str) -> None:
     """Delete the supervisor's tokens for a tool server, and have them revoked."""
-    emit(client.call("gateway_logout", {"server": server}))
+    emit(client.call(f"{OWN_TOOL}gateway_logout", {"server": server}))
 
 
 def _listen(port: int | None) -> Callback:
