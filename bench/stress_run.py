@@ -23,6 +23,7 @@ SUPERVISOR = "the supervisor"  # As a victim, it is started again after its kill
 
 T = TypeVar("T")
 Load = Callable[[str], None]  # It is given a word that no other call has.
+Loads = Sequence[tuple[Load, float]]  # Each has its pause, in seconds.
 
 _CATCH_UP_SECONDS = 10
 
@@ -58,20 +59,24 @@ class Run:
             self._start()
             yield
 
-    def go(self, loads: Sequence[tuple[Load, float]], victims: Sequence[str]) -> None:
-        """Repeat each load with its pause until the end. A victim is a word of a command line."""
-        self._end = time.monotonic() + self._seconds
-        work = [partial(self._repeat, *load) for load in loads]
-        work += [partial(self._keep_killing, victims), self._fill_disk]
-        threads = [threading.Thread(target=each, daemon=True) for each in work]
-        for thread in threads:
-            thread.start()
-        while any(thread.is_alive() for thread in threads):
+    def go(self, loads: Loads, victims: Sequence[str], attendants: Loads = ()) -> None:
+        """Repeat each load until the time is up, and each attendant until the loads have ended.
+
+        A victim is a word of a command line.
+        """
+        done = threading.Event()
+        work = [partial(self._repeat, self.over, *each) for each in loads]
+        threads = _started([*work, partial(self._keep_killing, victims), self._fill_disk])
+        attending = _started([partial(self._repeat, done, *each) for each in attendants])
+        end = time.monotonic() + self._seconds
+        while any(thread.is_alive() for thread in [*threads, *attending]):
             time.sleep(1)
-            if time.monotonic() > self._end:
-                self.over.set()
-            else:
+            if time.monotonic() < end:
                 self._sample()
+            else:
+                self.over.set()
+            if not any(thread.is_alive() for thread in threads):
+                done.set()
             # Heartbeats keep a hung call's socket busy, so its time-out would never see this.
             for name, began in list(self._under_way.values()):
                 if time.monotonic() - began > HANG_SECONDS:
@@ -140,25 +145,20 @@ class Run:
         with contextlib.suppress(psutil.Error):
             self._samples.append((resident_mb(self._supervisor), self._supervisor.num_fds()))
 
-    def _repeat(self, load: Load, pause: float) -> None:
-        """A load may wait for another, so each goes on until no older one is under way."""
-        while not self.over.wait(pause) or self._is_awaited(pause):
+    def _repeat(self, until: threading.Event, load: Load, pause: float) -> None:
+        while not until.wait(pause):
             outcome, word = "right", secrets.token_hex(8)
             self._under_way[word] = load.__name__, time.monotonic()
             try:
                 load(word)
             except self._honest:
                 outcome = "told"
-                self.over.wait(0.05)
+                time.sleep(0.05)
             except Exception as error:
                 outcome = "fault"
                 self.faults.append(f"{load.__name__}: {error!r}"[:400])
             del self._under_way[word]
             self._counts[load.__name__, outcome] += 1
-
-    def _is_awaited(self, pause: float) -> bool:
-        time.sleep(pause)
-        return any(began < self._end for _, began in list(self._under_way.values()))
 
     def _keep_killing(self, victims: Sequence[str]) -> None:
         while not self.over.wait(random.uniform(1, 7)):
@@ -193,3 +193,10 @@ class Run:
             time.sleep(min(20, self._seconds / 10))
             filler.unlink()
             time.sleep(_CATCH_UP_SECONDS)
+
+
+def _started(work: Sequence[Callable[[], None]]) -> list[threading.Thread]:
+    threads = [threading.Thread(target=each, daemon=True) for each in work]
+    for thread in threads:
+        thread.start()
+    return threads

@@ -256,9 +256,9 @@ def main(seconds: float) -> list[str]:
         ):
             clients = Clients(run)
             threading.Thread(target=clients.follow, daemon=True).start()
-            loads = [(clients.conversation, 0.05)] * 4 + [(clients.answer, 0.1)] * 2
+            loads = [(clients.conversation, 0.05)] * 4
             loads += [(clients.undo, 0.5), (clients.upload, 0.5), (clients.token, 0.3)]
-            run.go(loads, VICTIMS)
+            run.go(loads, VICTIMS, attendants=[(clients.answer, 0.1)] * 2)
             checks = check_log(clients, settled_log(clients)) | check_state(clients)
             checks |= check_actions(clients, rig.folder)
         secret = [word for word in (TOKEN, MODEL_KEY, *clients.tokens) if word in run.log]
