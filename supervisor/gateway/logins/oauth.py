@@ -53,26 +53,26 @@ class OAuthClient:
                 transport=_VettedTransport(self), headers={"user-agent": f"{NAME}/{VERSION}"}
             ),
         )
-        with _for_the_operator():
+        with _for_the_operator(self._secrets):
             self._auth = app.auth(url, user_id=server.name)
 
     async def start(self, redirect_port: int) -> tuple[str, str]:
         redirect = f"http://127.0.0.1:{redirect_port}/{{issuer_hash}}/callback"
-        with _for_the_operator():
+        with _for_the_operator(self._secrets):
             request = await self._auth.start_authorization(
                 self._challenge, session_id=_SESSION, redirect_uri=redirect
             )
         return request.url, request.state
 
     async def finish(self, callback_url: str) -> list[str]:
-        with _for_the_operator():
+        with _for_the_operator(self._secrets):
             await self._auth.finish_authorization(callback_url, session_id=_SESSION)
             self._challenge = None
             return list((await self._auth.status()).scopes)
 
     async def revoke(self) -> bool:
         self._challenge = None
-        with _for_the_operator():
+        with _for_the_operator(self._secrets):
             return await self._auth.delete_tokens()
 
     async def access_token(self) -> str:
@@ -220,7 +220,7 @@ def _unreachable(url: httpx.URL, error: DownloadFailed) -> oauth.OAuthError:
 
 
 @contextlib.contextmanager
-def _for_the_operator() -> Iterator[None]:
+def _for_the_operator(secrets: Secrets) -> Iterator[None]:
     try:
         yield
     except oauth.PreRegistrationRequiredError as error:
@@ -237,5 +237,6 @@ def _for_the_operator() -> Iterator[None]:
         if error.reason == "insecure_server_url":
             parts.append("OAuth needs https, except on this machine")
         if error.description:
-            parts.append(f"It said: {error.description[:500].rstrip('.')}")
-        raise SupervisorError(f"The login failed. {'. '.join(parts)}.") from None
+            parts.append(f"It said: {error.description.rstrip('.')}")
+        said = secrets.redactor.text(". ".join(parts))[:1000]
+        raise SupervisorError(f"The login failed. {said}.") from None
