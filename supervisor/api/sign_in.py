@@ -66,8 +66,8 @@ class SignIn:
                 "Set [web] domain, or call through an edge that sends Fly-Forwarded-Port."
             )
         scopes = frozenset(map(Scope, arguments.scopes or call.principal.scopes))
-        code, promise = self._codes.make(call.principal, scopes)
-        expires = timestamp(promise.expires)
+        code, pending = self._codes.make(call.principal, scopes)
+        expires = timestamp(pending.expires)
         return success({"code": code, "url": f"{url}#code={code}", "expiresAt": expires})
 
     async def _whoami(self, request: Request) -> Response:
@@ -84,19 +84,19 @@ class SignIn:
         )
 
     async def _sign_in(self, request: Request) -> Response:
-        promise = self._codes.redeem(_code_in(await request.body()))
-        if promise is None or self._tokens is None:
+        pending = self._codes.redeem(_code_in(await request.body()))
+        if pending is None or self._tokens is None:
             detail = (
                 f"That code is wrong, used or over {CODE_SECONDS} s old, or another Machine made "
                 "it. Get a new one with `supervisor console`."
             )
             raise Problem("unauthorized", detail, CHALLENGE)
-        maker = self._token_of(promise.maker)
-        whose = maker.name if maker else promise.maker.name
+        maker = self._token_of(pending.maker)
+        whose = maker.name if maker else pending.maker.name
         name = whose if maker and maker.sign_in else f"{whose}'s console"
         try:
             token, secret, _ = await self._tokens.issue(
-                name, promise.scopes, _SIGN_IN_SECONDS, promise.maker, sign_in=True
+                name, pending.scopes, _SIGN_IN_SECONDS, pending.maker, sign_in=True
             )
         except (Problem, StorageError):
             raise

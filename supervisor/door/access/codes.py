@@ -11,8 +11,8 @@ CODE_SECONDS = 60
 _MOST_PER_MAKER = 16
 
 
-class Promise(NamedTuple):
-    """What a code buys, on whose behalf, and until when."""
+class PendingSignIn(NamedTuple):
+    """Who made a code, which scopes it gives, and until when it can be used."""
 
     maker: Principal
     scopes: frozenset[Scope]
@@ -22,9 +22,9 @@ class Promise(NamedTuple):
 class Codes:
     def __init__(self, wall_clock: Clock) -> None:
         self._wall_clock = wall_clock
-        self._by_hash: dict[str, Promise] = {}
+        self._by_hash: dict[str, PendingSignIn] = {}
 
-    def make(self, maker: Principal, scopes: frozenset[Scope]) -> tuple[str, Promise]:
+    def make(self, maker: Principal, scopes: frozenset[Scope]) -> tuple[str, PendingSignIn]:
         """Return a new code. If its maker has many that are unused, the oldest of them ends."""
         for scope in sorted(scopes):
             maker.require(scope, f"Giving out {scope}")
@@ -34,11 +34,11 @@ class Codes:
         if len(own) >= _MOST_PER_MAKER:
             del self._by_hash[own[0]]
         code = secrets.token_urlsafe(18)
-        promise = Promise(maker, scopes, min(now + CODE_SECONDS, maker.expires))
-        self._by_hash[hash_of(code)] = promise
-        return code, promise
+        pending = PendingSignIn(maker, scopes, min(now + CODE_SECONDS, maker.expires))
+        self._by_hash[hash_of(code)] = pending
+        return code, pending
 
-    def redeem(self, code: str) -> Promise | None:
+    def redeem(self, code: str) -> PendingSignIn | None:
         """Use a code up. Return None if it is unknown, used or expired."""
-        promise = self._by_hash.pop(hash_of(code), None)
-        return promise if promise and promise.expires > self._wall_clock() else None
+        pending = self._by_hash.pop(hash_of(code), None)
+        return pending if pending and pending.expires > self._wall_clock() else None

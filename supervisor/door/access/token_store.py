@@ -232,7 +232,8 @@ class TokenStore:
                 if not (ended := find(ident)):
                     raise SupervisorError(
                         "No live token matches that. It is mistyped, has ended already, or is "
-                        "another Machine's. See `supervisor token list`."
+                        "another Machine's: see `supervisor token list`. SUPERVISOR_TOKEN itself "
+                        "ends only when you change it."
                     )
                 await self._remove(ident, ended)
                 return ended
