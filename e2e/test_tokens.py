@@ -4,10 +4,12 @@ import asyncio
 import contextlib
 import json
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import httpx
 import httpx2
+import psutil
 import pytest
 from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
@@ -128,6 +130,18 @@ def test_a_tokens_event_stream_ends_with_it(launch, server):
             stream.read()
 
 
+def test_a_command_that_a_token_waits_for_ends_with_it(launch, server):
+    owner = launch("[workspace]\nsnapshots = false", server=server, env=TOKEN).ready()
+    holder = holder_of(owner, "workspace")
+    line, file = "echo $$ > p; mv p pid; exec sleep 600", owner.folder / "pid"
+    with ThreadPoolExecutor() as threads:
+        waiting = threads.submit(try_tool, holder, "workspace_exec", command=["sh", "-c", line])
+        eventually(file.exists)
+        owner.call("token_revoke", id=holder.made["id"])
+        eventually(lambda: not psutil.pid_exists(int(file.read_text())))
+        assert waiting.exception() or waiting.result().status_code == 401
+
+
 def test_a_token_lasts_through_restarts_until_the_owners_changes(launch, tmp_path):
     owner = launch(folder=tmp_path, env=TOKEN).ready()
     secret = holder_of(owner, "read").token
@@ -167,7 +181,7 @@ def test_run_finds_no_way_to_have_a_real_agent_write_unasked(launch, model, tmp_
     runner.call("conversation_set", mode=PRESETS[name].asking_mode)
     assert "as a command" in runner.refusal("interaction_start", input="/init")
 
-    runner.call("interaction_start", input=f"[[write {file}]]")
+    runner.call("interaction_start", input=f"/a/path comes first. [[write {file}]]")
     (question,) = eventually(lambda: puppet.questions(runner), PATIENCE)
     refused = try_tool(runner, "question_answer", id=question["id"], option="allow")
     assert (refused.status_code, file.exists()) == (403, False)

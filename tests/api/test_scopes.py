@@ -21,7 +21,6 @@ from tests.support.running import PATIENCE, eventually
 from tests.support.websocket_view import WebSocketView
 
 SCOPES = ("read", "run", "answer", "workspace", "admin")
-# A tool that is not named here must need admin.
 TOOLS = {
     "read": """
         interaction_await interaction_status interaction_list interaction_views interaction_receipt
@@ -35,6 +34,9 @@ TOOLS = {
     "workspace": """
         file_list file_read file_write workspace_exec workspace_undo service_start service_stop
         service_list service_logs view_link view_link_list view_link_revoke""",
+    "admin": """
+        load halt token_create token_list token_revoke
+        gateway_login gateway_login_finish gateway_logout""",
 }
 # The first pattern that matches says what a route needs. None stands for no token at all.
 ROUTES = {
@@ -43,7 +45,7 @@ ROUTES = {
     r"/(console|oauth|\.well-known).*": None,
     "/(mcp|whoami|sign-out)": "any",
     "/files/.*": "workspace",
-    ".*": "read",
+    "/(status|events|models|providers|capabilities|trace|usage|metrics|work|overview)": "read",
 }
 METHODS = [
     ("resources/read", {"uri": "supervisor://capabilities"}, "read"),
@@ -78,7 +80,7 @@ def listed(holder):
 
 
 def scope_of(tool):
-    return next((scope for scope, names in TOOLS.items() if tool in names.split()), "admin")
+    return next(scope for scope, names in TOOLS.items() if tool in names.split())
 
 
 def sign_in(supervisor, code):
@@ -92,7 +94,8 @@ def browser_of(maker, **arguments):
 
 def test_a_caller_is_listed_the_tools_of_its_scope(owner, only):
     for scope, holder in only.items():
-        assert listed(holder) == {tool for tool in listed(owner) if scope_of(tool) == scope}
+        assert listed(holder) == set(TOOLS[scope].split())
+    assert listed(owner) == set(" ".join(TOOLS.values()).split())
 
 
 def test_every_tool_takes_its_scope_and_no_other(owner, only, all_but):
@@ -106,7 +109,9 @@ def test_every_tool_takes_its_scope_and_no_other(owner, only, all_but):
 def test_every_route_takes_its_scope_and_no_other(owner, only):
     paths = owner.http.get("/_supervisor/nothing", headers=owner.operator)
     for path in paths.json()["detail"].partition("It has: ")[2][:-1].split(", "):
-        need = next(need for pattern, need in ROUTES.items() if re.fullmatch(pattern, path))
+        needs = [need for pattern, need in ROUTES.items() if re.fullmatch(pattern, path)]
+        assert needs, f"ROUTES does not say what {path} needs."
+        need = needs[0]
         refusals = {}
         for scope, holder in (*only.items(), ("stranger", holding(owner, "wrong"))):
             headers = {**holder.operator, "fly-forwarded-port": "442"}
@@ -239,7 +244,8 @@ def test_a_revoke_ends_the_websockets_of_a_token_and_of_its_links(owner, closing
         for socket in (by_token, by_link):
             with pytest.raises(ConnectionClosed):
                 socket.recv(PATIENCE)
-    assert holder.token not in str([list(each.headers.raw_items()) for each in view.requests])
+    heads = [str(list(each.headers.raw_items())) for each in view.requests]
+    assert [holder.token in head for head in heads] == [False, False]
 
 
 def test_a_token_that_ends_itself_is_answered(owner):
