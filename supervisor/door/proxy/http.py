@@ -11,7 +11,7 @@ from supervisor.runtime.errors import ClientGone, Problem
 
 # RFC 9110 section 9.2.2 also lists PUT and DELETE, but apps do not keep that promise.
 _REPEATABLE = frozenset({"GET", "HEAD", "OPTIONS"})
-_WATCH_SECONDS = 0.1
+_WATCH_SECONDS = 0.05
 
 
 class HttpProxy:
@@ -19,8 +19,9 @@ class HttpProxy:
         self._pool = pool
         self._keep_host = keep_host
         # It takes a task to notice that a client has left. Most requests end too soon for that to
-        # pay, so one timer starts the tasks of only those that are still open.
+        # pay, so one timer starts the tasks of only those that were open at its last tick too.
         self._unwatched: dict[ViewConnection, Exchange] = {}
+        self._at_last_tick: list[tuple[ViewConnection, Exchange]] = []
         self._client_readers: dict[ViewConnection, asyncio.Task[None]] = {}
         self._timer: asyncio.TimerHandle | None = None
 
@@ -64,27 +65,34 @@ class HttpProxy:
 
     def head_for(self, exchange: Exchange, port: int) -> bytes:
         """Return the request's head as the view on `port` is to get it."""
-        caller, template = exchange.caller, exchange.template
-        if template is None or template.port != port:
-            received, keep_host = exchange.scope["headers"], port in self._keep_host
-            if template is None:
-                sent = headers.to_view(
-                    received, caller, port, keep_host=keep_host, calling_port=exchange.calling_port
-                )
-                return headers.serialize(caller.method, exchange.target, sent)
-            template.prepare(received, caller, port, keep_host, exchange.calling_port)
+        caller, template, keep_host = exchange.caller, exchange.template, port in self._keep_host
+        received, calling_port = exchange.scope["headers"], exchange.calling_port
+        if template is None:
+            sent = headers.to_view(
+                received, caller, port, keep_host=keep_host, calling_port=calling_port
+            )
+            return headers.serialize(caller.method, exchange.target, sent)
+        if template.port != port:
+            template.prepare(received, caller, port, keep_host, calling_port)
         return template.fill(exchange.target, caller.fields)
 
     def _watch_later(self, exchange: Exchange, view: ViewConnection) -> None:
         self._unwatched[view] = exchange
         if self._timer is None:
-            self._timer = asyncio.get_running_loop().call_later(_WATCH_SECONDS, self._watch_now)
+            self._tick_later()
 
-    def _watch_now(self) -> None:
+    def _tick_later(self) -> None:
+        self._timer = asyncio.get_running_loop().call_later(_WATCH_SECONDS, self._tick)
+
+    def _tick(self) -> None:
         self._timer = None
-        while self._unwatched:
-            view, exchange = self._unwatched.popitem()
-            self._client_readers[view] = asyncio.create_task(watch_client(exchange, view))
+        for view, exchange in self._at_last_tick:
+            if self._unwatched.get(view) is exchange:
+                del self._unwatched[view]
+                self._client_readers[view] = asyncio.create_task(watch_client(exchange, view))
+        self._at_last_tick = list(self._unwatched.items())
+        if self._at_last_tick:
+            self._tick_later()
 
 
 async def respond(exchange: Exchange, view: ViewConnection, response: ViewResponse) -> None:
