@@ -20,6 +20,7 @@ from supervisor.names import LINK_NAME, TOKEN_HEADER
 
 MOST_ADMISSIONS = 256
 LARGEST_HEAD = 8192
+_MOST_HEADERS = 64
 _CREDENTIALS = (b"authorization", TOKEN_HEADER)
 _NO_ADDRESS = ("",)
 
@@ -64,7 +65,7 @@ class AdmissionCache:
         scope, fields, caller = exchange.scope, exchange.fields, exchange.caller
         if fields is None or exchange.route.flow is not Flow.WEB:
             return
-        if not self._is_steady(caller, grant):
+        if len(fields) > _MOST_HEADERS or not self._is_steady(caller, grant):
             return
         if (size := head_size(scope)) > LARGEST_HEAD or (key := _key(scope, fields)) is None:
             return
@@ -80,16 +81,16 @@ class AdmissionCache:
 
     def _is_steady(self, caller: Caller, grant: Grant) -> bool:
         """Whether the rules would give this grant again, for as long as its links work."""
-        names = b"".join(caller.fields)
-        if (
-            names != names.lower()
-        ):  # ASGI allows this, and the key would miss such a header's value.
+        fields = caller.fields
+        # Any new link may admit a preflight, and a token has a life of its own.
+        if self._rules.token and (
+            not grant.links
+            or caller.method == "OPTIONS"
+            or any(SECRET_PREFIX in fields.get(name, b"") for name in _CREDENTIALS)
+        ):
             return False
-        if not self._rules.token:
-            return True
-        # Any new link may admit a preflight, and a token has a life and an audience of its own.
-        has_token = any(SECRET_PREFIX in caller.fields.get(name, b"") for name in _CREDENTIALS)
-        return bool(grant.links) and caller.method != "OPTIONS" and not has_token
+        # ASGI allows capitals in a name, and the key would miss such a header's value.
+        return all(name == name.lower() for name in fields)
 
 
 def _key(scope: Scope, fields: dict[bytes, bytes]) -> Hashable | None:

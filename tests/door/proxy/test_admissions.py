@@ -286,7 +286,9 @@ async def test_the_oldest_admission_makes_way_when_the_cache_is_full(visited):
     assert await visited.visit() == (200, False)
 
 
-async def test_a_large_head_is_not_cached(visited, monkeypatch):
+@pytest.mark.parametrize(
+    "large", [{b"content-type": b"x" * 1000}, {b"%d" % number: b"" for number in range(64)}]
+)
+async def test_a_large_head_is_not_cached(visited, monkeypatch, large):
     monkeypatch.setattr(admissions, "LARGEST_HEAD", 1000)
-    large = {b"content-type": b"x" * 1000}
     assert [await visited.visit(large) for _ in range(2)] == [(200, False)] * 2
