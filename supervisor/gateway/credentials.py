@@ -14,7 +14,7 @@ from supervisor.settings.servers import HttpServerSettings, is_header_value
 
 _MOST_LEARNED = 16
 # Other values, such as a `project_key`, may well belong in a result.
-_SECRET_NAME = re.compile(r"auth|key|.*(api.?key|password|secret|token)", re.IGNORECASE)
+_SECRET_NAME = re.compile(r"auth(orization)?|key|.*(api.?key|password|secret|token)", re.IGNORECASE)
 
 
 class Secrets:
@@ -37,12 +37,12 @@ class Secrets:
 
 
 def configured_secrets(settings: HttpServerSettings) -> list[str]:
-    """The keys in a server's environment variables, in its URL and in its card's variables.
+    """The keys in a server's environment variables, and those that its settings spell out.
 
     Of a value like `Token abc`, a server may repeat only the last word.
     """
     values = list(filter(None, map(environment.variable, settings.secret_variables)))
-    named = list(settings.variables.items())
+    named = [*settings.variables.items(), *settings.headers.items()]
     if url := http_url(settings.url or ""):
         named += url.params.multi_items()
         if url.userinfo:

@@ -5,6 +5,7 @@ import pytest
 from pydantic import ValidationError
 
 from supervisor.gateway.card_remote import choose_remote
+from supervisor.gateway.credentials import configured_secrets
 from supervisor.protocol.mcp.http_endpoint import on_own_origin
 from supervisor.runtime.errors import SupervisorError
 from supervisor.settings.model import ServerSettings
@@ -50,6 +51,20 @@ def test_a_card_sets_only_harmless_headers_that_the_settings_leave_out():
 def test_a_card_that_needs_more_names_the_line_to_add(remote, line):
     with pytest.raises(SupervisorError, match=line):
         choose(remote)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"url": "https://a.test/?project_key=plain&tavilyApiKey=hidden"},
+        {"url": "https://hidden@a.test/?team=plain"},
+        URL | {"headers": {"Authorization": "Bearer hidden", "X-Team": "plain"}},
+        {"card": "c", "variables": {"access_token": "hidden", "tenant": "plain"}},
+    ],
+)
+def test_a_key_that_the_settings_spell_out_counts_as_a_secret(settings):
+    secrets = configured_secrets(ServerSettings(name="a", **settings))
+    assert ("hidden" in secrets, "plain" in secrets) == (True, False)
 
 
 @pytest.mark.parametrize(
