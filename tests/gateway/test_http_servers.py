@@ -251,6 +251,20 @@ def test_the_older_transport_is_found_and_outlasts_a_refusal_and_a_restart(gatew
     assert (gateway.use("older__echo", HELLO), len(older.calls)) == (HELLO, 3)
 
 
+def test_a_cards_remote_is_filled_in_from_the_settings(launch, closing, tmp_path):
+    tools = closing(HttpTools())
+    tools.path = b"/acme/mcp"
+    remote = {"type": "streamable-http", "url": tools.url.replace("/mcp", "/{tenant}/mcp")}
+    remote["headers"] = [{"name": "X-Tenant", "value": "{tenant}"}]
+    card = {"name": "test.example/a", "version": "1", "description": "A", "remotes": [remote]}
+    (tmp_path / "card.json").write_text(json.dumps(card))
+    settings = NO_AGENT + entry("a", card=str(tmp_path / "card.json"), read=["*"])
+    gateway = launch(settings + 'variables = { tenant = "acme" }').listening()
+    assert gateway.use("a__echo", HELLO) == HELLO
+    sent = {(request.line.split()[1], request.get("x-tenant")) for request in tools.requests}
+    assert sent == {(b"/acme/mcp", b"acme")}
+
+
 def test_a_session_is_ended_when_the_supervisor_stops(launch):
     with contextlib.closing(HttpTools()) as tools:
         gateway = launch(NO_AGENT + entry("old", url=tools.url, read=["*"])).listening()
