@@ -8,7 +8,7 @@ from pydantic import Field, StrictInt, field_validator
 
 from supervisor.api.mcp.message import Call
 from supervisor.api.mcp.tools import Arguments, Tool, success
-from supervisor.door.access.principal import DEFAULT_SCOPES, Scope, in_order
+from supervisor.door.access.principal import Scope, in_order
 from supervisor.door.access.token_store import TokenStore
 from supervisor.door.access.tokens import Token
 from supervisor.runtime.errors import SupervisorError
@@ -27,7 +27,7 @@ _DAY = 24 * 3600
 
 class _NewToken(Arguments):
     name: str = Field(min_length=1, max_length=64, description="Who or what will hold it.")
-    scopes: ScopeNames = Field(in_order(DEFAULT_SCOPES), description="What it may do.")
+    scopes: ScopeNames = Field(["read", "run"], description="What it may do.")
     ttl_seconds: StrictInt = Field(
         90 * _DAY, gt=0, le=3660 * _DAY, description="How long it works."
     )
