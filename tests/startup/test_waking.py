@@ -3,6 +3,7 @@
 These run a new interpreter, since a forked one has everything loaded. bench/wake.py has the times.
 """
 
+import contextlib
 import http.client
 import os
 import subprocess
@@ -84,6 +85,12 @@ def once_there_is(file, *command):
     return ["sh", "-c", wait, "sh", sys.executable, "-S", *command]
 
 
+def fetched(port, path):
+    with contextlib.suppress(httpx.ConnectError):
+        url = f"http://127.0.0.1:{port}{path}"
+        return httpx.get(url, timeout=PATIENCE, trust_env=False, verify=False).text
+
+
 class Woken(NamedTuple):
     health: int
     first_page: int
@@ -161,6 +168,18 @@ def test_the_first_visitor_waits_for_a_services_page_and_not_for_the_agent(woken
     assert woken.first_page == 200
 
 
+def test_the_ports_of_an_agent_that_is_still_loading_are_no_views(launch):
+    ports = [closed_port(), closed_port()]
+    agent, view = ([sys.executable, "-m", "http.server", "-b127.0.0.1", str(p)] for p in ports)
+    supervisor = launch(
+        f'[agent]\nkind = "acp"\ncommand = {agent}\n[[services]]\nname = "v"\ncommand = {view}'
+    ).listening()
+    eventually(lambda: all(fetched(port, "/") for port in ports))
+    supervisor.call("service_start", name="v")  # This has the views looked for anew.
+    views = eventually(lambda: supervisor.get("/status")["views"])
+    assert [view["port"] for view in views] == ports[1:]
+
+
 def test_the_first_answer_and_page_need_only_these_libraries(woken):
     assert "starlette" in woken.at_first
     assert libraries(woken.at_first) - AT_FIRST == set()
@@ -205,11 +224,4 @@ def test_settings_in_a_pipe_are_read_once(launch, tmp_path):
 def test_the_api_loads_even_if_no_request_asks_for_it(launch):
     port = closed_port()
     launch(f"metrics_port = {port}\n" + scripted()).listening()
-
-    def scraped():
-        try:
-            return httpx.get(f"http://127.0.0.1:{port}/metrics", trust_env=False, verify=False).text
-        except httpx.ConnectError:
-            return None
-
-    assert "supervisor_agent_state" in eventually(scraped)
+    assert "supervisor_agent_state" in eventually(lambda: fetched(port, "/metrics"))
