@@ -31,14 +31,11 @@ _FIRST_RELEASE = frozenset(
     {"load", "halt", "view_link", "view_link_revoke", "gateway_search", "gateway_diff"}
     | {"gateway_accept", "approval_list", "approval_grant", "approval_deny"}
 )
-# An agent that stood in for these could have the operator log it in to a tool server.
-_LOGINS = frozenset({"gateway_login", "gateway_login_finish", "gateway_logout"})
 
 
 def own_tools(ours: Iterable[Tool], the_agents: Container[str]) -> dict[str, Tool]:
     """Those of our tools that a client gets, by name."""
-    always_ours = _FIRST_RELEASE | _LOGINS
-    return {t.name: t for t in ours if t.name in always_ours or t.name not in the_agents}
+    return {t.name: t for t in ours if t.name in _FIRST_RELEASE or t.name not in the_agents}
 
 
 class OperatorService:
