@@ -153,6 +153,14 @@ def test_a_token_lasts_through_restarts_until_the_owners_changes(launch, tmp_pat
     assert shut_out == [False, True, True]
 
 
+def test_the_log_tells_that_a_new_owners_token_ended_the_others(launch, tmp_path):
+    owner = launch(folder=tmp_path, env=TOKEN).ready()
+    holder_of(owner, "read")
+    owner.stop()
+    changed = launch(folder=tmp_path, env={"SUPERVISOR_TOKEN": "u" * 32}).ready()
+    eventually(lambda: "WARNING tokens that ended" in changed.log)
+
+
 def test_an_undo_is_recorded_with_who_did_it(launch):
     settings = '[agent]\nkind = "command"\ncommand = ["touch", "{input}"]\n[workspace]'
     owner = launch(settings, env=TOKEN).ready()

@@ -1,7 +1,6 @@
 """The file that keeps tokens. It holds hashes, and never a secret."""
 
 import json
-import logging
 import sqlite3
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -11,8 +10,6 @@ from supervisor.door.access.principal import Scope, in_order
 from supervisor.door.access.revocations import Revocations
 from supervisor.door.access.tokens import Client, Token
 from supervisor.runtime.database import Database
-
-log = logging.getLogger(__name__)
 
 _MIGRATIONS = [
     """
@@ -39,6 +36,7 @@ class TokenRows:
         self._database = Database(state_dir / "tokens.sqlite3", _MIGRATIONS)
         self._revocations = Revocations(self._database, state_dir, "token")
         self._issuer = issuer
+        self.of_other_issuers = 0  # So many tokens were ended by `load`.
 
     def load(self) -> list[tuple[Token, int | None]]:
         """Return each token with its last use, oldest first. This blocks, and is for start-up.
@@ -55,8 +53,7 @@ class TokenRows:
             else:
                 ended.append(token.id)
         self._revocations.store_at_start(ended)
-        if lost := set(ended) - revoked:
-            log.warning("SUPERVISOR_TOKEN or the Machine is new, so %d tokens ended", len(lost))
+        self.of_other_issuers = len(set(ended) - revoked)
         return kept
 
     async def add(self, token: Token, expired: Sequence[str]) -> None:

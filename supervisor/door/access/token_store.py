@@ -5,6 +5,7 @@ A token works only while it is listed here. So losing the file ends tokens, and 
 
 import asyncio
 import contextlib
+import logging
 import secrets
 from collections.abc import Awaitable, Callable, Collection
 from contextvars import ContextVar
@@ -20,6 +21,8 @@ from supervisor.door.access.tokens import Client, Issued, Token, hash_of
 from supervisor.runtime.errors import SettingsError, StorageError, SupervisorError
 from supervisor.runtime.tasks import uninterrupted
 from supervisor.runtime.types import Clock
+
+log = logging.getLogger(__name__)
 
 ACCESS_SECONDS = 3600  # An OAuth client must refresh after this.
 MOST_TOKENS = 1000
@@ -143,6 +146,8 @@ class TokenStore:
 
     async def run(self) -> None:
         """Store the times of last use now and then, and once more when this is cancelled."""
+        if ended := self._rows.of_other_issuers:  # The log was not set up when they were loaded.
+            log.warning("tokens that ended, as SUPERVISOR_TOKEN or the Machine is new: %d", ended)
         try:
             while True:
                 await asyncio.sleep(_SAVE_USES_SECONDS)
