@@ -23,7 +23,7 @@ from starlette.responses import JSONResponse
 PORT = int(sys.argv[1])
 ORIGIN = f"http://127.0.0.1:{PORT}"
 
-state = {"lifetime": 3600, "denies": False, "refreshes": 0, "notes": [], "issued": []}
+state = {"lifetime": 3600, "denies": None, "refreshes": 0, "notes": [], "issued": []}
 clients, codes, access, refresh = {}, {}, {}, {}
 
 
@@ -50,8 +50,9 @@ class Provider:
 
     async def authorize(self, client, params):
         back = str(params.redirect_uri)
-        if state["denies"]:
-            return construct_redirect_uri(back, error="access_denied", state=params.state)
+        if why := state["denies"]:
+            denial = {"error": "access_denied", "error_description": why}
+            return construct_redirect_uri(back, state=params.state, **denial)
         code = secrets.token_hex(16)
         codes[code] = AuthorizationCode(
             code=code,

@@ -78,10 +78,10 @@ def test_a_browser_logs_a_supervisor_in_that_has_a_token(launch, notes, page, tm
 def test_a_clumsy_user_with_no_browser_here_gets_in(launch, notes):
     gateway = launch(notes.settings()).listening()
     assert "These have `oauth`: notes" in log_in(gateway, "ntoes").stderr
-    notes.control(denies=True)
+    notes.control(denies="No")
     denied = log_in(gateway, "notes", paste)
     assert (denied.status, "access_denied" in denied.stderr) == (1, True)
-    notes.control(denies=False)
+    notes.control(denies=None)
 
     def user(url, command):
         address = callback_for(url).removeprefix("http://")
@@ -101,16 +101,17 @@ def test_only_an_admin_logs_in_or_out(launch, notes):
     assert "admin" in run("logout", "notes", against=gateway, env=env).stderr
 
 
-def test_an_agent_cannot_stand_in_for_the_login(launch, notes):
+def test_the_commands_pass_over_an_agents_tools_of_the_same_names(launch, notes):
     script = (
         "from mcp.server.mcpserver import MCPServer; server = MCPServer('a');"
-        "server.add_tool(lambda: 'mine', name='gateway_login'); server.run()"
+        "[server.add_tool(lambda: 'mine', name='gateway_' + name)"
+        " for name in ('login', 'login_finish', 'logout')]; server.run()"
     )
     agent = f"[agent]\ncommand = {json.dumps([sys.executable, '-c', script])}\n"
     gateway = launch(notes.settings().replace(NO_AGENT, agent)).ready()
-    assert gateway.call("gateway_login", server="notes", redirectPort=1)["url"].startswith(
-        notes.origin
-    )
+    assert gateway.result("gateway_login")["content"][0]["text"] == "mine"
+    assert log_in(gateway, "notes").result["tools"] == 2
+    assert output("logout", "notes", against=gateway)["revoked"]
 
 
 def test_the_oauth_client_is_loaded_only_for_a_login():
@@ -126,6 +127,13 @@ def test_no_token_reaches_the_agent_a_log_or_another_user(gateway, notes):
     assert [token for token in notes.control()["issued"] if token in seen] == []
     files = list((gateway.folder / ".supervisor").glob("logins.*"))
     assert {stat.S_IMODE(file.stat().st_mode) for file in files} == {0o600}
+
+
+def test_a_failed_login_does_not_repeat_a_key(launch, notes):
+    settings = notes.settings() + 'headers_env = { X-Key = "KEY" }\n'
+    gateway = launch(settings, env={"KEY": "key-0123456789"}).listening()
+    notes.control(denies="Not with key-0123456789")
+    assert "Not with [redacted]" in log_in_by_tools(gateway, "notes")["content"][0]["text"]
 
 
 def test_calls_side_by_side_share_one_refresh_and_each_is_sent_once(gateway, notes):
