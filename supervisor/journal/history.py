@@ -1,6 +1,5 @@
 """The record of interactions. Rows are never deleted, so no id comes twice."""
 
-import asyncio
 import contextlib
 import json
 import sqlite3
@@ -18,7 +17,6 @@ CUT_OFF = "It was cut off when the agent stopped, and is not run again."
 _SUMMARY_CHARACTERS = 200
 _PROMPT_CHARACTERS = 1024 * 1024  # An event holds this much of an input, and the record all of it.
 _ERROR_CHARACTERS = 4000
-_RETRY_SECONDS = 1.0
 
 
 class Ending(NamedTuple):
@@ -81,11 +79,6 @@ class History:
             for ident, unstored in list(self._unstored.items()):
                 await self._store(*unstored)
                 self._unstored.pop(ident, None)
-
-    async def keep_catching_up(self) -> None:
-        while True:
-            await self.catch_up()
-            await asyncio.sleep(_RETRY_SECONDS)
 
     async def state_of(self, ident: int) -> str | None:
         if ident in self._unstored:

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import secrets
 import sqlite3
+from collections import deque
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -63,6 +64,8 @@ class Answer(NamedTuple):
 # Makes an answer take effect where its question is kept, and then calls `Questions.settle`.
 Decide = Callable[[Answer], Awaitable[object]]
 
+_Write = Callable[[sqlite3.Connection], None]
+
 
 class _Open(NamedTuple):
     question: Question
@@ -81,6 +84,7 @@ class Questions:
         self._deciding: set[str] = set()  # Their first answers are on the way to a disk.
         self._ended: dict[str, Answer] = {}
         self._storing: asyncio.Future[None] | None = None  # The newest question's write.
+        self._unstored: deque[_Write] = deque(maxlen=_MOST_OPEN)  # The disk had no room for these.
         rows = log.database.read_now("SELECT * FROM open_questions")
         self._left_open = {ident: (kind, Origin(*origin)) for ident, kind, *origin in rows}
 
@@ -173,7 +177,7 @@ class Questions:
         if entry := self._open.pop(ident, None):
             entry.timer.cancel()
             entry.answer.set_result(answer)
-            self._record_answer(ident, entry.question.origin, answer)
+            self._record_answer(ident, entry.question.origin, answer, entry.question)
 
     def origin_before_restart(self, ident: str) -> Origin:
         return self._left_open.get(ident, ("", NOWHERE))[1]
@@ -186,9 +190,17 @@ class Questions:
                 reason = "The supervisor stopped while it was open."
                 self._record_answer(ident, origin, Answer("closed", reason=reason))
 
+    async def catch_up(self) -> None:
+        """Store the answers that are only in memory, as far as the disk now allows."""
+        writes = [self._keep_trying(self._unstored.popleft()) for _ in range(len(self._unstored))]
+        if writes:
+            await asyncio.wait(writes)
+
+    def _event_data(self, question: Question) -> bytes:
+        return self._log.encode(question.as_json() | ({"detail": ""} if question.private else {}))
+
     def _record_question(self, question: Question) -> asyncio.Future[None]:
-        now = self._log.wall_clock()
-        data = self._log.encode(question.as_json() | ({"detail": ""} if question.private else {}))
+        now, data = self._log.wall_clock(), self._event_data(question)
 
         def record(database: sqlite3.Connection) -> None:
             row = (question.id, question.kind, *question.origin)
@@ -197,18 +209,31 @@ class Questions:
 
         return self._log.commit(record)
 
-    def _record_answer(self, ident: str, origin: Origin, answer: Answer) -> None:
+    def _record_answer(
+        self, ident: str, origin: Origin, answer: Answer, question: Question | None = None
+    ) -> None:
         now, data = self._log.wall_clock(), self._log.encode(_answer_data(ident, answer))
 
         def record(database: sqlite3.Connection) -> None:
-            database.execute("DELETE FROM open_questions WHERE id = ?", [ident])
+            stored = database.execute("DELETE FROM open_questions WHERE id = ?", [ident]).rowcount
+            if question and not stored:  # The disk was full when it was asked.
+                insert_event(database, now, origin, Kind.QUESTION, self._event_data(question))
             insert_event(database, now, origin, Kind.ANSWER, data)
 
-        unobserved(self._log.commit(record))
+        self._keep_trying(record)
         self._ended[ident] = answer._replace(content=None)
         if len(self._ended) > _MOST_REMEMBERED:
             del self._ended[next(iter(self._ended))]
         self.changed.fire()
+
+    def _keep_trying(self, write: _Write) -> asyncio.Future[None]:
+        def keep_if_refused(stored: asyncio.Future[None]) -> None:
+            if not stored.cancelled() and isinstance(stored.exception(), StorageError):
+                self._unstored.append(write)
+
+        stored = self._log.commit(write)
+        stored.add_done_callback(keep_if_refused)
+        return stored
 
     def _why_not_open(self, ident: str) -> str:
         match self._ended.get(ident):

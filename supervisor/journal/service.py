@@ -18,6 +18,7 @@ from supervisor.runtime.types import Clock
 from supervisor.settings.model import Settings
 
 _PRUNE_PAUSE_SECONDS = 1.0
+_RETRY_SECONDS = 1.0
 _MEGABYTE = 1_000_000
 
 
@@ -39,7 +40,7 @@ class Journal:
         """Look after the file until this is cancelled."""
         self.questions.close_left_open("permission", "input", "host")
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self.history.keep_catching_up())
+            tasks.create_task(self._keep_catching_up())
             while True:
                 with contextlib.closing(self.log.grew.next()) as news:
                     with contextlib.suppress(StorageError):
@@ -47,8 +48,14 @@ class Journal:
                     await news
                 await asyncio.sleep(_PRUNE_PAUSE_SECONDS)
 
+    async def catch_up(self) -> None:
+        """Store the answers and endings that a full disk has refused, as far as it now allows."""
+        await self.questions.catch_up()
+        await self.history.catch_up()
+
     async def flush(self) -> None:
         """Store all that is still on its way to the file."""
+        await self.catch_up()
         await self.actions.flush()
         await self.log.flush()
 
@@ -74,3 +81,8 @@ class Journal:
                 if not await self.database.write(prune_some, durable=False):
                     break
                 self.log.grew.fire()
+
+    async def _keep_catching_up(self) -> None:
+        while True:
+            await self.catch_up()
+            await asyncio.sleep(_RETRY_SECONDS)

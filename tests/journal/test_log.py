@@ -92,6 +92,27 @@ async def test_a_question_is_listed_only_once_it_is_stored(journal):
     await asyncio.wait([asking])
 
 
+@pytest.mark.parametrize("fills", ["before the question", "before the answer"])
+async def test_an_answer_given_on_a_full_disk_is_stored_when_there_is_room(journal, fills):
+    form = {"properties": {"text": {"type": "string"}}}
+    expires, large = journal.log.wall_clock() + 600, "x" * 50_000
+    question = Question("input", "title", large, expires, schema=form)
+    if fills == "before the question":
+        await limit_pages(journal, 0)
+    await journal.questions.put(question)
+    await limit_pages(journal, 0)
+    await journal.questions.answer(question.id, None, {"text": large}, "owner")
+    await journal.catch_up()
+    assert "answer" not in [event["kind"] for event in await logged(journal)]
+
+    await limit_pages(journal, 1000)
+    await journal.catch_up()
+    await journal.catch_up()
+    asked, answered = await logged(journal)
+    assert (asked["data"]["detail"], answered["data"]["content"]) == (large, {"text": large})
+    assert await journal.database.read("SELECT * FROM open_questions") == []
+
+
 async def test_open_questions_are_bounded(journal):
     expires = journal.log.wall_clock() + 600
     asking = [
