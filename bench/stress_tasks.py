@@ -39,6 +39,7 @@ url = "http://127.0.0.1:{model}"
 key_env = "STRESS_KEY"
 relay = true
 """
+_THINKING_SECONDS = 4
 _WORD = re.compile(r"\b[0-9a-f]{16}\b")
 
 
@@ -80,6 +81,7 @@ class Clients:
         self.uploads: list[str] = []
         self.tokens: dict[str, bool] = {}  # Whether each must still work.
         self.seen: list[Event] = []
+        self._first_seen: dict[str, float] = {}
 
     def conversation(self, word: str) -> None:
         opened = self._driver.call("conversation_new", {"title": word})
@@ -95,7 +97,11 @@ class Clients:
             with contextlib.suppress(Refused):
                 self._driver.answer(question["id"], "allow")
                 raise Fault("a token without the scope answered")
-            allowed = is_allowed(question["kind"], _WORD.findall(question["detail"])[0])
+            word = _WORD.findall(question["detail"])[0]
+            first_seen = self._first_seen.setdefault(question["id"], time.monotonic())
+            if word[2] == "0" and time.monotonic() < first_seen + _THINKING_SECONDS:
+                continue  # So some questions are open at each kill, and as the disk fills.
+            allowed = is_allowed(question["kind"], word)
             with contextlib.suppress(ToolError):
                 state = self._answerer.answer(question["id"], "allow" if allowed else "deny")
                 if self.answers.setdefault(question["id"], told := state["state"]) is not told:
