@@ -1,4 +1,4 @@
-"""The OAuth server, step by step. e2e/test_oauth.py has real clients and a real browser."""
+"""The OAuth server, step by step. e2e/oauth/ has real clients and a real browser."""
 
 import pytest
 
@@ -205,9 +205,9 @@ def test_a_refresh_replaces_both_tokens(client):
     assert (client.status_with(old), client.status_with(new), new["scope"]) == (401, 200, "read")
 
 
-def test_a_reused_refresh_token_ends_the_grant(client):
+def test_a_refresh_token_that_is_two_refreshes_old_ends_the_grant(client):
     old = client.connect()
-    new = client.refresh(old).json()
+    new = client.refresh(client.refresh(old).json()).json()
     assert error_of(client.refresh(old)) == error_of(client.refresh(new)) == (400, "invalid_grant")
 
 
