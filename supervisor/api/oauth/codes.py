@@ -27,7 +27,6 @@ class Authorization:
 
     client: Client
     redirect_uri: str
-    names_redirect: bool  # If the request named its redirect, the token request must too.
     challenge: str
     state: str | None
     asked_scopes: frozenset[str]

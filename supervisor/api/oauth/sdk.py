@@ -66,7 +66,6 @@ async def read_authorization(form: Form, client: clients.Client) -> Authorizatio
     return Authorization(
         client=client,
         redirect_uri=str(params.redirect_uri),
-        names_redirect=params.redirect_uri_provided_explicitly,
         challenge=params.code_challenge,
         state=params.state,
         asked_scopes=frozenset(params.scopes or ()),
@@ -75,7 +74,7 @@ async def read_authorization(form: Form, client: clients.Client) -> Authorizatio
 
 
 async def token(request: Request, form: Form, store: TokenStore, codes: Codes) -> Response:
-    grants = _partly(_Grants(store, codes, form.get("resource")))
+    grants = _partly(_Grants(store, codes, form))
     # A grant's scopes are those that the owner ticked. A client that refreshes with the ones that
     # it first asked for is told which it has, where the SDK would refuse it.
     form = {name: value for name, value in form.items() if name != "scope"}
@@ -84,7 +83,7 @@ async def token(request: Request, form: Form, store: TokenStore, codes: Codes) -
 
 
 async def revoke(request: Request, form: Form, store: TokenStore, codes: Codes) -> Response:
-    grants = _partly(_Grants(store, codes, None))
+    grants = _partly(_Grants(store, codes, form))
     form = {name: value for name, value in form.items() if name != "token_type_hint"}
     return await RevocationHandler(grants, _Authenticator(grants)).handle(_with_form(request, form))
 
@@ -157,10 +156,10 @@ class _AuthorizationReader:
 class _Grants:
     """Serves one request to the token or the revocation endpoint."""
 
-    def __init__(self, store: TokenStore, codes: Codes, resource: str | None) -> None:
+    def __init__(self, store: TokenStore, codes: Codes, form: Form) -> None:
         self._store = store
         self._codes = codes
-        self._resource = resource
+        self._form = form
 
     async def get_client(self, client_id: str) -> _Client | None:
         # A document is not fetched here. The code or the grant says which client it belongs to.
@@ -180,7 +179,8 @@ class _Grants:
             client_id=consent.asked.client.id,
             code_challenge=consent.asked.challenge,
             redirect_uri=AnyUrl(consent.asked.redirect_uri),
-            redirect_uri_provided_explicitly=consent.asked.names_redirect,
+            # OAuth 2.1 lets a token request leave its redirect out. One that is sent must match.
+            redirect_uri_provided_explicitly="redirect_uri" in self._form,
         )
 
     async def exchange_authorization_code(
@@ -226,7 +226,7 @@ class _Grants:
             await self._store.revoke(token.subject)
 
     def _check_resource(self, audience: str | None) -> None:
-        if self._resource and canonical(self._resource) != audience:
+        if (resource := self._form.get("resource")) and canonical(resource) != audience:
             raise OAuthError("invalid_target", "Consent was given for another resource.")
 
 

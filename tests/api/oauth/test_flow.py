@@ -100,6 +100,12 @@ def test_an_older_client_need_name_neither_resource_nor_redirect(supervisor, cli
     assert client.status_with(tokens, host=f"localhost:{supervisor.port}") == 200
 
 
+@pytest.mark.parametrize(("at_consent", "at_redeeming"), [(CALLBACK, None), (None, CALLBACK)])
+def test_either_request_may_leave_the_only_redirect_out(client, at_consent, at_redeeming):
+    code = client.code(redirect_uri=at_consent)
+    assert client.redeem(code, redirect_uri=at_redeeming).status_code == 200
+
+
 @pytest.mark.parametrize(
     ("changes", "error"),
     [
@@ -173,7 +179,6 @@ def test_a_reused_code_revokes_what_it_bought(client):
         ({"code_verifier": "w" * 43}, "invalid_grant"),
         ({"code_verifier": None}, "invalid_request"),
         ({"redirect_uri": f"{CALLBACK}/other"}, "invalid_request"),
-        ({"redirect_uri": None}, "invalid_request"),
         ({"resource": "https://other.test/mcp"}, "invalid_target"),
         ({"client_id": "https://other.test/client.json"}, "invalid_grant"),
         ({"grant_type": "client_credentials"}, "unsupported_grant_type"),
