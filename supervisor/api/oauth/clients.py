@@ -23,6 +23,10 @@ LONGEST_NAME = 60
 
 _FORMAT = "c1."  # Clients keep their ids, so a new layout needs a new beginning.
 _UNNAMED = "Unnamed client"
+_USED_METADATA = (
+    *("application_type", "grant_types", "response_types"),
+    *("scope", "token_endpoint_auth_method"),
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,15 +42,30 @@ class Client:
         )
 
 
+def read_metadata(body: bytes) -> dict[str, object]:
+    """Return the part of a registration request that we use, or raise `OAuthError`.
+
+    The rest is left out, so that a client is not refused for its logo or for a spare redirect.
+    """
+    try:
+        sent = json.loads(body)
+    except (ValueError, RecursionError):
+        sent = None
+    if not isinstance(sent, dict):
+        raise OAuthError("invalid_client_metadata", "Send the client's metadata as a JSON object.")
+    listed = sent.get("redirect_uris")
+    uris = [uri for uri in listed if redirects.usable([uri])] if isinstance(listed, list) else []
+    if not uris:
+        raise _no_usable_redirect()
+    used = {name: sent[name] for name in _USED_METADATA if sent.get(name)}
+    return used | {"client_name": plain_name(sent.get("client_name")), "redirect_uris": uris}
+
+
 def register(name: object, redirect_uris: Iterable[object], secret: str | None) -> Client:
     """Return a new client, or raise `OAuthError`."""
     uris = redirects.usable(redirect_uris)
     if not uris:
-        raise OAuthError(
-            "invalid_redirect_uri",
-            "A redirect URI must be https, http on loopback, or an app's own scheme. It may have "
-            "no fragment and no login.",
-        )
+        raise _no_usable_redirect()
     name, secret_hash = plain_name(name), _short_hash(secret) if secret else ""
     fields = [secrets.token_urlsafe(6), name, secret_hash, *uris]
     packed = json.dumps(fields, separators=(",", ":"), ensure_ascii=False).encode()
@@ -81,6 +100,14 @@ def plain_name(claimed: object) -> str:
         if letter.isprintable() and unicodedata.category(letter) not in ("Mn", "Me")
     )
     return " ".join(kept[:LONGEST_NAME].split()) or _UNNAMED
+
+
+def _no_usable_redirect() -> OAuthError:
+    return OAuthError(
+        "invalid_redirect_uri",
+        "A redirect URI must be https, http on loopback, or an app's own scheme. It may have "
+        "no fragment and no login.",
+    )
 
 
 def _short_hash(secret: str) -> str:

@@ -4,6 +4,8 @@ from urllib.parse import parse_qsl
 
 from supervisor.api.oauth.errors import OAuthError
 
+FORM_TYPE = "application/x-www-form-urlencoded"
+
 _MOST_FIELDS = 50
 
 

@@ -29,6 +29,7 @@ from supervisor.api.oauth import clients, redirects
 from supervisor.api.oauth.client_documents import document_url
 from supervisor.api.oauth.codes import Authorization, Codes
 from supervisor.api.oauth.errors import OAuthError
+from supervisor.api.oauth.forms import FORM_TYPE
 from supervisor.api.oauth.origins import canonical
 from supervisor.door.access.principal import in_order
 from supervisor.door.access.token_store import TokenStore
@@ -40,9 +41,9 @@ _CHALLENGE = re.compile(r"[A-Za-z0-9_-]{43}")  # This is a SHA-256 hash in Base6
 
 
 async def register(request: Request) -> Response:
-    return await RegistrationHandler(_partly(_Registrar()), ClientRegistrationOptions()).handle(
-        request
-    )
+    metadata = json.dumps(clients.read_metadata(await request.body())).encode()
+    handler = RegistrationHandler(_partly(_Registrar()), ClientRegistrationOptions())
+    return await handler.handle(_with_body(request, "application/json", metadata))
 
 
 async def read_authorization(form: Form, client: clients.Client) -> Authorization:
@@ -128,14 +129,9 @@ class _Authenticator(ClientAuthenticator):
 
 class _Registrar:
     async def register_client(self, info: OAuthClientInformationFull) -> None:
-        """Change `info`, which the SDK then sends to the client, into what is registered."""
+        """Put our id in place of the SDK's. The SDK then sends `info` to the client."""
         asked = map(str, info.redirect_uris or ())
-        try:
-            client = clients.register(info.client_name, asked, info.client_secret)
-        except OAuthError as error:
-            raise provider.RegistrationError("invalid_redirect_uri", str(error)) from None
-        info.client_id = client.id
-        info.redirect_uris = [u for u in info.redirect_uris or () if redirects.usable([str(u)])]
+        info.client_id = clients.register(info.client_name, asked, info.client_secret).id
 
 
 class _AuthorizationReader:
@@ -240,13 +236,17 @@ def _token_response(issued: Issued) -> OAuthToken:
 
 
 def _with_form(request: Request, form: Form) -> Request:
-    """Return a request with `form` as its body, so that the SDK parses only what we have read."""
+    return _with_body(request, FORM_TYPE, urlencode(form).encode())
+
+
+def _with_body(request: Request, content_type: str, body: bytes) -> Request:
+    """Return a request with another body, so that the SDK parses only what we have read."""
 
     async def receive() -> Message:
-        return {"type": "http.request", "body": urlencode(form).encode()}
+        return {"type": "http.request", "body": body}
 
     headers = [pair for pair in request.scope["headers"] if pair[0] == b"authorization"]
-    headers.append((b"content-type", b"application/x-www-form-urlencoded"))
+    headers.append((b"content-type", content_type.encode()))
     return Request({"type": "http", "method": "POST", "headers": headers}, receive)
 
 

@@ -10,12 +10,10 @@ from supervisor.api.oauth import sdk
 from supervisor.api.oauth.codes import Codes
 from supervisor.api.oauth.consent import ConsentEndpoint
 from supervisor.api.oauth.errors import OAuthError
-from supervisor.api.oauth.forms import read_form
+from supervisor.api.oauth.forms import FORM_TYPE, read_form
 from supervisor.door.access.token_store import TokenStore
 from supervisor.runtime.lifetime import Lifetime
 from supervisor.settings.model import Settings
-
-_FORM_TYPE = "application/x-www-form-urlencoded"
 
 
 class Server:
@@ -39,6 +37,6 @@ class Server:
 
 
 async def _posted_form(request: Request) -> dict[str, str]:
-    if not request.headers.get("content-type", "").lower().startswith(_FORM_TYPE):
-        raise OAuthError("invalid_request", f"Send the parameters as {_FORM_TYPE}.")
+    if not request.headers.get("content-type", "").lower().startswith(FORM_TYPE):
+        raise OAuthError("invalid_request", f"Send the parameters as {FORM_TYPE}.")
     return read_form(await request.body())

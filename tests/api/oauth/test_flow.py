@@ -235,9 +235,30 @@ def test_only_its_own_client_can_revoke_a_grant(supervisor, client, which):
 
 def test_one_unusable_redirect_does_not_fail_a_registration(supervisor):
     good = ["cursor://anysphere.cursor-mcp/oauth/callback", "http://localhost:8787/callback"]
-    client = ManualClient(supervisor, redirect_uris=[*good, "http://plain.test/"], scope="odd")
+    client = ManualClient(supervisor, redirect_uris=[*good, "http://plain.test/", "nonsense", 7])
     assert client.registration["redirect_uris"] == good
     assert client.consent(redirect_uri=good[0]).json()["url"].startswith(f"{good[0]}?code=")
+
+
+@pytest.mark.parametrize(
+    "metadata",
+    [
+        {"logo_uri": "data:image/png;base64,AA", "client_uri": "app:/", "contacts": "me"},
+        {"grant_types": None, "response_types": [], "scope": "", "client_name": 7},
+        {"grant_types": ["authorization_code", "urn:ietf:params:oauth:grant-type:device_code"]},
+        {"scope": "openid offline_access", "application_type": "web", "unknown": {}},
+    ],
+)
+def test_metadata_that_we_do_not_need_does_not_fail_a_registration(supervisor, metadata):
+    client = ManualClient(supervisor, **metadata)
+    assert client.status_with(client.connect()) == 200
+
+
+@pytest.mark.parametrize("field", ["redirect_uris", "grant_types", "scope", "client_name"])
+def test_no_value_in_a_registration_is_an_internal_error(client, field):
+    for value in ('"\\ud800"', '["\\ud800"]', "NaN", "1e999", "[" * 900 + "]" * 900):
+        body = f'{{"redirect_uris": ["{CALLBACK}"], "{field}": {value}}}'
+        assert client.post("register", content=body).status_code in (201, 400)
 
 
 @pytest.mark.parametrize("endpoint", ["register", "token", "revoke"])
