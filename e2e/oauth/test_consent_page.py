@@ -1,6 +1,7 @@
 """The consent page in Chromium."""
 
 import contextlib
+import re
 from urllib.parse import urlencode
 
 import pytest
@@ -103,12 +104,35 @@ def test_another_page_cannot_frame_it(deployment, page):
     assert failed.value.failure == "net::ERR_BLOCKED_BY_RESPONSE"
 
 
-def test_a_page_that_opens_it_keeps_no_hold_on_it(deployment, page):
+def open_pop_up(page, url):
     page.goto("https://client.test/")
     with page.context.expect_page() as opened:
-        page.evaluate("url => { window.held = open(url) }", consent_url(deployment))
-    expect(opened.value.locator("#sign-in")).to_be_visible()
-    page.wait_for_function("held.closed")
+        page.evaluate("url => { window.held = open(url) }", url)
+    sign_in(opened.value)
+    expect(opened.value.locator("#consent")).to_be_visible()
+    return opened.value
+
+
+def test_a_client_in_a_pop_up_can_report_to_its_opener(deployment, page):
+    pop_up = open_pop_up(page, consent_url(deployment))
+    assert page.evaluate("held.closed") is False
+    sent = decide(pop_up)
+    pop_up.evaluate("opener.reported = location.href")
+    assert page.evaluate("reported") == sent
+
+
+def test_an_opener_cannot_swap_the_request_that_the_owner_has_read(deployment, page):
+    pop_up = open_pop_up(page, consent_url(deployment, redirect="https://claude.ai/callback"))
+    page.evaluate("url => { held.location = url }", consent_url(deployment))
+    expect(pop_up.locator("#refused")).to_contain_text("may have swapped them")
+    expect(pop_up.get_by_role("button")).to_have_count(0)
+
+
+def test_if_an_app_does_not_open_a_link_leads_to_it(deployment, page):
+    open_signed_in(page, consent_url(deployment, redirect="unclaimed-app://oauth/callback"))
+    button(page, "Allow").click()
+    link = page.get_by_role("link", name="go on to the client")
+    expect(link).to_have_attribute("href", re.compile(r"^unclaimed-app://oauth/callback\?code="))
 
 
 def test_a_bad_request_is_explained_before_any_sign_in(deployment, page):

@@ -17,6 +17,8 @@ class ConsentPage:
             for kind in ("html", "js", "css")
         )
         self._html = page.replace("/*style*/", style).replace("/*script*/", script)
+        # There is no Cross-Origin-Opener-Policy. With one, a client that opens this page in a
+        # pop-up would see it as closed, and its callback would have no opener to report to.
         self._headers = {
             "content-security-policy": (
                 f"default-src 'none'; script-src {_hash(script)}; style-src {_hash(style)}; "
@@ -24,8 +26,6 @@ class ConsentPage:
                 "frame-ancestors 'none'; require-trusted-types-for 'script'"
             ),
             "x-frame-options": "DENY",
-            # A page that opened this one loses its hold on it, and cannot swap it under a click.
-            "cross-origin-opener-policy": "same-origin",
             "referrer-policy": "no-referrer",
             "x-content-type-options": "nosniff",
             "cache-control": "no-store",

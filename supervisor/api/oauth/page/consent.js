@@ -18,6 +18,7 @@
  */
 
 const TOKEN_KEY = "supervisor.token"; // The console keeps its sign-in under this key.
+const UNDECIDED_KEY = "supervisor.undecided"; // Where access would go, until the owner decides.
 const CONSENT = `/oauth/consent${location.search}`;
 const ARMING_MS = 1200;
 const PLACE_NOTES = {
@@ -162,6 +163,12 @@ function showConsent(shown) {
   show("consent");
 }
 
+/** @param {string} reason */
+function showRefusal(reason) {
+  byId("refusal").textContent = reason;
+  show("refused");
+}
+
 /** @param {boolean} lacksScope */
 function showSignIn(lacksScope) {
   byId("sign-in-reason").textContent = lacksScope
@@ -186,8 +193,7 @@ async function attempt(step) {
     if (status === 401 || status === 403) {
       showSignIn(status === 403);
     } else if (status === 400) {
-      byId("refusal").textContent = message;
-      show("refused");
+      showRefusal(message);
     } else {
       byId("trouble").textContent = message;
     }
@@ -201,7 +207,19 @@ async function load() {
   const token = localStorage.getItem(TOKEN_KEY);
   if (!token) return showSignIn(false);
   show("waiting");
-  showConsent(await call(CONSENT, token));
+  /** @type {Description} */
+  const asked = await call(CONSENT, token);
+  // The page that opened this window can load a second request once the owner has read the first.
+  const { place } = asked.redirect;
+  const before = sessionStorage.getItem(UNDECIDED_KEY);
+  if (before && before !== place) {
+    return showRefusal(
+      `This window was showing a request for ${before}, and now has one for ${place}. ` +
+        "Another page may have swapped them. If you did, open the request in a new window.",
+    );
+  }
+  sessionStorage.setItem(UNDECIDED_KEY, place);
+  showConsent(asked);
 }
 
 // The pasted token buys a sign-in that can be revoked, and only that is stored.
@@ -225,6 +243,9 @@ async function signIn() {
  */
 function leave(outcome, url) {
   byId("outcome").textContent = outcome;
+  // A browser may ask before it opens an app, or decline to. The link gives a second chance.
+  byId("back").setAttribute("href", url);
+  sessionStorage.removeItem(UNDECIDED_KEY);
   show("done");
   location.replace(url);
 }
