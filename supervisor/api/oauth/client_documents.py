@@ -96,16 +96,16 @@ async def _get_from_public_address(url: httpx.URL) -> bytes:
     await asyncio.to_thread(check_hop, addresses, on_own_port=True, outside=True)
     for address in addresses[:-1]:
         try:
-            return await _get(url, str(address))
+            return await _get(url, str(address), _STEP_SECONDS)
         except DownloadFailed as failure:
             if failure.reason not in ("network", "timeout", "connection_refused"):
                 raise
-    return await _get(url, str(addresses[-1]))
+    return await _get(url, str(addresses[-1]), _SECONDS)
 
 
-async def _get(url: httpx.URL, address: str) -> bytes:
+async def _get(url: httpx.URL, address: str, seconds: float) -> bytes:
     headers = {"accept": "application/json"}
-    async with fetch(url, headers, timeout=_STEP_SECONDS, address=address) as response:
+    async with fetch(url, headers, timeout=seconds, address=address) as response:
         if response.status_code != 200:  # A redirect is not followed.
             raise DownloadFailed("http", f"its server answered {response.status_code}")
         return await read_body(response, LARGEST)
