@@ -13,7 +13,7 @@ from supervisor.runtime import textfile
 from supervisor.runtime.errors import SettingsError
 from supervisor.runtime.types import Json
 from supervisor.settings.importing.documents import ForeignServer, foreign_servers
-from supervisor.settings.importing.translation import Translation
+from supervisor.settings.importing.translation import translate
 from supervisor.settings.model import PresetName, ServerSettings
 
 TEMPLATE = """\
@@ -100,7 +100,7 @@ def _import(source: Path, taken: set[str]) -> tuple[list[Json], list[str]]:
         try:
             if name in taken:
                 raise ValueError(f"there is a server named {name} already")
-            translation = Translation(name, server.entry, server.workspace)
+            translation = translate(name, server.entry, server.workspace)
             ServerSettings.model_validate(translation.table)
         except ValueError as error:
             notes.append(f"{server.title}: not imported: {_reason(error)}.")

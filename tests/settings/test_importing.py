@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from supervisor.runtime.errors import SettingsError
 from supervisor.settings.importing.documents import foreign_servers
-from supervisor.settings.importing.translation import Translation
+from supervisor.settings.importing.translation import translate
 from supervisor.settings.load import load_settings
 from supervisor.settings.starter import write_starter
 
@@ -224,4 +224,4 @@ def test_any_jumble_is_translated_or_refused_with_a_reason(tmp_path_factory, jum
     source = tmp_path_factory.getbasetemp() / "mcp.json"
     with contextlib.suppress(SettingsError, ValueError):
         for title, entry, workspace in foreign_servers(source, json.dumps(start | jumble)):
-            assert Translation(title, entry, workspace).table.keys() & {"command", "url"}
+            assert translate(title, entry, workspace).table.keys() & {"command", "url"}
