@@ -142,6 +142,40 @@ def test_a_secret_or_a_variable_in_an_argument_comes_from_the_environment(
     assert output.splitlines() == received
 
 
+CODE = "$(echo ran); `echo ran` ' \" *"
+
+
+@pytest.mark.parametrize(
+    ("entry", "printed"),
+    [
+        ({"command": "echo", "args": [CODE, "${env:X}", "${input:x}"]}, f"{CODE} {CODE} {CODE}"),
+        ({"command": "sh", "args": ["-c", "echo ${env:X}"]}, CODE),
+        ({"command": "/bin/sh", "args": ["-e", "-c", "echo 'a \" ${input:x}'"]}, f'a " {CODE}'),
+        ({"command": "sh", "args": ["-ec", 'KEY="${X}"; echo "it\'s ${KEY}"']}, f"it's {CODE}"),
+        ({"command": "sh", "args": ["-c", "f=a.b; echo ${f} ${f%.b} ${0}", "c"]}, "a.b a c"),
+        ({"command": "A=${env:X} printenv A"}, CODE),
+        ({"command": "cd / && echo ${env:X}"}, CODE),
+        ({"command": "echo", "args": "a 'b  c'"}, "a b  c"),
+    ],
+)
+def test_a_command_runs_as_it_was_meant_and_no_value_becomes_code(imported, entry, printed):
+    table = imported(entry)[0]["s"]
+    env = {"PATH": "/usr/bin:/bin"} | dict.fromkeys(table.get("pass_env", ()), CODE)
+    assert subprocess.check_output(table["command"], env=env, text=True) == f"{printed}\n"
+
+
+def test_a_folders_name_in_a_script_stays_text(tmp_path):
+    entry = {"command": "sh", "args": ["-c", "echo ${workspaceFolderBasename}"]}
+    command = translate("s", entry, tmp_path / CODE).table["command"]
+    assert subprocess.check_output(command, text=True) == f"{CODE}\n"
+
+
+@pytest.mark.parametrize("script", ["API_KEY=% exec x", "x ${A_TOKEN:-%}", "x $A --token %"])
+def test_a_script_with_a_secret_comes_whole_from_the_environment(imported, script):
+    tables, _ = imported({"command": "bash", "args": ["-lc", script.replace("%", SECRET)]})
+    assert tables["s"]["command"] == ["sh", "-c", 'exec bash -lc "${MCP_S_SCRIPT}"']
+
+
 @pytest.mark.parametrize(
     "arguments",
     [

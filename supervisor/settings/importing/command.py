@@ -1,5 +1,6 @@
 """Translating a server that is a command: its arguments, its variables and its folder."""
 
+import json
 import os
 import re
 import shlex
@@ -12,12 +13,14 @@ from supervisor.runtime import environment, textfile
 from supervisor.settings.importing.draft import Draft
 from supervisor.settings.importing.placeholders import Template, Variable, literal
 from supervisor.settings.importing.secrecy import NO_SECRET, holds_a_secret, is_path, names_a_secret
+from supervisor.settings.importing.shell import fill_in_script, split_command_line, takes_a_script
 
 _VARIABLE_NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 _ENV_FILE_NAME = re.compile(
     r"^[ \t]*(?:export +)?([A-Za-z_]\w*) *=(?!=*$)", re.ASCII | re.MULTILINE
 )
 _OPTION_WITH_VALUE = re.compile(r"([\w.-]{1,40})=(?!=*$)")
+_SCRIPT_VARIABLE = re.compile(r"""["']?\$(?:\w+|\{(?:\w+:)?\w[\w.-]*\})""")
 
 
 def add_command(draft: Draft, command: Any) -> None:
@@ -27,7 +30,7 @@ def add_command(draft: Draft, command: Any) -> None:
 
 
 def _path(draft: Draft, text: str) -> Path | None:
-    path = literal(list(map(_with_default, draft.template(_with_home(text)))))
+    path = literal(_with_defaults(draft, _with_home(text)))
     return None if path is None else draft.workspace / path
 
 
@@ -77,10 +80,7 @@ def _add_env_file(draft: Draft, written: str) -> None:
 
 def _add_words(draft: Draft, command: Any) -> None:
     words = _command_words(draft, command)
-    templates = [list(map(_with_default, draft.template(word))) for word in words]
-    for number, parts in enumerate(templates):
-        option = literal(templates[number - 1]) if number else None
-        templates[number] = _without_secret(draft, parts, option or "", number)
+    templates = [_argument(draft, word, words[:number]) for number, word in enumerate(words)]
     texts = list(map(literal, templates))
     if None in texts:  # Only a shell can put a variable's value into an argument.
         script = " ".join(map(partial(_shell_word, draft), templates))
@@ -97,21 +97,35 @@ def _add_words(draft: Draft, command: Any) -> None:
         draft.table["cwd"] = str(draft.workspace)
 
 
-def _command_words(draft: Draft, command: Any) -> list[Any]:
+def _command_words(draft: Draft, command: Any) -> list[str]:
     arguments = draft.unread.pop("args", None)
+    if isinstance(arguments, str):
+        arguments = shlex.split(arguments)
     if not isinstance(command, str | list) or not isinstance(arguments, list | None):
         raise ValueError("its command must be a string, and its args a list")
     if isinstance(command, str):
         program = (literal(draft.template(command)) or "").strip()
         # Some clients take a whole command line, but a program's path may have spaces too.
         is_path_only = arguments is not None and re.search(r"^\S*[/\\]", program)
-        command = [command] if is_path_only or shutil.which(program) else shlex.split(command)
+        is_one_word = is_path_only or shutil.which(program)
+        command = [command] if is_one_word else split_command_line(command)
     words = [*command, *(arguments or ())]
     if any(isinstance(word, dict | list | None) for word in words):
         raise ValueError("each of its args must be a string")
     if [str(word).lower() for word in words[:2]] in (["cmd", "/c"], ["cmd.exe", "/c"]):
         words = words[2:]  # Only Windows needs this around `npx`.
-    return [_with_home(w) if isinstance(w, str) else w for w in words]
+    return [_with_home(word) if isinstance(word, str) else json.dumps(word) for word in words]
+
+
+def _argument(draft: Draft, word: str, earlier: list[str]) -> Template:
+    """The template of one word of a command. `earlier` has the words before it."""
+    number = len(earlier)
+    if not takes_a_script(earlier):
+        option = earlier[-1] if earlier else ""
+        return _without_secret(draft, _with_defaults(draft, word), option, number)
+    if holds_a_secret(_SCRIPT_VARIABLE.sub(NO_SECRET, word)):
+        return [Variable(draft.ask_for("SCRIPT", "the script that follows its shell's -c"))]
+    return [fill_in_script(word, lambda text: _shell_word(draft, _with_defaults(draft, text)))]
 
 
 def _without_secret(draft: Draft, parts: Template, option: str, number: int) -> Template:
@@ -124,7 +138,7 @@ def _without_secret(draft: Draft, parts: Template, option: str, number: int) -> 
     if not (is_value or holds_a_secret(text)):
         return parts
     named = _OPTION_WITH_VALUE.match(text)
-    if named and not (is_value or ";" in text or holds_a_secret(named[1])):
+    if named and not (is_value or re.search(r"[;\s]", text) or holds_a_secret(named[1])):
         return [named[0], Variable(draft.ask_for(named[1], f"the value of {named[1]}"))]
     what = f"the value of {option}" if is_value else f"argument {number} of its command"
     purpose = option.strip("-") if is_value else f"ARGUMENT_{number}"
@@ -150,6 +164,10 @@ def _is_in_workspace(draft: Draft, word: str) -> bool:
 
 def _with_home(text: str) -> str:
     return re.sub("^~(?=/|$)", "${userHome}", text)
+
+
+def _with_defaults(draft: Draft, text: str) -> Template:
+    return list(map(_with_default, draft.template(text)))
 
 
 def _with_default(part: str | Variable) -> str | Variable:
