@@ -101,6 +101,7 @@ def test_each_server_gets_a_name_of_its_own(imported):
         ({"url": f"{URL}?a=1&apiKey={SECRET}"}, {"url": f"{URL}?a=1&apiKey=FILL_ME_IN"}),
         ({"url": f"{URL}/{RANDOM}/sse"}, {"url": f"{URL}/FILL_ME_IN/sse"}),
         ({"url": URL + "?k=${env:SET_TOKEN}"}, {"url": f"{URL}?k=FILL_ME_IN"}),
+        ({"url": URL + "?k=${env:SET}"}, {"url": f"{URL}?k=FILL_ME_IN"}),
         ({"url": URL, "oauth": {}}, {"oauth": True}),
         (
             {"url": URL, "auth": {"CLIENT_ID": "c", "CLIENT_SECRET": SECRET, "scopes": ["a"]}},
@@ -111,6 +112,7 @@ def test_each_server_gets_a_name_of_its_own(imported):
 )
 def test_an_http_server_keeps_its_way_in(imported, monkeypatch, entry, table):
     monkeypatch.setenv("SET_TOKEN", SECRET)
+    monkeypatch.setenv("SET", SECRET)
     assert imported(entry)[0] == {"s": {"url": URL, **table}}
 
 
@@ -126,6 +128,12 @@ def test_an_http_server_keeps_its_way_in(imported, monkeypatch, entry, table):
         ([f"Authorization: Bearer {SECRET}"], "MCP_S_ARGUMENT_2", ["a $b"]),
         ([json.dumps({"apiKey": SECRET})], "MCP_S_ARGUMENT_2", ["a $b"]),
         (["--secret", f"/{RANDOM}+{RANDOM}"], "MCP_S_SECRET", ["--secret", "a $b"]),
+        ([f"--apiKey {SECRET}"], "MCP_S_ARGUMENT_2", ["a $b"]),
+        (["--api-keys", SECRET], "MCP_S_API_KEYS", ["--api-keys", "a $b"]),
+        ([f"https://{SECRET}@h.test/r.git"], "MCP_S_ARGUMENT_2", ["a $b"]),
+        ([f"me:{SECRET}@tcp(h)/db"], "MCP_S_ARGUMENT_2", ["a $b"]),
+        ([f"/data/db?password={SECRET}"], "MCP_S_ARGUMENT_2", ["a $b"]),
+        (["${input:path}"], "MCP_PATH", ["a $b"]),
         ([RANDOM], "MCP_S_ARGUMENT_2", ["a $b"]),
         (["--key", f"${{K_TOKEN:-{SECRET}}}"], "K_TOKEN", ["--key", "a $b"]),
         (["--dir=${env:UNSET_DIR}/x"], "UNSET_DIR", ["--dir=a $b/x"]),
@@ -198,6 +206,25 @@ def test_folders_are_filled_in(imported, tmp_path, monkeypatch):
         "cwd": f"{app}/sub",
         "env": {"DATA": f"{app}/d"},
     }
+
+
+def test_a_variable_that_every_child_inherits_is_set_for_this_one_alone(imported):
+    env = {"PATH": "/opt/bin:/bin", "DB": f"${{workspaceFolder}}/db?key={SECRET}"}
+    table = imported({"command": "x", "env": env})[0]["s"]
+    assert (table["env"], table["pass_env"]) == ({"PATH": "/opt/bin:/bin"}, ["DB"])
+
+
+@pytest.mark.parametrize(
+    "entry",
+    [
+        {"command": "x", "args": ["${input:supervisor-token}"]},
+        {"url": URL, "bearer_token_env_var": "SUPERVISOR_TOKEN"},
+        {"url": URL, "headers": {"X": "${env:SUPERVISOR_TOKEN}"}},
+    ],
+)
+def test_no_server_is_given_the_supervisors_token(imported, entry):
+    tables, notes = imported(entry)
+    assert (tables, "it would be given SUPERVISOR_TOKEN" in notes) == ({}, True)
 
 
 def test_a_script_in_the_project_is_run_from_there(imported, tmp_path):

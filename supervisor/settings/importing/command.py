@@ -52,7 +52,9 @@ def _add_environment(draft: Draft) -> None:
 def _add_variable(draft: Draft, name: str, value: Any) -> None:
     parts = draft.template(value)
     text = literal(parts)
-    if text and is_path(text) and str(value).startswith("${"):
+    is_folder = text and is_path(text) and str(value).startswith("${")
+    # To export a variable such as PATH would change it for the supervisor and every child.
+    if text and (is_folder or name in environment.inherited()) and not holds_a_secret(text):
         draft.table.setdefault("env", {})[name] = text
         return
     draft.pass_on(name)

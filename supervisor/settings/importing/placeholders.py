@@ -5,6 +5,8 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
+from supervisor.runtime import environment
+
 _PLACEHOLDER = re.compile(
     r"\$\{([^{}]+)\}|\{((?:env|file):[^{}]+)\}|(?:^|(?<=^Bearer ))\$([A-Z_][A-Z0-9_]*)$"
 )
@@ -46,8 +48,9 @@ def literal(parts: Template) -> str | None:
 
 
 def variable_name(text: str) -> str:
+    """A name for a new variable. `${input:path}` must not be given the value of PATH."""
     name = re.sub("[^A-Z0-9]+", "_", text.upper()).strip("_")
-    return name if name[:1].isalpha() else f"MCP_{name}"
+    return name if name[:1].isalpha() and name not in environment.inherited() else f"MCP_{name}"
 
 
 def _meaning(placeholder: str, workspace: Path) -> str | Variable:

@@ -47,7 +47,9 @@ def _add_headers(draft: Draft) -> None:
 
 
 def _add_url(draft: Draft, written: str) -> None:
-    url = "".join(map(partial(_filled_in, draft), draft.template(written)))
+    url = ""
+    for part in draft.template(written):
+        url += _filled_in(draft, part, is_in_query="?" in url)
     parts = _URL.fullmatch(url)
     assert parts
     scheme, login, host, path, query = parts.groups("")
@@ -66,11 +68,14 @@ def _add_url(draft: Draft, written: str) -> None:
         draft.notes.append(f"a part of its URL may be a secret. Put it in place of {_BLANK}.")
 
 
-def _filled_in(draft: Draft, part: str | Variable) -> str:
-    """A URL or a client's id takes no variable, so one that is no secret is read now."""
+def _filled_in(draft: Draft, part: str | Variable, *, is_in_query: bool = False) -> str:
+    """A URL or a client's id takes no variable, so one that is no secret is read now.
+
+    A variable in a query is most often a key, whatever its name is.
+    """
     if isinstance(part, str):
         return part
-    value = environment.variable(part.name) or part.default
+    value = part.default if is_in_query else environment.variable(part.name) or part.default
     if value and not names_a_secret(part.name):
         draft.notes.append(f"the value that {part.name} has now is written out.")
         return value

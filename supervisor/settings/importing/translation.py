@@ -12,6 +12,7 @@ from supervisor.settings.importing.documents import URL_KEYS
 from supervisor.settings.importing.draft import Draft
 from supervisor.settings.importing.remote import add_remote
 
+_OWN_TOKEN = "SUPERVISOR_TOKEN"
 _NEEDS_NO_NOTE = frozenset({"type", "transport", "name", "description", "source", "$schema"})
 _TIMEOUTS = {"startup_timeout_sec": "start_timeout", "tool_timeout_sec": "call_timeout"}
 
@@ -27,12 +28,19 @@ def translate(name: str, entry: Any, workspace: Path) -> Draft:
         add_remote(draft, url)
     else:
         raise ValueError("it has no command and no URL")
+    if _OWN_TOKEN in _variables(draft.table):
+        raise ValueError(f"it would be given {_OWN_TOKEN}, which controls the supervisor")
     for theirs, ours in _TIMEOUTS.items():
         if seconds := draft.unread.pop(theirs, None):
             draft.table[ours] = seconds
     if left := [key for key, value in draft.unread.items() if value and key not in _NEEDS_NO_NOTE]:
         draft.notes.append(f"left out: {', '.join(left)}.")
     return draft
+
+
+def _variables(table: Json) -> list[str | None]:
+    headers = table.get("headers_env", {})
+    return [*table.get("pass_env", ()), table.get("token_env"), *headers.values()]
 
 
 def _flattened(entry: Any) -> Json:
