@@ -163,7 +163,6 @@ CODE = "$(echo ran); `echo ran` ' \" *"
         ({"command": "sh", "args": ["-c", "f=a.b; echo ${f} ${f%.b} ${0}", "c"]}, "a.b a c"),
         ({"command": "A=${env:X} printenv A"}, CODE),
         ({"command": "cd / && echo ${env:X}"}, CODE),
-        ({"command": "echo", "args": "a 'b  c'"}, "a b  c"),
     ],
 )
 def test_a_command_runs_as_it_was_meant_and_no_value_becomes_code(imported, entry, printed):

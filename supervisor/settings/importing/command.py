@@ -101,8 +101,6 @@ def _add_words(draft: Draft, command: Any) -> None:
 
 def _command_words(draft: Draft, command: Any) -> list[str]:
     arguments = draft.unread.pop("args", None)
-    if isinstance(arguments, str):
-        arguments = shlex.split(arguments)
     if not isinstance(command, str | list) or not isinstance(arguments, list | None):
         raise ValueError("its command must be a string, and its args a list")
     if isinstance(command, str):
