@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import hashlib
 import math
 import operator
@@ -21,7 +20,7 @@ from supervisor.runtime.tasks import unobserved
 _BATCH = 64
 _TEXT_CHARACTERS = 1000  # Small models refuse a much longer text.
 # Providers refuse a large batch with any of several statuses, or answer only a part of it.
-_MAY_MEAN_TOO_MANY = frozenset(
+_REFUSALS = frozenset(
     {"http_400", "http_413", "http_422", "http_424", "server_error", "not_embeddings", "timeout"}
 )
 
@@ -98,10 +97,14 @@ class VectorIndex:
         texts = {text for number in changed for text in past.get(number, ())}
         size = len(before.of_text[0].tobytes())
         known = await self._store.query_vectors(texts, model, size)
-        with contextlib.suppress(DownloadFailed):  # A refused query counts in keywords alone.
+        try:
             async for made in self._embed(sorted(texts - known.keys())):
                 await self._store.add_query_vectors(made, model)
                 known |= made
+        except DownloadFailed as error:
+            # A refused query counts in keywords alone. After an outage, the next search asks again.
+            if error.reason not in _REFUSALS:
+                raise
 
         def blend() -> _Vectors:
             blended = list(before.blended)
@@ -118,7 +121,7 @@ class VectorIndex:
             try:
                 vectors = await self._embedder.embed(batch)
             except DownloadFailed as error:
-                if len(batch) == 1 or error.reason not in _MAY_MEAN_TOO_MANY:
+                if len(batch) == 1 or error.reason not in _REFUSALS:
                     self._batch = _BATCH  # The size was not the trouble.
                     raise
                 self._batch = len(batch) // 2

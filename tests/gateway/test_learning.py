@@ -132,6 +132,7 @@ class Provider:
 
     def __init__(self, most=100, reason="http_413"):
         self.most, self.reason, self.requests = most, reason, []
+        self.failing = "forbidden"
         self.embedder = Embedder("m", self.probe, self.embed)
 
     async def probe(self):
@@ -139,7 +140,7 @@ class Provider:
 
     async def embed(self, texts):
         self.requests.append(texts)
-        if len(texts) > self.most or "forbidden" in texts:
+        if len(texts) > self.most or self.failing in texts:
             raise DownloadFailed(self.reason)
         wet = ("rain", "umbrella")
         return [[1, 0.1, 0] if t in wet else [0, "mail" in t, "mail" not in t] for t in texts]
@@ -171,6 +172,18 @@ async def test_a_past_query_is_embedded_once(learning, store):
 async def test_a_past_query_that_the_provider_refuses_spoils_no_search(learning, store):
     await teach(learning, "forbidden")
     assert await best(Ranker([MAIL, SKY], Provider().embedder, store), learning, "mail") == "mail"
+
+
+@pytest.mark.parametrize("reason", ["http_429", "connection_refused"])
+async def test_a_query_learned_during_an_outage_counts_in_vectors_after_it(learning, store, reason):
+    provider = Provider(reason=reason)
+    ranker = Ranker([MAIL, SKY], provider.embedder, store)
+    await best(ranker, learning, "umbrella")
+    await teach(learning, "rain")
+    provider.failing = "rain"
+    await best(ranker, learning, "umbrella")
+    provider.failing = None
+    assert await best(ranker, learning, "umbrella") == "sky"
 
 
 @pytest.mark.parametrize(
