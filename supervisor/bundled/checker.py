@@ -27,6 +27,7 @@ from supervisor.runtime.types import Json
 _SECONDS_PER_BYTE = 1e-6  # A large value is allowed more time.
 _SPARE_MEMORY_BYTES = 192 * 1024 * 1024
 _REQUEST_ID = re.compile(rb'"id":(\d+)')
+_READ_OTHERWISE_BY_PYTHON = re.compile(r'\\[wd]|"nullable"')
 _TOO_SLOW = "it takes too long to check"
 _TOO_LARGE = "it takes too much memory to check"
 
@@ -38,6 +39,8 @@ def check(schema: str, value: Any) -> Json:
     except UnusableSchema as error:
         return {"unusable": str(error)}
     except ValidationError as outermost:
+        if _fits_as_python_reads_it(schema, value):
+            return {}
         cause = _most_specific(outermost)
         if isinstance(cause.kind, ValidationErrorKind.BacktrackLimitExceeded):
             return {"unusable": _TOO_SLOW}
@@ -51,7 +54,7 @@ def check(schema: str, value: Any) -> Json:
 
 def check_briefly(schema: str, value: Any) -> Json:
     """Like `check`, but without saying where, which can take many times the value's size."""
-    if _compiled(schema).validator.is_valid(value):
+    if _compiled(schema).validator.is_valid(value) or _fits_as_python_reads_it(schema, value):
         return {}
     return {"message": "$: the value does not fit the schema", "note": "rules"}
 
@@ -71,8 +74,19 @@ def _verdict(schema: str) -> Json:
 
 
 @functools.lru_cache(256)
-def _compiled(schema: str) -> Compiled:
-    return compile_schema(json.loads(schema))
+def _compiled(schema: str, *, as_python: bool = False) -> Compiled:
+    return compile_schema(json.loads(schema), as_python=as_python)
+
+
+def _fits_as_python_reads_it(schema: str, value: Any) -> bool:
+    """We cannot tell in which language a server is written, so either reading will do."""
+    if not _READ_OTHERWISE_BY_PYTHON.search(schema):
+        return False
+    with contextlib.suppress(UnusableSchema):
+        other = _compiled(schema, as_python=True)
+        if set(other.unchecked) <= set(_compiled(schema).unchecked):
+            return other.validator.is_valid(value)
+    return False
 
 
 def _most_specific(error: ValidationError) -> ValidationError:

@@ -5,13 +5,13 @@ one odd line does not make a tool uncallable.
 """
 
 import contextlib
-import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 from urllib.parse import quote, unquote
 
 import jsonschema_rs
 
+from supervisor.bundled import loose_patterns
 from supervisor.runtime.json_pointer import referenced
 from supervisor.runtime.types import Json
 
@@ -29,6 +29,16 @@ _SUBSCHEMAS = frozenset(
     | {"items", "prefixItems", "additionalItems", "unevaluatedItems", "contentSchema"}
     | {"additionalProperties", "unevaluatedProperties"}
 )
+_IN_PLACE = (  # These apply subschemas to the same value, and not to its members.
+    *("$ref", "$dynamicRef", "$recursiveRef", "dependentSchemas"),
+    *("allOf", "anyOf", "oneOf", "if", "then", "else"),
+)
+# Each of these keywords may refuse more if a rule is lost under one of the keywords beside it.
+_NEGATIONS = {
+    **{keyword: (keyword,) for keyword in ("not", "if", "oneOf")},
+    "maxContains": ("contains",),
+    **dict.fromkeys(("unevaluatedProperties", "unevaluatedItems"), _IN_PLACE),
+}
 _ANNOTATIONS = frozenset(
     {"title", "description", "examples", "default", "format", "deprecated", "$comment"}
     | {"readOnly", "writeOnly"}
@@ -37,11 +47,6 @@ _OTHER_TYPE_NAMES = {
     **{"str": "string", "int": "integer", "float": "number", "double": "number"},
     **{"bool": "boolean", "list": "array", "dict": "object", "none": "null"},
 }
-# The library would compile a POSIX class or a literal in slashes, and then match nothing.
-_MISREAD_PATTERN = re.compile(r"\[:[a-z]+:\]|^/\^.*/[a-z]*$")
-_PATTERN_PART = re.compile(r"\[\^\]|\[(?:\\.|[^\]\\])*\]|\\[pPu]\{\w*\}|\\.|\{\d*,?\d*\}|[{}]")
-_DASH_BESIDE_CLASS = re.compile(r"(\\[wdsWDS])-|-(?=\\[wdsWDS])|(\\.)")
-_PATTERN_SPELLINGS = {"[^]": r"[\s\S]", r"\A": "^", r"\Z": "$", r"\z": "$", "{": r"\{", "}": r"\}"}
 
 
 class UnusableSchema(Exception):
@@ -53,30 +58,37 @@ class Compiled(NamedTuple):
     unchecked: list[str]  # These are the places of the rules that were left out.
 
 
-def compile_schema(schema: Json) -> Compiled:
-    """Compile `schema`, and change it in doing so. Nothing is fetched. Raises `UnusableSchema`."""
+def compile_schema(schema: Json, *, as_python: bool = False) -> Compiled:
+    """Compile `schema`, and change it in doing so. Nothing is fetched. Raises `UnusableSchema`.
+
+    With `as_python`, it is read as a server in Python reads it: `nullable` means nothing, and the
+    classes in patterns have every script's letters and digits.
+    """
     unchecked = []
+    weakened = set()  # These are the ids of the subschemas that have lost a rule.
     parts = list(_parts(schema))
     for place, part in parts:
-        _allow_null_if_nullable(part)
+        if not as_python:
+            _allow_null_if_nullable(part)
         _allow_what_is_required(part)
         for keyword in ("contentEncoding", "contentMediaType"):  # Only older drafts check these.
             part.pop(keyword, None)
-        if isinstance(pattern := part.get("pattern"), str) and _MISREAD_PATTERN.search(pattern):
-            del part["pattern"]
+        if not _respell_pattern(part, as_python=as_python):
             unchecked.append(f"{place}/pattern")
+            weakened.add(id(part))
     if not unchecked:
         with contextlib.suppress(ValueError):
             return Compiled(_compile(schema), [])
 
     draft = _nearest_draft(schema)
     for place, part in parts:
-        unchecked += (f"{place}/{keyword}" for keyword in _mend(part, schema, draft))
+        for keyword in _mend(part, schema, draft):
+            unchecked.append(f"{place}/{keyword}")
+            weakened.add(id(part))
     if "#/type" in unchecked:
         raise UnusableSchema("its `type` is none of JSON's")
-    if unchecked:
-        for _, part in _parts(schema):
-            _drop_negations(part)
+    if weakened:
+        _drop_negations(schema, weakened)
     try:
         return Compiled(_compile(schema | {"$schema": draft}), unchecked)
     except ValueError:
@@ -98,10 +110,10 @@ def _nearest_draft(schema: Json) -> str:
     return _DRAFT_7 if "draft-0" in named else _DRAFT_2019 if "2019-09" in named else _DRAFT_2020
 
 
-def _parts(schema: Json) -> Iterator[tuple[str, Json]]:
-    """The schema and each of its subschemas, once, with its place."""
+def _parts(schema: Json, start: Json | None = None) -> Iterator[tuple[str, Json]]:
+    """`start` or else the schema, and each subschema that it leads to, once, with its place."""
     seen = set()
-    found: list[tuple[str, Any]] = [("#", schema)]
+    found: list[tuple[str, Any]] = [("#", schema if start is None else start)]
     for place, part in found:  # The list grows as it is walked.
         if not isinstance(part, dict) or id(part) in seen:
             continue
@@ -126,8 +138,23 @@ def _allow_null_if_nullable(part: Json) -> None:
         part["type"] = [kind, "null"]
     if isinstance(part.get("enum"), list) and None not in part["enum"]:
         part["enum"].append(None)
-    if others := {key: part.pop(key) for key in ("$ref", "allOf", "anyOf", "oneOf") if key in part}:
+    others = {key: part.pop(key) for key in ("$ref", "allOf", "anyOf", "oneOf") if key in part}
+    if list(others) == ["anyOf"] and isinstance(others["anyOf"], list):
+        part["anyOf"] = [*others["anyOf"], {"type": "null"}]  # A `$ref` may name one by number.
+    elif others:
         part["anyOf"] = [others, {"type": "null"}]
+
+
+def _respell_pattern(part: Json, *, as_python: bool) -> bool:
+    """Return False if the subschema had a pattern that is now left out."""
+    if not isinstance(pattern := part.get("pattern"), str):
+        return True
+    if loose_patterns.is_misread(pattern):
+        del part["pattern"]
+        return False
+    pattern = loose_patterns.with_plain_angle_brackets(pattern)
+    part["pattern"] = loose_patterns.with_unicode_classes(pattern) if as_python else pattern
+    return True
 
 
 def _allow_what_is_required(part: Json) -> None:
@@ -203,23 +230,37 @@ def _respelled(keyword: str, value: Any, part: Json) -> Json:
         case "items", list():
             return {"prefixItems": value, "items": part.get("additionalItems", True)}
         case "pattern", str():
-            return {keyword: _PATTERN_PART.sub(_strictly_spelled, value)}
+            return {keyword: loose_patterns.strictly_spelled(value)}
+        case "patternProperties", dict():
+            return {keyword: {loose_patterns.strictly_spelled(k): v for k, v in value.items()}}
         case "properties" | "$defs" | "definitions", dict():
             return {keyword: {k: v if isinstance(v, dict | bool) else {} for k, v in value.items()}}
     return {}
 
 
-def _strictly_spelled(found: re.Match[str]) -> str:
-    """A part of a pattern, without what only Python or JavaScript's lax mode accepts."""
-    text = _PATTERN_SPELLINGS.get(found[0], found[0])
-    if text.startswith("["):
-        return _DASH_BESIDE_CLASS.sub(lambda dash: dash[2] or rf"{dash[1] or ''}\-", text)
-    return text.replace("{,", "{0,")
+def _drop_negations(schema: Json, weakened: set[int]) -> None:
+    """Under some keywords, a subschema that has lost a rule would refuse more, and not less."""
+
+    def leads_to_a_loss(part: Json, keywords: Iterable[str]) -> bool:
+        start = {keyword: part[keyword] for keyword in keywords if keyword in part}
+        return any(id(each) in weakened or _is_opaque(each) for _, each in _parts(schema, start))
+
+    lost = [
+        (part, keyword)
+        for _, part in _parts(schema)
+        for keyword, inputs in _NEGATIONS.items()
+        if keyword in part
+        and (leads_to_a_loss(part, inputs) or (inputs is _IN_PLACE and id(part) in weakened))
+    ]
+    for part, keyword in lost:
+        rule = part.pop(keyword)
+        if keyword == "oneOf" and "anyOf" in part:
+            part.setdefault("allOf", []).append({"anyOf": rule})
+        elif keyword == "oneOf":
+            part["anyOf"] = rule
 
 
-def _drop_negations(part: Json) -> None:
-    """Under these keywords, a subschema that has lost a rule would refuse more, and not less."""
-    for keyword in ("not", "if", "maxContains", "unevaluatedProperties", "unevaluatedItems"):
-        part.pop(keyword, None)
-    if "oneOf" in part:
-        part["anyOf"] = part.pop("oneOf")
+def _is_opaque(part: Json) -> bool:
+    """Whether it refers to another subschema in a way that `_parts` does not follow."""
+    is_anchor = not f"{part.get('$ref', '#')}/".startswith("#/")
+    return is_anchor or "$dynamicRef" in part or "$recursiveRef" in part

@@ -23,6 +23,7 @@ pytestmark = pytest.mark.anyio
 DRAFT_4 = "http://json-schema.org/draft-04/schema#"
 DRAFT_7 = "http://json-schema.org/draft-07/schema#"
 STRING = {"type": "string"}
+NULLABLE_CHOICE = {"anyOf": [{"type": "integer"}, STRING], "nullable": True}
 CLOSED = {"additionalProperties": False}
 
 
@@ -39,6 +40,17 @@ def around(rules, **more):
         (around({"pattern": r"^[\w-.]{2}[+-\d]$"}), "a--", "a,1"),
         (around({"pattern": r"\A[^]{,2}\Z"}), "a\n", "abc"),
         (around({"pattern": r"^{\p{L}{1,3}}$"}), "{id}", "id"),
+        (around({"pattern": r"^\<a\>[\>]\\<$"}), "<a>>\\<", "a>\\"),
+        (around({"pattern": r"^\w+ [\w-.]\d$"}), "Zoë é٣", "Zoë !3"),
+        (around({"pattern": r"^\w{1,255}$"}), "Zoë", "Zoë!"),
+        (around({"pattern": r"^\w{1,100000}$"}), "Zoe", "Zoe!"),
+        (around({"patternProperties": {r"^[\w-.]$": STRING}}), {"-": "a"}, {"-": 1}),
+        (around({"oneOf": [{**STRING, "nullable": True}, {"type": "null"}]}), None, 1),
+        (
+            around({"$ref": "#/$defs/s/anyOf/1"}, **{"$defs": {"s": NULLABLE_CHOICE}}),
+            "a",
+            None,
+        ),
         (around({"type": "STRING"}), "a", 1),
         (around({"type": ["int", "None", "integer"]}), None, "a"),
         (around({"type": "string", "enum": ["a"], "nullable": True}), None, "b"),
@@ -84,6 +96,40 @@ def test_a_rule_that_cannot_be_read_is_named_and_the_others_hold(rules, place):
     schema = around(rules, required=["x"])
     assert review([schema]) == {"verdicts": [{"unchecked": f"#/properties/x/{place}"}]}
     assert (check(schema, {"x": "a"}), check(schema, {})["note"]) == ({}, "required")
+
+
+UNREADABLE = {"pattern": "("}
+
+
+@pytest.mark.parametrize(
+    ("rules", "value"),
+    [
+        ({"not": {"required": ["a"]}}, {"a": 1}),
+        ({"if": {"required": ["a"]}, "then": {"required": ["b"]}}, {"a": 1}),
+        ({"oneOf": [{"required": ["a"]}, {"required": ["b"]}]}, {"a": 1, "b": 1}),
+        ({"unevaluatedProperties": False}, {"a": 1}),
+        ({"anyOf": [{"required": ["a"]}], "oneOf": [UNREADABLE]}, {}),
+    ],
+)
+def test_a_rule_that_cannot_be_read_weakens_no_rule_that_does_not_depend_on_it(rules, value):
+    assert "message" in check(around(UNREADABLE, **rules), value)
+
+
+@pytest.mark.parametrize(
+    "rules",
+    [
+        {"not": {"$ref": "#/$defs/lost"}},
+        {"not": {"$ref": "#anchor"}},
+        {"if": {"$ref": "#/$defs/lost"}, "then": False},
+        {"oneOf": [{}, {"allOf": [UNREADABLE]}]},
+        {"properties": {"x": {"contains": UNREADABLE, "maxContains": 1}}},
+        {"allOf": [{"patternProperties": {"(": {}}}], "unevaluatedProperties": False},
+        {"$ref": "#/gone", "unevaluatedProperties": False},
+    ],
+)
+def test_a_rule_that_cannot_be_read_makes_no_other_refuse_more(rules):
+    schema = {"$defs": {"lost": {"$anchor": "anchor", **UNREADABLE}}, **rules}
+    assert check(json.dumps(schema), {"x": ["a", "b"]}) == {}
 
 
 KEYWORDS = st.sampled_from(
