@@ -4,8 +4,8 @@ FOLDER holds tools.json ({name: description}) and queries.csv (query,tool): a sa
 by Yue Huang and others, published under the MIT licence at github.com/HowieHwong/MetaTool.
 
 Search learns from each tool's first ten queries, through searches and calls as an agent makes them.
-The later queries are held out: they are never learned from, and the weights of learning were chosen
-without them.
+The main figure is the recall on all queries not yet learned from, in which each counts once. The
+queries after a tool's tenth are held out: the weights of learning were chosen without them.
 """
 
 import argparse
@@ -30,7 +30,7 @@ from supervisor.gateway.policy import capability_id
 Search = Callable[[str], list[str]]
 
 PAST_SEARCHES = (0, 1, 3, 10)
-TESTED = ("held out", "all unlearned", "all unlearned, by tool")
+TESTED = ("all unlearned", "all unlearned, by tool", "held out")
 
 
 class Agent:
@@ -129,8 +129,8 @@ def recall_while_learning(agent: Agent, queries: list[list[str]]) -> list[list[s
             agent.search_and_call(query, tool)
         learned, search = count, cache(agent.search)
         held_out, unlearned = between(PAST_SEARCHES[-1]), between(count)
-        recalls = [recall(search, held_out), recall(search, unlearned)]
-        rows.append([*recalls, recall_by_tool(search, unlearned)])
+        recalls = [recall(search, unlearned), recall_by_tool(search, unlearned)]
+        rows.append([*recalls, recall(search, held_out)])
     return rows
 
 
@@ -152,14 +152,14 @@ def main() -> None:
         with gateway(rig, tools) as agent:
             learning = {"keywords": recall_while_learning(agent, queries)}
         with gateway(rig, dict(copies)) as agent:
-            rows.append(["keywords", learning["keywords"][0][1]])
+            rows.append(["keywords", learning["keywords"][0][0]])
             rows[-1] += milliseconds(agent.search, queries)
         if options.embeddings:
             port = free_port()
             model = [sys.executable, str(ROOT / "bench" / "embeddings.py"), str(port)]
             with rig.server(model, port, measured=False), gateway(rig, tools, port) as agent:
                 learning["embeddings"] = recall_while_learning(agent, queries)
-            rows.append(["embeddings", learning["embeddings"][0][1], "", ""])
+            rows.append(["embeddings", learning["embeddings"][0][0], "", ""])
     table(["", "recall at 5", "median ms, 5,000 tools", "p99 ms"], rows)
     table(
         ["past searches a tool", *map(str, PAST_SEARCHES)],
