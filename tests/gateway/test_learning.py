@@ -181,7 +181,7 @@ async def test_a_query_learned_during_an_outage_counts_in_vectors_after_it(learn
     await best(ranker, learning, "umbrella")
     await teach(learning, "rain")
     provider.failing = "rain"
-    await best(ranker, learning, "umbrella")
+    await best(ranker, learning, "mail")
     provider.failing = None
     assert await best(ranker, learning, "umbrella") == "sky"
 
