@@ -16,6 +16,7 @@ from supervisor.door.access import tokens
 from supervisor.door.access.open_requests import OpenRequests, Serve
 from supervisor.door.access.principal import Principal, Scope
 from supervisor.door.access.refusals import token_ended
+from supervisor.door.access.rotation import REPEAT_SECONDS, Rotation
 from supervisor.door.access.token_rows import TokenRows
 from supervisor.door.access.tokens import Client, Issued, Token, hash_of
 from supervisor.runtime.errors import SettingsError, StorageError, SupervisorError
@@ -43,6 +44,7 @@ class TokenStore:
             )
         self.issuer = tokens.issuer_of(owners_token, machine)
         self._rows = TokenRows(state_dir, self.issuer)
+        self._rotation = Rotation(owners_token)
         self._clock = clock
         self._by_id: dict[str, Token] = {}
         self._by_access: dict[str, Token] = {}
@@ -114,8 +116,10 @@ class TokenStore:
     async def rotate(self, refresh_secret: str) -> Issued | None:
         """Swap both of a grant's secrets for new ones, or return None if this one is no good.
 
-        A secret that was swapped before has been copied, and nobody can tell which holder is the
-        thief. So presenting one revokes the grant.
+        The previous secret works until its successor is used, since the answer may have been lost.
+        At first it gets the same answer again, and later new secrets in place of the unused ones.
+        Any other old secret has been copied, and nobody can tell which holder is the thief. So
+        presenting one revokes the grant.
         """
         return await uninterrupted(self._rotate(refresh_secret))
 
@@ -167,7 +171,7 @@ class TokenStore:
                 await self._make_room_for_sign_in(token, maker)
             if len(self.live()) >= MOST_TOKENS:
                 raise SupervisorError(f"There are {MOST_TOKENS} tokens already. Revoke some.")
-            issued = self._with_new_secrets(token)
+            issued = self._with_first_secrets(token)
             expired = [each for each in self._by_id.values() if not self.works(each.id)]
             await self._rows.add(issued.token, [each.id for each in expired])
             for each in expired:
@@ -200,30 +204,34 @@ class TokenStore:
 
     async def _rotate(self, refresh_secret: str) -> Issued | None:
         async with self._changing:
-            if (token := self.by_refresh(refresh_secret)) is None:
+            if (grant := self.by_refresh(refresh_secret)) is None:
                 return None
-            if token.refresh_hash == hash_of(refresh_secret):
-                issued = self._with_new_secrets(token, refresh_secret)
-                await self._rows.swap_secrets(issued.token)
-                del self._by_access[token.access_hash]
-                self._remember(issued.token)
-                return issued
-            await self._remove(token.id, self._with_descendants(token.id))
-            return None
+            expires = self._access_expiry(grant)
+            if self._rotation.is_previous(refresh_secret, grant):
+                seconds_since_refresh = expires - grant.access_expires
+                if seconds_since_refresh <= REPEAT_SECONDS:
+                    same = self._rotation.next_secrets(refresh_secret, grant.access_expires)
+                    return Issued(grant, *same)
+            elif grant.refresh_hash != hash_of(refresh_secret):
+                await self._remove(grant.id, self._with_descendants(grant.id))
+                return None
+            issued = _with_secrets(
+                grant, expires, *self._rotation.next_secrets(refresh_secret, expires)
+            )
+            await self._rows.swap_secrets(issued.token)
+            del self._by_access[grant.access_hash]
+            self._remember(issued.token)
+            return issued
 
-    def _with_new_secrets(self, token: Token, old_refresh_secret: str | None = None) -> Issued:
-        access = tokens.new_access_secret()
-        token = replace(token, access_hash=hash_of(access), access_expires=token.expires)
+    def _with_first_secrets(self, token: Token) -> Issued:
+        refresh = tokens.new_refresh_secret() if token.client else None
+        return _with_secrets(token, self._access_expiry(token), tokens.new_access_secret(), refresh)
+
+    def _access_expiry(self, token: Token) -> int:
+        """Return when an access secret that is given out now would end."""
         if token.client is None:
-            return Issued(token, access)
-        refresh = tokens.new_refresh_secret(old_refresh_secret)
-        token = replace(
-            token,
-            access_expires=min(token.expires, int(self._clock()) + ACCESS_SECONDS),
-            refresh_hash=hash_of(refresh),
-            family_hash=hash_of(tokens.family_of(refresh)),
-        )
-        return Issued(token, access, refresh)
+            return token.expires
+        return min(token.expires, int(self._clock()) + ACCESS_SECONDS)
 
     async def _end(self, ident: str, find: Callable[[str], list[Token]]) -> list[Token]:
         """The request that asks for this is not cut off with others, so that it gets its answer."""
@@ -285,3 +293,11 @@ class TokenStore:
         if uses:
             with contextlib.suppress(StorageError):  # The times are a convenience, and no more.
                 await self._rows.note_uses(uses)
+
+
+def _with_secrets(token: Token, access_expires: int, access: str, refresh: str | None) -> Issued:
+    token = replace(token, access_hash=hash_of(access), access_expires=access_expires)
+    if refresh:
+        family_hash = hash_of(tokens.family_of(refresh))
+        token = replace(token, refresh_hash=hash_of(refresh), family_hash=family_hash)
+    return Issued(token, access, refresh)

@@ -11,7 +11,7 @@ from supervisor.runtime.redaction import TOKEN_PREFIX
 
 # By this beginning the proxy knows a secret of ours, live or not, and keeps it from the views.
 SECRET_PREFIX = TOKEN_PREFIX
-_ACCESS_PREFIX = f"{SECRET_PREFIX.decode()}at_"
+ACCESS_PREFIX = f"{SECRET_PREFIX.decode()}at_"
 _REFRESH_PREFIX = f"{SECRET_PREFIX.decode()}rt_"
 
 
@@ -61,13 +61,12 @@ def issuer_of(owners_token: bytes, machine: str) -> str:
 
 
 def new_access_secret() -> str:
-    return _ACCESS_PREFIX + secrets.token_hex(24)
+    return ACCESS_PREFIX + secrets.token_hex(24)
 
 
-def new_refresh_secret(previous: str | None = None) -> str:
-    """Return a grant's first refresh secret, or the one that follows `previous`."""
-    family = family_of(previous) if previous else _REFRESH_PREFIX + secrets.token_hex(16)
-    return f"{family}_{secrets.token_hex(24)}"
+def new_refresh_secret() -> str:
+    """Return a grant's first refresh secret."""
+    return f"{_REFRESH_PREFIX}{secrets.token_hex(16)}_{secrets.token_hex(24)}"
 
 
 def family_of(refresh_secret: str) -> str:
