@@ -5,7 +5,8 @@ from supervisor.names import CONSOLE_PATH, CONTROL_PREFIX
 
 SIGN_IN_PATH = "/sign-in"
 SIGN_OUT_PATH = "/sign-out"
-MCP_PATHS = ("", "/", "/mcp")  # These stand below the control prefix, or on the control origin.
+# These stand below the control prefix, or on the control origin.
+MCP_PATHS = ("", "/", "/mcp", "/mcp/")
 RESOURCE_METADATA_PATH = "/.well-known/oauth-protected-resource"
 
 _OAUTH_FOLDERS = ("/oauth/", "/.well-known/oauth-", "/.well-known/openid-configuration")
@@ -40,5 +41,6 @@ def is_at(audience: str, caller: Caller) -> bool:
 
 def resource_metadata_url(caller: Caller) -> str:
     """Return where an OAuth client learns how to sign in to the MCP endpoint (RFC 9728)."""
-    path = caller.path.rstrip("/") if is_mcp(caller) else f"{CONTROL_PREFIX}/mcp"
-    return caller.origin.decode() + RESOURCE_METADATA_PATH + path
+    # A client compares the resource with the URL that it was given, even to a slash at the end.
+    path = caller.path if is_mcp(caller) else f"{CONTROL_PREFIX}/mcp"
+    return caller.origin.decode() + RESOURCE_METADATA_PATH + ("" if path == "/" else path)
