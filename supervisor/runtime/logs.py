@@ -12,7 +12,7 @@ from supervisor.runtime.times import timestamp
 from supervisor.runtime.types import Clock
 
 _DATE_FORMAT = "%Y-%m-%d %H:%M:%S"
-_FLUSH_SECONDS = 0.02
+_FLUSH_SECONDS = 0.05  # Each batch costs a switch to the thread that writes it.
 _EXIT_SECONDS = 1.0
 _MESSAGES_PER_SECOND = 500
 _BURST_MESSAGES = 5000
