@@ -1,5 +1,7 @@
 """The OAuth server, step by step. e2e/oauth/ has real clients and a real browser."""
 
+from urllib.parse import urlsplit
+
 import pytest
 
 from supervisor.door.access.tokens import new_refresh_secret
@@ -59,6 +61,16 @@ def test_a_client_can_connect_on_the_control_origin(supervisor, client, path):
     tokens = client.redeem(back["code"], resource=resource["resource"]).json()
     assert [back["iss"]] == resource["authorization_servers"]
     assert client.status_with(tokens, path or "/", **host) == 200
+
+
+@pytest.mark.parametrize("path", ["/mcp/", "/_supervisor/", "/_supervisor/mcp/"])
+def test_a_url_typed_with_a_last_slash_is_the_resource(supervisor, client, path):
+    host, typed = {"host": client.console}, f"http://{client.console}{path}"
+    challenge = supervisor.http.post(path, headers=host).headers["www-authenticate"]
+    document = urlsplit(challenge.split('"')[-2]).path
+    assert supervisor.http.get(document, headers=host).json()["resource"] == typed
+    tokens = client.redeem(client.code(resource=typed), resource=typed).json()
+    assert client.status_with(tokens, path, **host) == 200
 
 
 def test_consent_gives_a_listed_token_of_the_ticked_scopes(supervisor, client):
@@ -208,6 +220,12 @@ def test_a_refresh_replaces_both_tokens(client):
     old = client.connect(["read"])
     new = client.refresh(old, scope="read run admin").json()
     assert (client.status_with(old), client.status_with(new), new["scope"]) == (401, 200, "read")
+
+
+def test_a_refresh_whose_answer_was_lost_can_be_retried(client):
+    old = client.connect()
+    lost, retried = client.refresh(old).json(), client.refresh(old).json()
+    assert (client.status_with(lost), client.status_with(retried)) == (200, 200)
 
 
 def test_a_refresh_token_that_is_two_refreshes_old_ends_the_grant(client):
