@@ -60,7 +60,7 @@ def test_a_code_signs_in_once_and_leaves_the_address(page, supervisor):
     assert code not in page.url
     button(page, "Sign out").click()
     expect(page.get_by_label("paste a token")).to_be_visible()
-    go(page, f"#code={code}")
+    page.goto(address(supervisor, f"#code={code}"))
     expect(page.locator("form .note")).to_contain_text("code")
 
 

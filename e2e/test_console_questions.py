@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from playwright.sync_api import expect
+from playwright.sync_api import Locator, expect
 
 from e2e.console import (
     PHONE,
@@ -91,7 +91,7 @@ def test_a_double_click_answers_one_question(page, supervisor, answers, pause):
     ask(supervisor, ask_to_run("second"))
     open_console(page, supervisor, "#/inbox")
     expect(button(page, "Allow").last).to_be_enabled()
-    button(page, "Allow").first.dblclick(delay=pause)
+    press_when_live(page, "Allow", lambda allow: allow.dblclick(delay=pause))
     assert value(supervisor, first) == "allow_once"
     expect(page).to_have_title("(1) Supervisor")
     expect(button(page, "Allow")).to_be_enabled()
@@ -139,9 +139,9 @@ def test_a_question_moves_neither_the_box_nor_the_focus_on_a_phone(browser, supe
         expect(button(page, "Allow")).to_be_enabled()
         assert box(page).bounding_box() == before
         expect(box(page)).to_be_focused()
-        button(page, "Allow").tap()
+        press_when_live(page, "Allow", Locator.tap)
         expect(page.locator(".question", has_text="two")).to_be_focused()
-        button(page, "Deny").tap()
+        press_when_live(page, "Deny", Locator.tap)
         assert value(supervisor, started) == "allow_oncereject_once"
         expect(box(page)).not_to_be_focused()
 
@@ -155,7 +155,9 @@ def test_by_keyboard_the_focus_goes_to_the_next_question_and_a_held_key_answers_
     expect(button(page, "Allow").first).to_be_enabled()
     page.keyboard.press("Tab")  # The link to its conversation comes first.
     page.keyboard.press("Tab")
-    page.keyboard.down("Enter")
+    press_when_live(
+        page, "Allow", lambda _: (page.keyboard.up("Enter"), page.keyboard.down("Enter"))
+    )
     assert value(supervisor, first) == "allow_once"
     expect(page.locator(".question")).to_have_count(1)
     expect(page.locator(".question")).to_be_focused()
@@ -166,7 +168,7 @@ def test_by_keyboard_the_focus_goes_to_the_next_question_and_a_held_key_answers_
     page.wait_for_event("response")
     assert len(answers) == 1
     page.keyboard.up("Enter")
-    page.keyboard.press("Enter")
+    press_when_live(page, "Deny", lambda _: page.keyboard.press("Enter"))
     assert value(supervisor, second) == "reject_once"
 
 

@@ -7,6 +7,15 @@ from playwright.sync_api import expect
 
 TOKEN = "console-token-0123456789"
 DESK, PHONE = {"width": 1440, "height": 900}, {"width": 360, "height": 740}
+_NOTE_WHEN_TAKEN = """button => {
+    window.wasTaken = false;
+    new MutationObserver((_, observer) => { window.wasTaken = true; observer.disconnect(); })
+        .observe(button, {attributeFilter: ["aria-busy"]});
+}"""
+_GO = """place => place === location.hash || new Promise(resolve => {
+    addEventListener("hashchange", () => resolve(), {once: true});
+    location.hash = place;
+})"""
 
 
 def watch_for_errors(page):
@@ -33,7 +42,7 @@ def open_console(page, supervisor, place="", token=None):
 
 
 def go(page, place):
-    page.evaluate("place => { location.hash = place }", place)
+    page.evaluate(_GO, place)
 
 
 def box(page):
@@ -50,11 +59,18 @@ def button(within, name):
     return within.get_by_role("button", name=name, exact=True)
 
 
-def press_when_live(within, name):
-    """A question's button wakes only once it has been in view for a moment."""
+def press_when_live(within, name, gesture=lambda target: target.click()):
+    """A question's button wakes once it has stood still in view. If something moves it just as it
+    is pressed, it rightly does nothing, and a user presses it again."""
     target = button(within, name).first
-    target.scroll_into_view_if_needed()
-    target.click()
+    for _ in range(10):
+        target.scroll_into_view_if_needed()
+        expect(target).to_be_enabled()
+        target.evaluate(_NOTE_WHEN_TAKEN)
+        gesture(target)
+        if target.page.evaluate("window.wasTaken"):
+            return
+    raise AssertionError(f"{name} never took the press")
 
 
 def update(kind, /, **fields):

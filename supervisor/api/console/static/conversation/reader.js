@@ -21,14 +21,14 @@ export function transcriptOf(signal, id) {
   let reading = "never";
   let hasOpened = false;
   let isDue = false;
-  // A question of this conversation waits here only if it was asked before what has been read.
-  const waiting = waitingQuestions(
-    signal,
-    (question) =>
-      question.conversationId === id &&
-      (!hasOpened || history.transcript.questions.has(question.id)) &&
-      reading !== "failed",
-  );
+  // A question that is open already may lie before what has been read. A later one comes by the
+  // stream, and must not appear at the foot first and then move.
+  const early = new Set(state.questions.map((question) => question.id));
+  const waiting = waitingQuestions(signal, (question) => {
+    if (question.conversationId !== id) return false;
+    if (!hasOpened) return reading !== "failed";
+    return history.transcript.questions.has(question.id) || !early.has(question.id);
+  });
   const welcome = empty(
     "agent",
     "What should the agent do?",

@@ -38,6 +38,7 @@ export class Scroller {
    * @param {() => void} change */
   growAtStart(change) {
     const { region } = this;
+    this.#noteScroll();
     const fromEnd = region.scrollHeight - region.scrollTop;
     change();
     if (this.#isFollowing) this.follow();
