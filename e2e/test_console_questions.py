@@ -11,10 +11,10 @@ from e2e.console import (
     ask_to_run,
     box,
     button,
+    no_errors,  # noqa: F401
     open_console,
     press_when_live,
     send,
-    watch_for_errors,
 )
 from tests.support.puppet import puppet, questions, start, value
 from tests.support.running import eventually
@@ -24,13 +24,6 @@ CLICK_AT_ONCE = """() => new Promise(resolve => new MutationObserver((_, observe
     const allow = document.querySelector(".choices button");
     if (allow) { observer.disconnect(); allow.click(); resolve(allow.ariaDisabled); }
 }).observe(document.body, {childList: true, subtree: true}))"""
-
-
-@pytest.fixture(autouse=True)
-def no_errors(page):
-    errors = watch_for_errors(page)
-    yield
-    assert errors == []
 
 
 @pytest.fixture(scope="module")
@@ -189,6 +182,15 @@ def test_a_form_is_checked_and_sent_with_its_types(page, supervisor):
     press_when_live(page, "Send the answer")
     content = json.loads(value(supervisor, started))["content"]
     assert content == {"count": 3, "sure": True, "sizes": ["large"]}
+
+
+def test_a_form_of_any_shape_can_be_declined(page, supervisor):
+    odd = {"toString": 1}
+    field = {"title": odd, "default": odd, "oneOf": [{"const": "a", "title": odd}, None]}
+    started = ask(supervisor, ["elicit", "Odd?", {"properties": {"a": field, "b": field, "c": 1}}])
+    open_console(page, supervisor, "#/inbox")
+    press_when_live(page, "Do not answer")
+    assert json.loads(value(supervisor, started)) == {"action": "decline"}
 
 
 def test_an_answer_from_elsewhere_closes_the_question_in_the_transcript(page, supervisor):

@@ -3,6 +3,7 @@
 import { questionCard, questionRecord } from "../questions/card.js";
 import { markdown, markdownIn } from "../text/markdown.js";
 import { Terminal } from "../text/terminal.js";
+import { stringOf } from "../text/visible.js";
 import { Fold } from "../ui/controls.js";
 import { el, fill } from "../ui/dom.js";
 import { time } from "../ui/format.js";
@@ -10,7 +11,6 @@ import { icon } from "../ui/icons.js";
 import { note } from "../ui/notes.js";
 import { ending } from "./receipt.js";
 import { toolCall } from "./tool_call.js";
-import { stringOf } from "./transcript.js";
 
 /** @import { Block, Turn } from "./transcript.js" */
 

@@ -3,13 +3,13 @@
 import { call, mayPass } from "../server/requests.js";
 import { may } from "../server/state.js";
 import { Terminal } from "../text/terminal.js";
+import { stringOf } from "../text/visible.js";
 import { button } from "../ui/controls.js";
 import { el, fill } from "../ui/dom.js";
 import { badge, note } from "../ui/notes.js";
 import { messageOf } from "../ui/toast.js";
 import { prompt } from "./blocks.js";
 import { stop } from "./progress.js";
-import { stringOf } from "./transcript.js";
 
 const MOST_PROGRESS_CHARACTERS = 2_000_000;
 

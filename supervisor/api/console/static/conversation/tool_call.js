@@ -2,11 +2,11 @@
 
 import { compare } from "../text/compare.js";
 import { diffCounts, diffListing, exactListing, outputListing } from "../text/listings.js";
-import { visibleName } from "../text/visible.js";
+import { stringOf, visibleName } from "../text/visible.js";
 import { Fold } from "../ui/controls.js";
 import { el } from "../ui/dom.js";
 import { icon } from "../ui/icons.js";
-import { objectsIn, stringOf, textOf } from "./transcript.js";
+import { objectsIn, textOf } from "./transcript.js";
 
 const TITLE_CHARACTERS = 300;
 const OUTPUT_LINES = 10;

@@ -1,5 +1,7 @@
 // Events, folded into turns and their blocks. Pure.
 
+import { stringOf } from "../text/visible.js";
+
 /**
  * `key` is the `seq` of a block's first event, and `stamp` that of its last.
  * @typedef {object} Block
@@ -131,11 +133,6 @@ export class Transcript {
 /** @param {Block | undefined} block @param {LogEvent} event @param {object} changes */
 function change(block, event, changes) {
   if (block) Object.assign(block, { stamp: event.seq, data: { ...block.data, ...changes } });
-}
-
-/** An agent may send any JSON where text belongs. @param {unknown} value @returns {string} */
-export function stringOf(value) {
-  return typeof value === "string" ? value : value == null ? "" : JSON.stringify(value);
 }
 
 /** @param {unknown} value @returns {Json[]} */

@@ -1,8 +1,7 @@
 // The gateway's trace, newest first. Its filters are in the URL.
 
-import { stringOf } from "../conversation/transcript.js";
 import { get } from "../server/requests.js";
-import { visibleName } from "../text/visible.js";
+import { stringOf, visibleName } from "../text/visible.js";
 import { labelled, select } from "../ui/controls.js";
 import { el } from "../ui/dom.js";
 import { time } from "../ui/format.js";

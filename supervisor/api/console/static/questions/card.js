@@ -106,8 +106,10 @@ function controls({ id, options, schema }, card) {
           : "bare";
     if (!form || option === "decline") guard.add(visible(label), style, () => answer({ option }));
   }
-  const hint = isOneChoice && only.description && el("p", "prose", visible(only.description));
-  return [form?.node, hint, guard.node].filter(Boolean);
+  // Some agents put their question in the field's title.
+  const words = isOneChoice ? [only.title, only.description].filter(Boolean).map(visible) : [];
+  const hint = words.length > 0 && el("p", "prose quiet", words.join("\n"));
+  return [form?.node, hint, guard.node].flatMap((node) => node || []);
 }
 
 /** The focus goes to the next question, but never to its button, or else stays in this place.

@@ -1,5 +1,6 @@
 // The form of an `input` question: a flat JSON Schema, as MCP and ACP define it.
 
+import { stringOf } from "../text/visible.js";
 import { labelled, select } from "../ui/controls.js";
 import { el } from "../ui/dom.js";
 
@@ -11,7 +12,7 @@ export function formFor(schema) {
   const required = Array.isArray(schema.required) ? schema.required : [];
   const fields = fieldsOf(schema).map(([name, shape]) => ({
     name,
-    ...field(String(shape.title ?? name), shape, required.includes(name)),
+    ...field(stringOf(shape.title ?? name), shape, required.includes(name)),
   }));
   const node = el("form", "stack", ...fields.map((each) => each.node));
   node.onsubmit = (event) => event.preventDefault();
@@ -40,7 +41,7 @@ function field(label, shape, required) {
     ? select([["", "Choose…"], ...choices])
     : el("input", isNumber ? { type: "number", step } : {});
   control.required = required;
-  control.value = String(shape.default ?? "");
+  control.value = stringOf(shape.default);
   const read = () => {
     if (control.value === "") return undefined;
     if (shape.type === "array") return control.value.split(",").map((part) => part.trim());
@@ -63,6 +64,6 @@ function choicesOf(shape) {
   if (!Array.isArray(listed)) return shape.items instanceof Object ? choicesOf(shape.items) : [];
   return listed.flatMap((entry) => {
     const value = entry?.const ?? entry;
-    return typeof value === "string" ? [[value, String(entry.title ?? value)]] : [];
+    return typeof value === "string" ? [[value, stringOf(entry.title ?? value)]] : [];
   });
 }

@@ -22,7 +22,13 @@ const watchers = new Set();
 /** @param {Partial<typeof state>} changes */
 export function update(changes) {
   Object.assign(state, changes);
-  for (const watcher of [...watchers]) watcher();
+  for (const watcher of [...watchers]) {
+    try {
+      watcher();
+    } catch (error) {
+      reportError(error); // One part that cannot be drawn must not stop the others.
+    }
+  }
 }
 
 /** Calls `watcher` now and after each update.
