@@ -4,10 +4,17 @@ import sys
 from pathlib import Path
 
 import psutil
-import pytest
 from playwright.sync_api import expect
 
-from e2e.console import PHONE, button, go, open_console, press_when_live, send, watch_for_errors
+from e2e.console import (
+    PHONE,
+    button,
+    go,
+    no_errors,  # noqa: F401
+    open_console,
+    press_when_live,
+    send,
+)
 from tests.support.running import closed_port, eventually
 from tests.support.toolbox import Toolbox, tool
 from tests.support.wire import Recorder, response
@@ -16,13 +23,6 @@ HOSTILE = '<img src=x onerror="document.title=1"><script>document.title=1</scrip
 SCHEMA = {"type": "object", "properties": {"to": {"type": "string"}, "amount": {}}}
 NOTHING = {"type": "object"}
 TOOLS = [tool("balance", "Show the balance.", NOTHING), tool("pay", "Pay an invoice.", SCHEMA)]
-
-
-@pytest.fixture(autouse=True)
-def no_errors(page):
-    errors = watch_for_errors(page)
-    yield
-    assert errors == []
 
 
 def start(page, text):

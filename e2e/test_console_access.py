@@ -4,17 +4,19 @@ import pytest
 from playwright.sync_api import expect
 
 from e2e import edges
-from e2e.console import TOKEN, address, box, button, go, open_console, send, watch_for_errors
+from e2e.console import (
+    TOKEN,
+    address,
+    box,
+    button,
+    go,
+    no_errors,  # noqa: F401
+    open_console,
+    send,
+)
 from tests.support.oauth import ManualClient
 from tests.support.running import eventually, scripted
 from tests.support.wire import Recorder, response
-
-
-@pytest.fixture(autouse=True)
-def no_errors(page):
-    errors = watch_for_errors(page)
-    yield
-    assert errors == []
 
 
 @pytest.fixture(scope="module")

@@ -5,18 +5,18 @@ import signal
 import pytest
 from playwright.sync_api import expect
 
-from e2e.console import address, box, button, open_console, send, watch_for_errors
+from e2e.console import (
+    address,
+    box,
+    button,
+    no_errors,  # noqa: F401
+    open_console,
+    send,
+)
 from e2e.console.edge import Edge
 from tests.support.running import closed_port
 
 SHELL = '[agent]\nkind = "command"\ncommand = ["sh", "-c", "{input}"]\nconcurrency = 30\n'
-
-
-@pytest.fixture(autouse=True)
-def no_errors(page):
-    errors = watch_for_errors(page)
-    yield
-    assert errors == []
 
 
 @pytest.fixture(scope="module")

@@ -7,12 +7,12 @@ from e2e.console import (
     box,
     button,
     edit,
+    no_errors,  # noqa: F401
     open_console,
     send,
     thought,
     tool_call,
     update,
-    watch_for_errors,
 )
 from tests.support.puppet import puppet, run, start
 
@@ -47,13 +47,6 @@ MARKDOWN = {
         "p(See a(https://a.test/x_y_z). Or a(this).)"
     ),
 }
-
-
-@pytest.fixture(autouse=True)
-def no_errors(page):
-    errors = watch_for_errors(page)
-    yield
-    assert errors == []
 
 
 @pytest.fixture(scope="module")

@@ -7,18 +7,18 @@ import pytest
 from playwright.sync_api import expect
 
 from e2e.agents import PATIENCE, Operator, agent_table, environment
-from e2e.console import button, go, open_console, press_when_live, send, watch_for_errors
+from e2e.console import (
+    button,
+    go,
+    no_errors,  # noqa: F401
+    open_console,
+    press_when_live,
+    send,
+)
 from e2e.scripted_model import PAGE
 from tests.support.running import closed_port, eventually
 
 SHELL = '[agent]\nkind = "command"\ncommand = ["sh", "-c", "{input}"]\n'
-
-
-@pytest.fixture(autouse=True)
-def no_errors(page):
-    errors = watch_for_errors(page)
-    yield
-    assert errors == []
 
 
 @pytest.fixture(scope="module")

@@ -3,6 +3,7 @@
 import json
 import re
 
+import pytest
 from playwright.sync_api import expect
 
 TOKEN = "console-token-0123456789"
@@ -24,6 +25,14 @@ def watch_for_errors(page):
     page.on("pageerror", lambda error: errors.append(error))
     page.on("console", lambda said: re.search("-src|Trusted", said.text) and errors.append(said))
     return errors
+
+
+@pytest.fixture(autouse=True)
+def no_errors(page):
+    """A module that imports this has each of its tests fail on an error in the page."""
+    errors = watch_for_errors(page)
+    yield
+    assert errors == []
 
 
 def address(supervisor, place=""):
