@@ -61,7 +61,7 @@ class ViewConnection(asyncio.Protocol):
         self.complete = self.answer_began = self.reusable = False
         self._bodiless = bodiless
         if self.transport.is_closing():
-            raise self._failure or self._cut_short()
+            raise self._failure or self._cut_short(unread=True)
         self.transport.write(head)
         self._response = self._loop.create_future()
         return self._response
@@ -133,7 +133,8 @@ class ViewConnection(asyncio.Protocol):
             if self._status and exc is None and self._failure is None and self._ends_by_close():
                 self.complete = True
             else:
-                self._failure = self._failure or self._cut_short()
+                unread = exc is not None and not self.answer_began
+                self._failure = self._failure or self._cut_short(unread=unread)
         self._wake()
         del self._parser  # The parser refers back to us, and the cycle would outlive the socket.
 
@@ -229,10 +230,15 @@ class ViewConnection(asyncio.Protocol):
             f"Port {self.port} does not speak HTTP: {why}. A view must serve plain HTTP, not TLS.",
         )
 
-    def _cut_short(self) -> Problem:
+    def _cut_short(self, *, unread: bool = False) -> Problem:
+        """`unread` says that the view went away before it read the request, as a reset shows."""
         when = "in the middle of its answer" if self.answer_began else "without an answer"
-        return Problem(
+        problem = Problem(
             "view_broke",
             f"The program on port {self.port} closed the connection {when}. "
             "It may have crashed, or it does not speak plain HTTP.",
         )
+        # A starting server may listen for a moment to see if its port is free, as Vite does. A
+        # waiting page that meets that moment must go on reloading.
+        problem.kind = problem.kind._replace(passing=unread)
+        return problem

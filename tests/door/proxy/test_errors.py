@@ -1,10 +1,11 @@
 """Each failure has its own code, and names its cause."""
 
+import select
 import socket
 
 import pytest
 
-from tests.support.running import closed_port, eventually, scripted
+from tests.support.running import PATIENCE, closed_port, eventually, scripted
 from tests.support.wire import Recorder, View, request
 
 
@@ -74,3 +75,11 @@ def test_a_clients_text_stays_text_in_the_page_and_the_log(proxy, client):
     assert b"&lt;script&gt;" in page
     assert b"<script>" not in page
     eventually(lambda: "/\\nforged\\x1b" in proxy.log)
+
+
+def test_a_port_that_listens_only_for_a_moment_is_worth_another_try(client):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        client.send(request(probe.getsockname()[1]))
+        assert select.select([probe], [], [], PATIENCE)[0]
+    answer = client.read()
+    assert (answer.status, answer.get("retry-after")) == (502, b"1")
