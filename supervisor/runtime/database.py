@@ -58,6 +58,12 @@ class Database:
         """Empty the write-ahead log, which frees its space and makes deleted values unreadable."""
         await self.read("PRAGMA wal_checkpoint(TRUNCATE)")
 
+    async def conflict(self) -> str | None:
+        """Why the file cannot be used, if another supervisor has made its folder since start-up."""
+        if self._lock is None or self._lock.is_held:
+            return None
+        return await self._submit(self._lock.conflict)
+
     def read_now(self, query: str, *values: Any) -> list[Any]:
         """Like `read`, but it blocks. It is for start-up, before any other work."""
         return self._inspect(lambda database: database.execute(query, values).fetchall(), [])
