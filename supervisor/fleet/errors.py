@@ -11,6 +11,16 @@ class PassedOver(FleetError):
     """An agent was left as it was, as when it is busy or half made. An update goes on past it."""
 
 
+class MachineDestroyed(FleetError):
+    """Fly destroys a Machine that it cannot launch. The image may be at fault, so updates stop."""
+
+    def __init__(self, name: str, app: str) -> None:
+        super().__init__(
+            f"Its Machine was destroyed (see `fly logs -a {app}`). "
+            f"Make another on the same volume: supervisor fleet create {name}"
+        )
+
+
 class NameTaken(FleetError):
     """An agent's name belongs to an app that this fleet did not make."""
 

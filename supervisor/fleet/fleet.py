@@ -8,7 +8,7 @@ import httpx
 from supervisor.fleet import credentials
 from supervisor.fleet.agent_token import token_of
 from supervisor.fleet.api import MachinesApi
-from supervisor.fleet.errors import ApiError, FleetError, NameTaken, PassedOver
+from supervisor.fleet.errors import ApiError, FleetError, MachineDestroyed, NameTaken, PassedOver
 from supervisor.fleet.identity import Agent, app_name, recognise
 from supervisor.fleet.machine_config import FORMAT, MACHINE_NAME, Release
 from supervisor.fleet.shapes import App, Apps, Machine, Volume
@@ -81,6 +81,8 @@ class Fleet:
     async def require_machine(self, agent: Agent) -> Machine:
         if machine := await self.machine(agent):
             return machine
+        if any(volume.blocks for volume in await self.volumes(agent)):  # One was mounted before.
+            raise MachineDestroyed(agent.name, agent.app)
         raise PassedOver(f"It is half made. Finish it: supervisor fleet create {agent.name}")
 
     async def volumes(self, agent: Agent) -> list[Volume]:

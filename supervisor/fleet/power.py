@@ -4,7 +4,7 @@ import asyncio
 
 from supervisor.fleet.api import exactly_once
 from supervisor.fleet.batch import Report
-from supervisor.fleet.errors import FleetError, OutcomeUnknown
+from supervisor.fleet.errors import FleetError, MachineDestroyed, OutcomeUnknown
 from supervisor.fleet.fleet import Fleet
 from supervisor.fleet.identity import Agent
 from supervisor.fleet.shapes import Machine, Reached
@@ -37,11 +37,8 @@ async def _settled(fleet: Fleet, agent: Agent, machine: Machine, report: Report)
     """Wait until a change that is under way has ended, in whichever state it ends."""
     if machine.state not in ("started", *AT_REST):
         machine = await _wait_for(fleet, agent, machine, "settled", report)
-    if machine.state == "destroyed":  # Fly does this to a Machine that it could not launch.
-        raise FleetError(
-            f"Its Machine was destroyed (see `fly logs -a {agent.app}`). "
-            f"Make another on the same volume: supervisor fleet create {agent.name}"
-        )
+    if machine.state == "destroyed":
+        raise MachineDestroyed(agent.name, agent.app)
     return machine
 
 

@@ -8,7 +8,7 @@ from supervisor.fleet import health, power
 from supervisor.fleet.agent_token import has_our_token, require_our_token
 from supervisor.fleet.api import exactly_once
 from supervisor.fleet.batch import Batch, Report, few_at_a_time
-from supervisor.fleet.errors import FleetError, PassedOver
+from supervisor.fleet.errors import FleetError, MachineDestroyed, PassedOver
 from supervisor.fleet.fleet import Fleet, describe
 from supervisor.fleet.identity import Agent
 from supervisor.fleet.machine_config import REVISION, SECRET_NAMES, UNCONFIRMED, Release
@@ -51,9 +51,13 @@ class Rollout:
         names = set()
 
         async def look(agent: Agent) -> None:
-            with contextlib.suppress(FleetError):  # Its own update will report the error.
+            try:
                 if UNCONFIRMED in (await self.fleet.require_machine(agent)).metadata:
                     names.add(agent.name)
+            except MachineDestroyed:  # The mark has gone with the Machine.
+                names.add(agent.name)
+            except FleetError:
+                pass  # Its own update will report the error.
 
         await few_at_a_time(agents, look)
         return names

@@ -146,10 +146,17 @@ def test_a_machine_whose_host_is_down_is_listed_but_not_updated(world):
     assert "cannot reach the host" in world.update(seconds=None)[0]["error"]
 
 
+def undo_the_machine(app):
+    """Leave the app as a `create` does that is cut short after it has made the volume."""
+    app.machines.clear()
+    for volume in app.volumes.values():
+        volume.update(attached_machine_id=None, blocks=0)
+
+
 OBSTACLES = {
     "its host is down": lambda app: app.machine.update(config=None, state="stopped"),
     "it was cloned": lambda app: app.machines.update(clone=app.machine | {"id": "clone"}),
-    "it is half made": lambda app: app.machines.clear(),
+    "it is half made": undo_the_machine,
     "it has another token": lambda app: app.machine["config"]["metadata"].update({TOKEN_CHECK: ""}),
     "it is of a newer format": lambda app: app.machine["config"]["metadata"].update({FORMAT: "2"}),
 }
@@ -168,6 +175,19 @@ def test_a_machine_that_fly_destroys_at_its_launch_stops_the_update(world):
     world.fly.launch_ends_in = "destroyed"
     assert "supervisor fleet create ann" in world.update()[0]["error"]
     assert world.images() == ["v2", "v1"]
+
+
+@pytest.mark.parametrize("is_still_listed", [False, True])
+def test_an_image_that_cost_one_agent_its_machine_costs_no_other(world, is_still_listed):
+    world.create("ann", "bob", "cat")
+    world.fly.launch_ends_in = "destroyed"
+    world.update("bob")
+    if not is_still_listed:
+        world.app("bob").machines.clear()
+    ann, bob, cat = world.update()
+    assert "supervisor fleet create bob" in bob["error"]
+    assert ann["error"] == cat["error"] == "It was not tried, because bob failed."
+    assert world.changes() == []
 
 
 @pytest.mark.parametrize("rekey", [False, True])
