@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import logging
 import secrets
 import sqlite3
 from collections.abc import Container
@@ -12,10 +13,12 @@ from supervisor.gateway.screening import Capability
 from supervisor.gateway.store import Store
 from supervisor.gateway.trace import Trace, TraceDraft
 from supervisor.runtime import bulk
-from supervisor.runtime.errors import SupervisorError
+from supervisor.runtime.errors import StorageError, SupervisorError
 from supervisor.runtime.times import timestamp
 from supervisor.runtime.types import Clock, Json
 from supervisor.settings.model import GatewaySettings
+
+log = logging.getLogger(__name__)
 
 _MOST_CHARACTERS = 1024 * 1024
 
@@ -46,6 +49,7 @@ class Approvals:
         self._trace = trace
         self._settings = settings
         self._wall_clock = wall_clock
+        self._is_scrub_due = False
 
     def claim(
         self,
@@ -146,21 +150,32 @@ class Approvals:
             return {"id": ident, "capability": row[0], "state": state}
 
         decided = await self._store.write(decide, durable=True)
-        await self._store.scrub()
+        await self._scrub_now_or_later()
         return decided
 
     async def withdraw(self, ident: str) -> None:
         """Forget a call that waits. Unlike after a denial, the same call may ask again."""
         query = "DELETE FROM approvals WHERE id = ? AND state = 'pending'"
         await self._store.write(lambda db: db.execute(query, [ident]).rowcount, durable=True)
-        await self._store.scrub()
+        await self._scrub_now_or_later()
 
     async def forget_expired(self) -> None:
         now = self._wall_clock()
         if await self._store.read("SELECT 1 FROM approvals WHERE expires <= ? LIMIT 1", now):
             query = "DELETE FROM approvals WHERE expires <= ?"
             await self._store.write(lambda db: db.execute(query, [now]).rowcount, durable=True)
+            self._is_scrub_due = True
+        if self._is_scrub_due:
             await self._store.scrub()
+            self._is_scrub_due = False
+
+    async def _scrub_now_or_later(self) -> None:
+        """The change has taken effect, so a failure here is left for `forget_expired` to mend."""
+        try:
+            await self._store.scrub()
+        except StorageError as error:
+            log.warning("a call's arguments are not yet erased from the disk: %s", error)
+            self._is_scrub_due = True
 
     def _no_room(self, database: sqlite3.Connection, arguments: str) -> Refusal | None:
         if len(arguments) > _MOST_CHARACTERS:
