@@ -75,6 +75,22 @@ def test_a_browser_logs_a_supervisor_in_that_has_a_token(launch, notes, page, tm
     assert "notes__add_note" in ids(gateway.call("gateway_search", query="note"))
 
 
+def test_the_browser_inherits_no_token(launch, notes, tmp_path):
+    gateway = launch(notes.settings(), env={"SUPERVISOR_TOKEN": "t" * 16}).listening()
+    opener, seen = tmp_path / "opener", tmp_path / "seen"
+    opener.write_text(f"#!/bin/sh\nenv > {tmp_path}/new && mv {tmp_path}/new {seen}")
+    opener.chmod(0o755)
+
+    def user(url, command):
+        eventually(seen.exists)
+        paste(url, command)
+
+    env = {"BROWSER": str(opener), "FLY_API_TOKEN": "made-up"}
+    assert log_in(gateway, "notes", user, options=(), env=env).status == 0
+    names = {line.partition("=")[0] for line in seen.read_text().splitlines()}
+    assert names & {"BROWSER", "SUPERVISOR_TOKEN", "FLY_API_TOKEN"} == {"BROWSER"}
+
+
 def test_a_clumsy_user_with_no_browser_here_gets_in(launch, notes):
     gateway = launch(notes.settings()).listening()
     assert "These have `oauth`: notes" in log_in(gateway, "ntoes").stderr

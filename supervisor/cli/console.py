@@ -1,21 +1,17 @@
 """The command that opens the console, signed in."""
 
 import io
-import os
-import sys
-import webbrowser
 from urllib.parse import urlsplit
 
 import click
 
+from supervisor.cli.browser import open_in_browser
 from supervisor.cli.client import Client, with_client
 from supervisor.cli.output import FAILED, Failure, say
 from supervisor.cli.tokens import scope_option
 from supervisor.client.calls import given
 from supervisor.protocol.interactions import OWN_TOOL
 from supervisor.runtime.urls import is_this_machine
-
-_SIGNS_OF_A_DESKTOP = ("BROWSER", "DISPLAY", "WAYLAND_DISPLAY")
 
 
 @click.command()
@@ -33,7 +29,7 @@ def console(client: Client, qr: bool, only_print: bool, scopes: list[str] | None
     if qr:
         _show_as_qr_code(url)
     # A browser would use up the code that was meant for the phone.
-    opened = not (qr or only_print) and _open_in_browser(url)
+    opened = not (qr or only_print) and open_in_browser(url)
     if opened:
         say("It is opening in your browser.")
     if made["code"]:
@@ -51,12 +47,3 @@ def _show_as_qr_code(url: str) -> None:
     host = urlsplit(url).hostname or ""
     if is_this_machine(host) or host.endswith(".localhost"):
         say("A phone cannot reach this address. Name the public one with --url.")
-
-
-def _open_in_browser(url: str) -> bool:
-    """Without a desktop, Python would start a text browser, which cannot show the console."""
-    if sys.platform == "linux" and not any(map(os.environ.get, _SIGNS_OF_A_DESKTOP)):
-        return False
-    for name in ("SUPERVISOR_TOKEN", "FLY_API_TOKEN"):  # The browser would inherit them.
-        os.environ.pop(name, None)
-    return webbrowser.open(url)

@@ -1,17 +1,15 @@
 """The commands that log the supervisor in to a tool server, and out of it."""
 
 import contextlib
-import sys
 import threading
-import webbrowser
 
 import click
 
+from supervisor.cli.browser import open_in_browser
 from supervisor.cli.callback import Callback
 from supervisor.cli.client import Client, with_client
 from supervisor.cli.output import FAILED, USAGE, Failure, emit, say
 from supervisor.protocol.interactions import OWN_TOOL
-from supervisor.runtime.environment import variable
 
 _USUAL_PORT = 8976  # A client that is registered by hand needs a redirect URI that stays the same.
 _WAIT_MINUTES = 15
@@ -37,8 +35,9 @@ def login(client: Client, server: str, no_browser: bool, port: int | None) -> No
         say(f"To log in to {server}, open this address:\n\n{begun['url']}\n")
         say("If your browser is on another machine, it ends on a page that does not load.")
         say("Paste the address of that page here, and press Enter.")
-        if not no_browser:
-            _open_in_browser(begun["url"])
+        if not no_browser and begun["url"].startswith(("https://", "http://")):
+            # A command in BROWSER may not return until the login is over.
+            threading.Thread(target=open_in_browser, args=[begun["url"]], daemon=True).start()
         hint = f"That is not this login's address. It begins with http://127.0.0.1:{callback.port}/"
         address = callback.wait(begun["state"], 60 * _WAIT_MINUTES, lambda: say(hint))
     if address is None:
@@ -62,14 +61,6 @@ def _listen(port: int | None) -> Callback:
         return Callback(port or 0)
     except OSError as error:
         raise Failure(USAGE, f"Cannot listen on port {port}: {error.strerror}.") from None
-
-
-def _open_in_browser(url: str) -> None:
-    """With no display, Python would choose a text browser, which takes over the terminal."""
-    has_browser = any(map(variable, ("BROWSER", "DISPLAY", "WAYLAND_DISPLAY")))
-    if (has_browser or sys.platform == "darwin") and url.startswith(("https://", "http://")):
-        # A command in BROWSER may not return until the login is over.
-        threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()
 
 
 COMMANDS = (login, logout)
