@@ -10,6 +10,7 @@ import click
 
 from supervisor.cli.client import Client, with_client
 from supervisor.cli.following import show_without_asking, still_open
+from supervisor.cli.interaction_ids import interaction_named
 from supervisor.cli.options import conversation_option, suggested
 from supervisor.cli.output import FAILED, GONE, INTERRUPTED, Failure, emit, say
 from supervisor.cli.screen import DIM, GREEN, PLAIN, RED, YELLOW, Margin, Screen, mark, shorten
@@ -165,12 +166,3 @@ def _explaining_refusals() -> Iterator[None]:
 
 
 COMMANDS = (history, watch)
-
-
-def interaction_named(client: Client, ident: str) -> Json:
-    """The arguments that name an interaction, where `last` is the newest."""
-    if ident == "last":
-        if not (newest := client.call("interaction_list", {"limit": 1})["interactions"]):
-            raise Failure(FAILED, "There has been no interaction yet.")
-        ident = newest[0]["interactionId"]
-    return {"interactionId": ident}

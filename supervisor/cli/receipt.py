@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 import click
 
 from supervisor.cli.client import Client, with_client
-from supervisor.cli.history import interaction_named
+from supervisor.cli.interaction_ids import interaction_named
 from supervisor.cli.output import emit
 from supervisor.runtime.logs import printable
 from supervisor.runtime.types import Json

@@ -6,7 +6,7 @@ import click
 
 from supervisor.agent.workspace.messages import UNDO_PREFIX
 from supervisor.cli.client import Client, with_client
-from supervisor.cli.history import interaction_named
+from supervisor.cli.interaction_ids import interaction_named
 from supervisor.cli.output import FAILED, Failure, emit, say
 from supervisor.cli.transfer import IS_OFF, RemoteFiles, Transfer
 from supervisor.client import ToolError
