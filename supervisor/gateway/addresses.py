@@ -61,12 +61,19 @@ def check_hop(addresses: Collection[Address], on_own_port: bool, outside: bool) 
     `outside` says whether the hop before it was public.
     """
     plain = [_as_ipv4(address) for address in addresses]
-    if on_own_port and any(map(_is_ours, plain)):
+    if on_own_port and any_is_ours(plain):
         raise DownloadFailed("own_port", "it leads to the supervisor's own port")
     public = [address.is_global and not address.is_multicast for address in plain]
     if outside and not all(public):
         raise DownloadFailed("private_address", "a public card leads to a private address")
     return any(public)
+
+
+def any_is_ours(addresses: list[Address]) -> bool:
+    """Whether one of them leads to this machine. It may block."""
+    interfaces = psutil.net_if_addrs().values()
+    ours = {entry.address.partition("%")[0] for entries in interfaces for entry in entries}
+    return any(each.is_loopback or each.is_unspecified or str(each) in ours for each in addresses)
 
 
 async def resolve(host: str, port: int) -> list[Address]:
@@ -82,9 +89,3 @@ def _as_ipv4(address: Address) -> Address:
     if address in _NAT64:
         return ipaddress.IPv4Address(address.packed[-4:])
     return address.ipv4_mapped or address.sixtofour or address
-
-
-def _is_ours(address: Address) -> bool:
-    interfaces = psutil.net_if_addrs().values()
-    ours = {entry.address.partition("%")[0] for entries in interfaces for entry in entries}
-    return address.is_loopback or address.is_unspecified or str(address) in ours

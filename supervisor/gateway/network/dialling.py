@@ -5,8 +5,7 @@ import os
 import socket
 from collections.abc import Callable, Collection, Container
 
-import psutil
-
+from supervisor.gateway.addresses import any_is_ours
 from supervisor.gateway.network.rules import Refused, forbidden, is_listed, is_public
 from supervisor.gateway.network.streams import Stream
 from supervisor.runtime.tasks import in_thread
@@ -35,7 +34,7 @@ class Dialler:
     async def addresses_of(self, target: Host) -> list[Address]:
         """Those that may be dialled. Raises `Refused` if there are none."""
         found = [address] if (address := target.address) else await self._look_up(target)
-        if target.port in self._own_ports and await in_thread(lambda: _any_is_ours(found)):
+        if target.port in self._own_ports and await in_thread(lambda: any_is_ours(found)):
             raise forbidden(target, "that is the supervisor's own port", "No setting allows it.")
         passed = [
             address
@@ -70,9 +69,3 @@ class Dialler:
         if found := list(dict.fromkeys(filter(None, map(parse_address, texts)))):
             return found
         raise Refused(502, f"{target.name} has no address.")
-
-
-def _any_is_ours(addresses: list[Address]) -> bool:
-    interfaces = psutil.net_if_addrs().values()
-    ours = {entry.address.partition("%")[0] for entries in interfaces for entry in entries}
-    return any(each.is_loopback or each.is_unspecified or str(each) in ours for each in addresses)
