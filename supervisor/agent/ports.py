@@ -29,6 +29,22 @@ class _Port(NamedTuple):
     probe: Probe
 
 
+class _Scan(NamedTuple):
+    """What a scan went by, so that the next one can tell whether anything has changed."""
+
+    listeners: set[Listener]
+    families: set[Family]
+    private_pids: set[int]
+
+    def covers(self, later: "_Scan") -> bool:
+        """A new family counts as a change: it may have opened its port before we heard of it."""
+        is_same = (later.listeners, later.private_pids) == (self.listeners, self.private_pids)
+        return is_same and later.families <= self.families
+
+
+_NO_SCAN = _Scan(set(), set(), set())
+
+
 class ViewFinder:
     """Looks through `families`, but for `private_pids`. `user` is the agent's own, if any.
 
@@ -47,7 +63,7 @@ class ViewFinder:
         self._private_pids = private_pids
         self._user = user
         self._ports: dict[int, _Port] = {}  # The oldest comes first.
-        self._seen: tuple[set[Listener], set[Family], set[int]] = set(), set(), set()
+        self._last_scan = _NO_SCAN
         self._scanning = asyncio.Lock()
 
     async def watch(self) -> None:
@@ -75,23 +91,24 @@ class ViewFinder:
             families, private = set(self._families()), set(self._private_pids())
             if not families:
                 self._keep_only(())
-                self._seen = set(), set(), set()
+                self._last_scan = _NO_SCAN
                 return []
             try:
                 now = await asyncio.to_thread(lambda: set(listeners()))
-                if now and (now, private) == self._seen[::2] and not self._moved(families):
+                scan = _Scan(now, families, private)
+                if now and self._last_scan.covers(scan):
                     return []
                 found = await asyncio.to_thread(_ports_of, families, private, now, self._user)
             except OSError:  # We are out of descriptors, and keep what we know.
                 return []
-            reopened = {listener.port for listener in now - self._seen[0]}
-            self._seen = now, families, private
+            reopened = {listener.port for listener in now - self._last_scan.listeners}
+            self._last_scan = scan
             # A view keeps its place if its server was restarted between two looks.
             self._keep_only(
                 [
-                    p
-                    for p, (_, probe) in self._ports.items()
-                    if p in found and (probe.is_view or p not in reopened)
+                    port
+                    for port, (_, probe) in self._ports.items()
+                    if port in found and (probe.is_view or port not in reopened)
                 ]
             )
             new = {
@@ -110,10 +127,6 @@ class ViewFinder:
         probe = Probe(port)
         probe.first_look.add_done_callback(report)
         return _Port(program.name, probe)
-
-    def _moved(self, families: set[Family]) -> bool:
-        """A new family may have opened its port before we heard of it."""
-        return not families <= self._seen[1]
 
     def _keep_only(self, ports: Collection[int]) -> None:
         for port in self._ports.keys() - set(ports):
