@@ -34,14 +34,21 @@ class Imported(NamedTuple):
     ending: Ending
 
 
+class _Unstored(NamedTuple):
+    """An ending that the disk would not take. It is tried again and again."""
+
+    origin: Origin
+    time: float
+    ending: Ending
+
+
 class History:
     """Everything here raises `StorageError`, but for `finish`."""
 
     def __init__(self, log: EventLog) -> None:
         self._log = log
         self._database = log.database
-        # These have ended, and the disk would not take that. They are tried again and again.
-        self._unstored: dict[int, tuple[Origin, float, Ending]] = {}
+        self._unstored: dict[int, _Unstored] = {}
         query = "SELECT conversation, id FROM interactions WHERE state = 'pending'"
         for origin in map(Origin._make, self._database.read_now(query)):
             self._keep_in_memory(origin, Ending("rejected", CUT_OFF))
@@ -82,14 +89,14 @@ class History:
 
     async def state_of(self, ident: int) -> str | None:
         if ident in self._unstored:
-            return self._unstored[ident][2].state
+            return self._unstored[ident].ending.state
         rows = await self._database.read("SELECT state FROM interactions WHERE id = ?", ident)
         return rows[0][0] if rows else None
 
     async def ending_of(self, ident: int) -> Ending | None:
         """Its state is `pending` if it has not ended. None if there is no such interaction."""
         if ident in self._unstored:
-            return self._unstored[ident][2]
+            return self._unstored[ident].ending
         query = (
             "SELECT state, outcome FROM interactions JOIN interaction_texts USING (id) WHERE id = ?"
         )
@@ -123,7 +130,7 @@ class History:
         listed = []
         for ident, conversation, stored, summary, started, ended, pruned in rows:
             if ident in unstored:
-                _, ended, (stored, _) = unstored[ident]
+                ended, stored = unstored[ident].time, unstored[ident].ending.state
             row = {"interactionId": str(ident), "state": stored, "input": summary}
             row |= {"startedAt": timestamp(started), "endedAt": ended and timestamp(ended)}
             row |= {"conversationId": conversation, **({"pruned": True} if pruned else {})}
@@ -148,7 +155,7 @@ class History:
 
     def _keep_in_memory(self, origin: Origin, ending: Ending) -> None:
         assert origin.interaction is not None
-        self._unstored[origin.interaction] = origin, self._log.wall_clock(), ending
+        self._unstored[origin.interaction] = _Unstored(origin, self._log.wall_clock(), ending)
 
     def _prompt(self, text: str) -> bytes:
         cut = {"truncated": True} if len(text) > _PROMPT_CHARACTERS else {}
