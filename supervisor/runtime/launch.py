@@ -24,17 +24,18 @@ class Launch:
 
     @property
     def credentials(self) -> list[str]:
-        """The values in its environment that are credentials, going by their names or shape."""
-        return [
-            value
-            for name, value in self.env.items()
-            if _CREDENTIAL.search(name) or "PRIVATE KEY-----" in value
-        ]
+        """The values in its environment that are credentials."""
+        return [value for name, value in self.env.items() if is_credential(name, value)]
 
     @cached_property
     def redactor(self) -> Redactor:
         """Hides all that the child was given in confidence, for the log and for errors."""
         return Redactor([*self.secrets, *self.credentials])
+
+
+def is_credential(name: str, value: str) -> bool:
+    """Whether a variable holds a credential, going by its name or the shape of its value."""
+    return bool(_CREDENTIAL.search(name)) or "PRIVATE KEY-----" in value
 
 
 def bundled_command(name: str, *arguments: str) -> tuple[str, ...]:

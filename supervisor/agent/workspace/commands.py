@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
 from supervisor.agent.workspace.messages import WorkspaceError
-from supervisor.runtime.launch import Launch
+from supervisor.runtime.launch import Launch, is_credential
 from supervisor.runtime.process import OutputPipe, SpawnFailed, spawn
 from supervisor.runtime.redaction import Redactor
 from supervisor.runtime.tasks import in_thread
@@ -34,7 +34,7 @@ class Commands:
         env = {
             variable: value
             for variable, value in agent.env.items()
-            if variable not in self._keys and not _is_credential(variable, value)
+            if variable not in self._keys and not is_credential(variable, value)
         }
         secrets = (*agent.secrets, *agent.credentials)
         launch = Launch(name, tuple(command), cwd or agent.cwd, agent.user, env, secrets)
@@ -75,10 +75,6 @@ def shell_hint(command: Sequence[str]) -> str:
     if " " not in command[0]:
         return ""
     return " No shell reads it: give each word apart, or run it with `sh -c`."
-
-
-def _is_credential(variable: str, value: str) -> bool:
-    return bool(Launch("", (), env={variable: value}).credentials)
 
 
 class _Output:
