@@ -1,4 +1,4 @@
-"""The content that the Agent Client Protocol carries, as text. Pure."""
+"""Reading what the Agent Client Protocol carries, and showing it as text. Pure."""
 
 import difflib
 from typing import Any
@@ -6,6 +6,11 @@ from typing import Any
 from supervisor.runtime.types import Json
 
 _MOST_CHANGED_LINES = 2000  # Comparing takes time with the square of their number.
+
+
+def objects_in(value: Any) -> list[Json]:
+    """The objects in what should be a list of them. An agent may have sent anything."""
+    return [each for each in value if isinstance(each, dict)] if isinstance(value, list) else []
 
 
 def text_of_block(block: Any) -> str:

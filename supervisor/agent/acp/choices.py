@@ -6,6 +6,7 @@ Agents tell of them as config options, or in the older fields that those are rep
 from dataclasses import dataclass, field
 from typing import Any
 
+from supervisor.protocol.acp import objects_in
 from supervisor.runtime.errors import SupervisorError
 from supervisor.runtime.types import Json
 
@@ -33,10 +34,10 @@ class Choice:
             self._choose(older.get(current))
         if message.get("sessionUpdate") == f"current_{self.category}_update":
             self._choose(message.get(current) or message.get(f"{self.category}Id"))
-        for option in _objects(message.get("configOptions")):
+        for option in objects_in(message.get("configOptions")):
             if option.get("category", option.get("id")) == self.category:
-                entries = _objects(option.get("options"))
-                grouped = [inner for entry in entries for inner in _objects(entry.get("options"))]
+                entries = objects_in(option.get("options"))
+                grouped = [inner for entry in entries for inner in objects_in(entry.get("options"))]
                 self.config_id = str(option.get("id"))
                 self.offered = _named(entries + grouped, "value")
                 self._choose(option.get("currentValue"))
@@ -63,13 +64,9 @@ class Choice:
             self.current = value
 
 
-def _objects(value: Any) -> list[Json]:
-    return [each for each in value if isinstance(each, dict)] if isinstance(value, list) else []
-
-
 def _named(entries: Any, key: str) -> dict[str, str]:
     return {
         entry[key]: str(entry.get("name") or entry[key])[:200]
-        for entry in _objects(entries)[:_MOST_OFFERED]
+        for entry in objects_in(entries)[:_MOST_OFFERED]
         if isinstance(entry.get(key), str)
     }

@@ -11,6 +11,7 @@ from supervisor.journal import forms
 from supervisor.journal.events import Origin
 from supervisor.journal.questions import ALLOW, DENY, Question, Questions
 from supervisor.names import GATEWAY_SERVER
+from supervisor.protocol.acp import objects_in
 from supervisor.protocol.jsonrpc import INVALID_PARAMS
 from supervisor.runtime.errors import RpcError
 from supervisor.runtime.textfile import whole_characters
@@ -67,11 +68,8 @@ async def answer_elicitation(
 
 def our_options(offered: Any) -> dict[str, Json]:
     """The agent's options by our ids. `allow` and `deny` hold for this once, if they can."""
-    valid = [
-        option
-        for option in (offered if isinstance(offered, list) else ())
-        if isinstance(option, dict) and isinstance(option.get("optionId"), str)
-    ][:_MOST_OPTIONS]
+    named = [option for option in objects_in(offered) if isinstance(option.get("optionId"), str)]
+    valid = named[:_MOST_OPTIONS]
     options = {}
     for once, lasting, prefix in ((ALLOW, "always", "allow_"), (DENY, "never", "reject_")):
         single = [option for option in valid if _kind(option) == f"{prefix}once"]

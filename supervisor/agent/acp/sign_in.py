@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 from supervisor.agent.presets import Preset
+from supervisor.protocol.acp import objects_in
 from supervisor.runtime.errors import RpcError
 from supervisor.runtime.types import Json
 
@@ -45,5 +46,4 @@ def cure(offered: Any, preset: Preset | None) -> str:
 
 
 def _methods(offered: Any) -> list[Json]:
-    listed = offered if isinstance(offered, list) else ()
-    return [each for each in listed if isinstance(each, dict) and isinstance(each.get("id"), str)]
+    return [each for each in objects_in(offered) if isinstance(each.get("id"), str)]

@@ -4,7 +4,7 @@ import json
 import shlex
 from typing import Any
 
-from supervisor.protocol.acp import text_of_block, unified_diff
+from supervisor.protocol.acp import objects_in, text_of_block, unified_diff
 from supervisor.runtime.types import Json
 
 _MOST_KEPT = 64
@@ -51,8 +51,7 @@ class ToolCalls:
 
 def describe(call: Json) -> str:
     """The command, the diff or the arguments. Nothing that the call holds of them is left out."""
-    raw, content = call.get("rawInput"), call.get("content")
-    blocks = [b for b in (content if isinstance(content, list) else ()) if isinstance(b, dict)]
+    raw, blocks = call.get("rawInput"), objects_in(call.get("content"))
     diffs = [unified_diff(block) for block in blocks if block.get("type") == "diff"]
     texts = [text_of_block(block.get("content")) for block in blocks]
     command = _command_line(raw.get("command")) if isinstance(raw, dict) else None
@@ -65,7 +64,7 @@ def describe(call: Json) -> str:
         parts = [command or "", *diffs, others, *(text for text in texts if text not in said)]
     else:
         # Gemini sends no input, and has the whole command or call in the title.
-        paths = "\n".join(str(place.get("path")) for place in _places(call))
+        paths = "\n".join(str(place.get("path")) for place in objects_in(call.get("locations")))
         title = str(call.get("title", ""))
         parts = [json.dumps(raw, indent=2, ensure_ascii=False)] if raw else [title, paths]
         parts += texts
@@ -91,10 +90,3 @@ def _shown(value: Any) -> str:
 
 def _items(raw: Any) -> list[tuple[str, Any]]:
     return list(raw.items()) if isinstance(raw, dict) else []
-
-
-def _places(call: Json) -> list[Json]:
-    places = call.get("locations")
-    return (
-        [place for place in places if isinstance(place, dict)] if isinstance(places, list) else []
-    )
