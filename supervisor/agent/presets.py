@@ -12,7 +12,8 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePath
 from typing import Any
 
-from supervisor.names import GATEWAY_SERVER
+from supervisor.names import AGENT_HEADER, GATEWAY_SERVER
+from supervisor.runtime.types import Json
 
 NO_PROVIDER_TOOLS = "SUPERVISOR_NO_PROVIDER_TOOLS"
 """This variable is set if the relay refuses the tools that OpenAI would run for the agent."""
@@ -22,8 +23,6 @@ _GATEWAY_TIMEOUT_SECONDS = 24 * 60 * 60
 
 # These hold a JSON object of settings. The user's own is laid over ours.
 _SETTINGS_VARIABLES = ("CODEX_CONFIG", "OPENCODE_CONFIG_CONTENT")
-
-_Json = dict[str, Any]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,7 +71,7 @@ class Preset:
     """These keep a session that `doctor` opens out of the user's own list of sessions."""
 
     variables: Callable[[Mapping[str, str], bool], dict[str, str]]
-    meta: Callable[[bool], _Json] | None = None
+    meta: Callable[[bool], Json] | None = None
 
     @property
     def command(self) -> tuple[str, ...]:
@@ -116,12 +115,12 @@ class Preset:
         names = self.variables(given, False).keys() & _SETTINGS_VARIABLES & given.keys()
         return [name for name in names if _settings_in(given[name]) is None]
 
-    def session_meta(self, *, deny: bool = False) -> _Json:
+    def session_meta(self, *, deny: bool = False) -> Json:
         """The `_meta` for `session/new`, `session/load` and `session/resume`."""
         return self.meta(deny) if self.meta else {}
 
 
-def _settings_in(text: str) -> _Json | None:
+def _settings_in(text: str) -> Json | None:
     try:
         settings = json.loads(text or "{}")
     except (ValueError, RecursionError):
@@ -154,7 +153,7 @@ def _claude_variables(given: Mapping[str, str], deny: bool) -> dict[str, str]:
     }
 
 
-def _claude_meta(deny: bool) -> _Json:
+def _claude_meta(deny: bool) -> Json:
     # These two write under .claude/ in the project, and no mode asks about them.
     ask = ["EnterWorktree", "CronCreate"]
     if deny:
@@ -171,7 +170,7 @@ def _claude_meta(deny: bool) -> _Json:
 
 def _codex_variables(given: Mapping[str, str], deny: bool) -> dict[str, str]:
     # Without this feature, the question tool works only in plan mode.
-    config: _Json = {"features": {"default_mode_request_user_input": True}}
+    config: Json = {"features": {"default_mode_request_user_input": True}}
     variables = {
         "INITIAL_AGENT_MODE": "read-only",
         # This hides the ChatGPT sign-in, which would open a browser on the agent's machine.
@@ -184,7 +183,7 @@ def _codex_variables(given: Mapping[str, str], deny: bool) -> dict[str, str]:
         # the same name in the project's settings. This one wins.
         gateway = {
             "url": url,
-            "env_http_headers": {"dc-agent-mcp": "SUPERVISOR_MCP_SECRET"},
+            "env_http_headers": {AGENT_HEADER.decode(): "SUPERVISOR_MCP_SECRET"},
             "tool_timeout_sec": _GATEWAY_TIMEOUT_SECONDS,
         }
         config["mcp_servers"] = {GATEWAY_SERVER: gateway}
@@ -229,7 +228,7 @@ def _opencode_variables(given: Mapping[str, str], deny: bool) -> dict[str, str]:
         **dict.fromkeys(harmless, "allow"),
         **acting,
     }
-    config: _Json = {
+    config: Json = {
         # A mode's own rules, which a project may set, beat the general ones.
         "agent": {"build": {"permission": acting}},
         "experimental": {"mcp_timeout": _GATEWAY_TIMEOUT_SECONDS * 1000},

@@ -9,7 +9,7 @@ from supervisor.agent.permissions import Permissions
 from supervisor.agent.presets import mcp_server_of
 from supervisor.journal import forms
 from supervisor.journal.events import Origin
-from supervisor.journal.questions import ALLOW, DENY, Question, Questions
+from supervisor.journal.questions import ALLOW, ALLOW_OR_DENY, DENY, Question, Questions
 from supervisor.names import GATEWAY_SERVER
 from supervisor.protocol.acp import objects_in
 from supervisor.protocol.jsonrpc import INVALID_PARAMS
@@ -40,7 +40,7 @@ async def answer_permission(
         title = whole_characters(str(tool_call.get("title") or "Use a tool")[:_TITLE_CHARACTERS])
         detail = whole_characters(await asyncio.to_thread(describe, tool_call))
         labels = {ident: _label(ident, option) for ident, option in options.items()}
-        labels = {ALLOW: "Allow", DENY: "Deny"} | labels
+        labels = ALLOW_OR_DENY | labels
         answer = await permissions.decide(title, detail, origin, labels)
         chosen = answer.option or DENY
         session.was_denied |= answer.state != "allowed"
