@@ -5,7 +5,7 @@ import contextlib
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 
-from supervisor.agent.idle import OpenInteractions
+from supervisor.agent.open_interactions import OpenInteractions
 from supervisor.agent.views import parse_views
 from supervisor.protocol.interactions import INTERACTION_TOOLS, START, STATUS, VIEWS
 from supervisor.protocol.mcp.channel import Notify, Peer
