@@ -14,7 +14,7 @@ class Driver(Protocol):
     @property
     def pid(self) -> int | None: ...
 
-    async def start(self, stack: AsyncExitStack, launch: Launch, log: deque[str]) -> Life:
+    async def start(self, stack: AsyncExitStack, launch: Launch, history: deque[str]) -> Life:
         """Start the agent, and return once it is ready. Raises `SpawnFailed` or `Failure`."""
 
     def warnings(self) -> list[str]:

@@ -53,9 +53,9 @@ class McpAgent:
         return self._stdio.pid
 
     async def start(
-        self, stack: contextlib.AsyncExitStack, launch: Launch, log: deque[str]
+        self, stack: contextlib.AsyncExitStack, launch: Launch, history: deque[str]
     ) -> Session:
-        self.session = session = await self._stdio.start(stack, launch, log)
+        self.session = session = await self._stdio.start(stack, launch, history)
         self._interactions = OpenInteractions(session)
         stack.push_async_callback(stop, asyncio.create_task(self._follow_tools(session)))
         stack.callback(self._forget_launch)

@@ -8,7 +8,6 @@ import asyncio
 import dataclasses
 import json
 import os
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -72,7 +71,7 @@ async def _import(journal: Journal, conversations: Conversations, reader: Launch
                 match row:
                     case ["session", str(session)] if len(session) <= 1000:
                         await conversations.change(MAIN, session=whole_characters(session))
-                    case _ if interaction := next(_checked(row), None):
+                    case _ if interaction := _checked(row):
                         batch.append(interaction)
                     case _:
                         skipped += 1
@@ -93,7 +92,7 @@ def _parse(line: bytes | Overlong) -> Any:
         return None
 
 
-def _checked(row: Any) -> Iterator[Imported]:
+def _checked(row: Any) -> Imported | None:
     """The interaction in `row`, if it holds a sound one."""
     match row:
         case [int(ident), str(state), float(started), float() | None as ended, str(text), outcome]:
@@ -101,7 +100,8 @@ def _checked(row: Any) -> Iterator[Imported]:
             ending = _ending(state, outcome)
             times = all(0 <= time < _LATEST_TIME for time in (started, ended))
             if ending and times and 0 <= ident < _MOST_ID:
-                yield Imported(Origin(MAIN, ident), started, ended, whole_characters(text), ending)
+                return Imported(Origin(MAIN, ident), started, ended, whole_characters(text), ending)
+    return None
 
 
 def _ending(state: str, outcome: Any) -> Ending | None:

@@ -37,11 +37,16 @@ class ToolError(SupervisorError):
 
 @dataclass(frozen=True)
 class Tool:
+    """`run` takes the values of `arguments` in their order, and those of `options` by name.
+
+    `arguments` has the descriptions of the required strings, and `options` the schemas of the rest.
+    """
+
     name: str
     description: str
-    run: Callable[..., Awaitable[Json]]  # takes the values of `arguments`, in order
-    arguments: dict[str, str] = field(default_factory=dict)  # required strings, with descriptions
-    options: dict[str, Json] = field(default_factory=dict)  # passed by name, with their schemas
+    run: Callable[..., Awaitable[Json]]
+    arguments: dict[str, str] = field(default_factory=dict)
+    options: dict[str, Json] = field(default_factory=dict)
 
     def describe(self) -> Json:
         described = {**self.arguments, "agentId": f"The agent to address; by default {SELF}."}

@@ -71,12 +71,12 @@ def our_options(offered: Any) -> dict[str, Json]:
     named = [option for option in objects_in(offered) if isinstance(option.get("optionId"), str)]
     valid = named[:_MOST_OPTIONS]
     options = {}
-    for once, lasting, prefix in ((ALLOW, "always", "allow_"), (DENY, "never", "reject_")):
+    for once, persistent, prefix in ((ALLOW, "always", "allow_"), (DENY, "never", "reject_")):
         single = [option for option in valid if _kind(option) == f"{prefix}once"]
         others = [option for option in valid if _kind(option) == f"{prefix}always"]
         if single or others:
             options[once] = single[0] if single else others.pop(0)
-        names = [lasting, *(f"{lasting}-{number}" for number in range(2, _MOST_OPTIONS))]
+        names = [persistent, *(f"{persistent}-{number}" for number in range(2, _MOST_OPTIONS))]
         options |= dict(zip(names, others, strict=False))
     return options
 

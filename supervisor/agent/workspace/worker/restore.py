@@ -43,10 +43,13 @@ class Restoration:
                 "Take those back first."
             )
         places = {self._folder.nearest_folder(edit.path) for edit in edits}
-        if shut := [
-            p or "." for p in sorted(places) if not os.access(self._folder.root / p, os.W_OK)
-        ]:
-            raise WorkspaceError(f"Nothing was undone: cannot write in {name_some(shut)}.")
+        read_only = [
+            place or "."
+            for place in sorted(places)
+            if not os.access(self._folder.root / place, os.W_OK)
+        ]
+        if read_only:
+            raise WorkspaceError(f"Nothing was undone: cannot write in {name_some(read_only)}.")
 
     def stage(self) -> None:
         """Put the new content beside its place, for each edit that is still to be made."""
@@ -138,11 +141,8 @@ class Restoration:
         return path in self._seen and self._seen[path] == self._signature(path)
 
     def _write(self, path: str, version: Version, read: Callable[[str], bytes]) -> None:
-        place, name, content = (
-            self._folder.nearest_folder(path),
-            _staging_name(path),
-            read(version.blob),
-        )
+        place, name = self._folder.nearest_folder(path), _staging_name(path)
+        content = read(version.blob)
         with self._folder.enter(place) as folder:
             if stat.S_ISLNK(version.mode):
                 os.symlink(content, name, dir_fd=folder)
