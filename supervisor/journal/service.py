@@ -31,6 +31,7 @@ class Journal:
         self.actions = Actions(self.log)
         self.questions = Questions(self.log)
         self.close = self.database.close
+        self._conflict: str | None = None  # It is set while another supervisor has the folder.
         self._pruners: list[Pruner | RecordPruner] = [
             Pruner(self.limit),
             *(RecordPruner(group, self.limit // 10) for group in (QUESTIONS, AUDIT_TRAIL)),
@@ -41,6 +42,7 @@ class Journal:
         self.questions.close_left_open("permission", "input", "host")
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._keep_catching_up())
+            tasks.create_task(self._watch_for_conflict())
             while True:
                 with contextlib.closing(self.log.grew.next()) as news:
                     with contextlib.suppress(StorageError):
@@ -60,6 +62,8 @@ class Journal:
         await self.log.flush()
 
     def warnings(self) -> list[str]:
+        if self._conflict:
+            return [f"Nothing can be stored. {self._conflict}"]
         return [f"The history is not being stored. {self.log.trouble}"] if self.log.trouble else []
 
     async def recall(self, name: str) -> Any:
@@ -81,6 +85,12 @@ class Journal:
                 if not await self.database.write(prune_some, durable=False):
                     break
                 self.log.grew.fire()
+
+    async def _watch_for_conflict(self) -> None:
+        """The folder is made on first need, so two supervisors can start before either has it."""
+        while True:
+            self._conflict = await self.database.conflict()
+            await asyncio.sleep(_RETRY_SECONDS)
 
     async def _keep_catching_up(self) -> None:
         while True:

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.support.running import scripted
+from tests.support.running import eventually, scripted
 
 ENV = {"SUPERVISOR_TOKEN": "t" * 32}
 
@@ -29,6 +29,18 @@ def test_a_folder_that_appears_later_is_refused_to_the_second(start, server):
     assert second.http.get("/?" + link["url"].partition("?")[2]).status_code == 401
     assert "Another supervisor" in second.refusal("view_link", port=3000)
     assert "Another supervisor" in second.refusal("view_link_revoke", id=link["id"])
+
+
+def test_the_second_warns_for_as_long_as_the_first_has_the_folder(start):
+    def conflicts(supervisor):
+        return [each for each in supervisor.agent()["warnings"] if "Another supervisor" in each]
+
+    first, second = (each.ready() for each in [start(), start()])
+    first.call("view_link", port=3000)
+    eventually(lambda: conflicts(second))
+    assert not conflicts(first)
+    first.stop()
+    eventually(lambda: not conflicts(second))
 
 
 def test_doctor_runs_beside_a_server_that_holds_the_folder(start):
