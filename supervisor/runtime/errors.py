@@ -44,7 +44,7 @@ class RpcError(SupervisorError):
 class Kind(NamedTuple):
     status: int
     title: str
-    passing: bool = False  # likely to end by itself, so worth asking again
+    passing: bool = False  # It is likely to end by itself, so it is worth asking again.
 
 
 KINDS = {

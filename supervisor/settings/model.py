@@ -119,7 +119,7 @@ class ServerSettings(ChildSettings, HttpServerSettings):
 
 
 class GatewaySettings(Table):
-    user: Text | None = None  # of each stdio server that names none
+    user: Text | None = None  # Each stdio server that names no user runs as this one.
     wait: Seconds = 10
     approval_ttl: Seconds = 900
     approval_wait: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None
@@ -183,12 +183,12 @@ class Settings(Table):
     fleet: FleetSettings | None = None
     limits: Limits = DEFAULT_LIMITS
 
-    # Never in the file.
+    # These are never in the file.
     token: Token | None = Field(None, exclude=True)
     fly_app: Name | None = Field(None, exclude=True)
     machine: Name | None = Field(None, exclude=True)
     is_trial: bool = Field(False, exclude=True)  # `doctor` leaves no kernel rule behind.
-    file: Path | None = Field(None, exclude=True)  # where the rest was looked for
+    file: Path | None = Field(None, exclude=True)  # The rest was looked for here.
 
     @property
     def public_origin(self) -> str | None:
