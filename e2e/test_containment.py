@@ -118,6 +118,18 @@ def test_start_up_fails_if_the_agent_could_write_a_library_that_loads_later(fold
         assert f"nobody can write {late}," in supervisor.log
 
 
+def test_the_agents_project_may_lie_in_a_working_folder_that_is_on_the_path(folder):
+    (folder / "shop").mkdir()
+    for name in ("shop/__init__.py", "notes.py"):
+        (folder / name).touch()
+    for name in ("shop", "shop/__init__.py", "notes.py"):
+        shutil.chown(folder / name, "nobody")
+    settings = f'[agent]\nuser = "nobody"\ncommand = "/usr/bin/python3 {folder}/agent.py"\n'
+    with contextlib.closing(Namespace()) as host:
+        supervisor = host.supervisor(folder, settings, env={**ENV, "PYTHONPATH": str(folder)})
+        assert supervisor.ready().agent()["state"] == "ready"
+
+
 def test_a_server_runs_as_a_third_user_whose_keys_the_agent_cannot_read(contained, folder):
     shutil.copy(SERVER, folder / "server.py")
     (shared := folder.parent / "shared").mkdir()

@@ -16,6 +16,27 @@ _METADATA = (".dist-info", ".egg-info")
 _WRITABLE_BY_MORE = stat.S_IWGRP | stat.S_IWOTH
 
 
+def shut_out_foreign_modules(uids: Container[int]) -> None:
+    """Forbid this process to import what one of `uids` owns in the working folder.
+
+    `python -m` and uvicorn put that folder on the path, and it may hold the agent's own project.
+    A name that is in use, or that would hide one of our libraries, is left for `exposed_code`.
+    """
+    here = Path.cwd()
+    folders = {Path(each).absolute() for each in sys.path}
+    if here not in folders or any(here.glob("*.dist-info")):
+        return
+    ours = {*sys.stdlib_module_names, *sys.modules, "__pycache__"}
+    ours.update(_module_name(path.name) for each in folders - {here} for path in each.glob("*"))
+    loaded = (Path(origin) for origin, _ in _loaded_modules() if origin.startswith(str(here)))
+    ours.update(_module_name(p.relative_to(here).parts[0]) for p in loaded if here in p.parents)
+    for path in here.glob("*"):
+        name = _module_name(path.name)
+        is_module = path.name.isidentifier() or path.name.endswith(_MODULES)
+        if is_module and name not in ours and path.lstat().st_uid in uids:
+            sys.modules[name] = None  # type: ignore[assignment]
+
+
 def exposed_code(uids: Container[int]) -> set[Path]:
     """The paths of our code about which the kernel must be asked whether one of `uids` can write.
 
@@ -64,6 +85,8 @@ class _Search:
             self.walked.add(folder)
             inner = []
             for entry in os.scandir(descriptor):
+                if only is not None and _is_shut_out(entry.name):
+                    continue
                 if entry.is_dir() and (only is None or entry.name in only):
                     inner.append(f"{folder}/{entry.name}")
                 elif not entry.name.endswith(endings):
@@ -90,6 +113,15 @@ def _packages_in(folder: str) -> set[str]:
     if not any(name.endswith(_METADATA) for name in names):
         names = [name for name in names if Path(folder, name, "__init__.py").exists()]
     return {*filter(str.isidentifier, names), "__pycache__"}
+
+
+def _module_name(file_name: str) -> str:
+    return file_name.partition(".")[0]
+
+
+def _is_shut_out(file_name: str) -> bool:
+    """Whether no import can reach this entry of a folder of `sys.path`."""
+    return not file_name.endswith(".pth") and sys.modules.get(_module_name(file_name), sys) is None
 
 
 def _loaded_modules() -> Iterator[tuple[str, str | None]]:

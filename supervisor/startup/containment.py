@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from supervisor.runtime.errors import SettingsError
-from supervisor.runtime.own_code import exposed_code
+from supervisor.runtime.own_code import exposed_code, shut_out_foreign_modules
 from supervisor.runtime.users import User, find_user, first_within_reach, give_folder, refuse_reach
 from supervisor.settings.launches import plan_launch
 from supervisor.settings.model import ServerSettings, Settings
@@ -26,7 +26,9 @@ def contain(settings: Settings) -> User | None:
     ours += map(Path, cards)
     stdio = [server for server in settings.servers if server.command]
     users = [*{_server_user(server, user) for server in stdio}, user]
-    ours += exposed_code({each.uid for each in users})
+    uids = {each.uid for each in users}
+    shut_out_foreign_modules(uids)
+    ours += exposed_code(uids)
     for each in users:
         refuse_reach(each, ours)
     # The agent's folder is made first, since a server's script may be meant to appear in it.

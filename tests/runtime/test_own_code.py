@@ -1,11 +1,13 @@
 """Which of our code is put to the kernel. e2e/test_containment.py has a real second user."""
 
+import importlib
 import os
 import sys
+from pathlib import Path
 
 import pytest
 
-from supervisor.runtime.own_code import exposed_code
+from supervisor.runtime.own_code import exposed_code, shut_out_foreign_modules
 
 LIBRARY = [
     "module.py",
@@ -72,3 +74,53 @@ def test_a_working_folder_on_the_path_may_hold_folders_that_are_no_packages(inst
 def test_a_module_that_was_loaded_from_outside_the_path_is_found(monkeypatch):
     monkeypatch.setattr(sys, "path", [])
     assert pytest.__file__ in map(str, exposed_code(()))
+
+
+@pytest.fixture
+def working_folder(installed, monkeypatch):
+    """Makes files in a working folder on the path, and says which stay exposed to their owner."""
+    (here := installed / "working-folder").mkdir()
+    monkeypatch.chdir(here)
+    sys.path.insert(0, "")
+    before = set(sys.modules)
+
+    def working_folder(*names):
+        for name in names:
+            (here / name).parent.mkdir(exist_ok=True)
+            (here / name).touch()
+        shut_out_foreign_modules({os.geteuid()})
+        return exposed_in(here, {os.geteuid()})
+
+    yield working_folder
+    for name in sys.modules.keys() - before:
+        if sys.modules[name] is None:
+            del sys.modules[name]
+
+
+@pytest.mark.parametrize("name", ["shop.py", "shop/__init__.py", "shop/page.html"])
+def test_the_users_project_in_the_working_folder_is_allowed_and_never_imported(
+    working_folder, name
+):
+    assert working_folder(name, "checkout.egg-info/PKG-INFO") == set()
+    with pytest.raises(ModuleNotFoundError):
+        importlib.import_module("shop")
+
+
+@pytest.mark.parametrize("name", ["wave.py", "pytest.py", "module.py", "package/__init__.py"])
+def test_what_would_hide_a_library_from_the_working_folder_is_found(working_folder, name):
+    assert name in working_folder(name)
+
+
+def test_bytecode_in_the_working_folder_is_found(working_folder):
+    sys.path[:] = [""]
+    assert "__pycache__" in working_folder("__pycache__/host.cpython-311.pyc")
+
+
+def test_libraries_that_are_installed_in_the_working_folder_are_found(working_folder):
+    assert working_folder("shop.py", "shop-1.dist-info/RECORD") == {"shop.py"}
+
+
+def test_a_program_that_was_loaded_from_the_working_folder_is_found(working_folder, monkeypatch):
+    loaded = [(str(Path.cwd() / "shop.py"), None)]
+    monkeypatch.setattr("supervisor.runtime.own_code._loaded_modules", lambda: loaded)
+    assert working_folder("shop.py") == {"shop.py"}
