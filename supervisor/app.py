@@ -89,6 +89,7 @@ class App:
             finally:
                 running.cancel()
                 await asyncio.wait([running])
+                await self.loader.close()
         self._requests.flush()
         await asyncio.to_thread(flush_log)
         if not running.cancelled():

@@ -31,6 +31,19 @@ async def fail(self):
 Gateway.run = fail
 main(["serve", "--port", "0"])
 """
+WITHOUT_LIFESPAN = """
+import asyncio, httpx
+from supervisor import create_app
+
+async def main():
+    transport = httpx.ASGITransport(create_app())
+    async with httpx.AsyncClient(transport=transport, base_url="http://localhost") as client:
+        asked = (client.get("/_supervisor" + path) for path in ("/status", "/readyz"))
+        print(*(answer.status_code for answer in await asyncio.gather(*asked)))
+
+asyncio.run(main())
+"""
+UNLOADABLE = 'import sys; sys.modules["supervisor.startup.late"] = None'
 
 
 def python(code, folder):
@@ -41,6 +54,16 @@ def python(code, folder):
 def test_under_a_server_that_we_cannot_see_the_agent_is_still_told_our_port(tmp_path):
     done = python(EMBEDDED, tmp_path)
     assert (done.returncode, done.stdout) == (0, "agent-mcp\n"), done.stderr
+
+
+def test_a_host_that_runs_no_lifespan_still_gets_answers(tmp_path):
+    done = python(WITHOUT_LIFESPAN, tmp_path)
+    assert done.stdout == "200 503\n", done.stderr
+
+
+def test_requests_that_wait_for_the_api_are_told_if_it_cannot_load(tmp_path):
+    done = python(UNLOADABLE + WITHOUT_LIFESPAN, tmp_path)
+    assert done.stdout == "500 500\n", done.stderr
 
 
 def test_the_modules_app_is_made_once(tmp_path):

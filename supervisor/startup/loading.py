@@ -15,7 +15,7 @@ from supervisor.door.dispatch import Surface
 from supervisor.door.exchange import Exchange
 from supervisor.door.server.liveness import sign_of_life
 from supervisor.runtime.imports import lean_imports
-from supervisor.runtime.tasks import in_thread
+from supervisor.runtime.tasks import in_thread, unobserved
 from supervisor.startup.early import Services
 from supervisor.startup.waking import WakingWeb
 
@@ -35,7 +35,10 @@ class Loader:
         self._services = services
         self._late: LateServices | None = None
         self._wanted = asyncio.Event()
-        self._loaded = asyncio.Event()
+        self._loading: asyncio.Future[LateServices] | None = None
+        # `run` holds requests back until the metrics port is open, so that "ready" covers it.
+        self._may_answer = asyncio.Event()
+        self._may_answer.set()
 
     def surfaces(self) -> dict[Flow, Surface]:
         waiting: dict[Flow, Surface] = {flow: partial(self._serve, flow) for flow in Flow}
@@ -46,28 +49,51 @@ class Loader:
 
         `host` is the address on which the server listens.
         """
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(HEAD_START_SECONDS):
-                await self._wanted.wait()
         settings = self._services.settings
+        scrape_port = settings.metrics_port if settings.metrics else None
+        self._may_answer.clear()
+        try:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(HEAD_START_SECONDS):
+                    await self._wanted.wait()
+            late = await self._load_once()
+            if owns_process:
+                gc.freeze()  # What start-up made lives for good, and no collection need look at it.
+            with late.exporter.scrape_port(host, scrape_port):
+                self._late = late
+                self._may_answer.set()
+                await late.run()
+        finally:
+            self._may_answer.set()
+
+    async def loaded(self) -> "LateServices":
+        """Wait for the API. This works without `run`, since a host may run no lifespan."""
+        self._wanted.set()
+        late = await self._load_once()
+        await self._may_answer.wait()
+        self._late = late
+        return late
+
+    async def close(self) -> None:
+        """Give up loading, or close what has been loaded."""
+        if loading := self._loading:
+            loading.cancel()
+            await asyncio.wait([loading])
+            if not loading.cancelled() and not loading.exception():
+                await loading.result().finish()
+
+    def _load_once(self) -> Awaitable["LateServices"]:
+        self._loading = self._loading or unobserved(asyncio.create_task(self._load()))
+        return asyncio.shield(self._loading)
+
+    async def _load(self) -> "LateServices":
         late = (await in_thread(_import_late))(self._services)
         try:
             await late.open()
-            if owns_process:
-                gc.freeze()  # What start-up made lives for good, and no collection need look at it.
-            self._late = late
-            self._loaded.set()
-            scrape_port = settings.metrics_port if settings.metrics else None
-            with late.exporter.scrape_port(host, scrape_port):
-                await late.run()
-        finally:
+        except BaseException:
             await late.finish()
-
-    async def loaded(self) -> "LateServices":
-        self._wanted.set()
-        await self._loaded.wait()
-        assert self._late is not None
-        return self._late
+            raise
+        return late
 
     def _serve(self, flow: Flow, exchange: Exchange, grant: Grant) -> Awaitable[None]:
         async def when_loaded() -> None:
