@@ -11,12 +11,12 @@ from supervisor import Settings, create_app
 
 agent = {{"command": [sys.executable, {SCRIPTED!r}, "--call-early"]}}
 server = uvicorn.Server(uvicorn.Config(create_app(Settings(agent=agent, log="warning")), port=0))
-(thread := threading.Thread(target=server.run)).start()
+(thread := threading.Thread(target=server.run, daemon=True)).start()
 while not server.started:
     time.sleep(0.01)
 call = {{"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {{"name": "state"}}}}
 url = "http://%s:%d/_supervisor/mcp" % server.servers[0].sockets[0].getsockname()
-answer = httpx.post(url, json=call, trust_env=False).json()
+answer = httpx.post(url, json=call, trust_env=False, timeout=None).json()
 print(answer["result"]["structuredContent"]["early"]["flow"])
 server.should_exit = True
 thread.join()
