@@ -22,11 +22,6 @@ def variables(names: Iterable[str]) -> dict[str, str]:
     return {name: os.environ[name] for name in names if name in os.environ}
 
 
-def everything() -> dict[str, str]:
-    """For a bundled agent to hand on. Its own environment is the short one already."""
-    return dict(os.environ)
-
-
 def inherited() -> dict[str, str]:
     """The short allowlist that every child gets."""
     return variables(_INHERITED)
