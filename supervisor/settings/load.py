@@ -85,7 +85,7 @@ def _override(data: Json) -> dict[Key, str]:
             continue
         table = data if len(key) == 1 else data.setdefault(key[0], {})
         if not isinstance(table, dict):
-            continue  # validation reports it
+            continue  # Validation reports that.
         if name == "SUPERVISOR_NETWORK" and key[-1] in table:
             continue  # An image sets this variable as a default, so the file wins.
         # A path in the file is relative to the file, but one in a variable to the working folder.

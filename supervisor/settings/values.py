@@ -112,7 +112,7 @@ def _url(text: str) -> str:
         rf"(?i)https?://([^/@\s]*@)?({_HOST_NAME})(:\d{{1,5}})?([/?][!-~]*)?", text
     ):
         raise ValueError("must be a URL like https://example.com/mcp")
-    _ = urlsplit(text).port  # raises if it is out of range
+    _ = urlsplit(text).port  # This raises if the port is out of range.
     return text
 
 
