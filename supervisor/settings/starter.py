@@ -22,7 +22,7 @@ TEMPLATE = """\
 
 [agent]
 {agent}
-# Where models come from. The kinds: ollama, openai, anthropic.
+# Where models come from. The kinds: ollama, openai, anthropic, gemini.
 # [[providers]]
 # name = "local"
 # kind = "ollama"
