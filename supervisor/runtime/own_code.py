@@ -26,6 +26,8 @@ def shut_out_foreign_modules(uids: Container[int]) -> None:
     folders = {Path(each).absolute() for each in sys.path}
     if here not in folders or any(here.glob("*.dist-info")):
         return
+    # A folder there with a library's name may become a package later, and must not win then.
+    sys.path.sort(key=lambda each: Path(each).absolute() == here)
     ours = {*sys.stdlib_module_names, *sys.modules, "__pycache__"}
     ours.update(_module_name(path.name) for each in folders - {here} for path in each.glob("*"))
     loaded = (Path(origin) for origin, _ in _loaded_modules() if origin.startswith(str(here)))

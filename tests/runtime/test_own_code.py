@@ -1,6 +1,6 @@
 """Which of our code is put to the kernel. e2e/test_containment.py has a real second user."""
 
-import importlib
+import importlib.util
 import os
 import sys
 from pathlib import Path
@@ -109,6 +109,13 @@ def test_the_users_project_in_the_working_folder_is_allowed_and_never_imported(
 @pytest.mark.parametrize("name", ["wave.py", "pytest.py", "module.py", "package/__init__.py"])
 def test_what_would_hide_a_library_from_the_working_folder_is_found(working_folder, name):
     assert name in working_folder(name)
+
+
+def test_a_folder_that_becomes_a_package_later_hides_no_library(working_folder, installed):
+    assert working_folder("package/notes.txt") == set()
+    Path("package/__init__.py").touch()
+    importlib.invalidate_caches()
+    assert importlib.util.find_spec("package").origin == str(installed / "package/__init__.py")
 
 
 def test_bytecode_in_the_working_folder_is_found(working_folder):
