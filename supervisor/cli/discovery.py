@@ -24,9 +24,10 @@ def probe(config: Path | None) -> None:
     """Check that each provider in the settings answers. Needs no server."""
     from supervisor.discovery.providers.directory import Directory
     from supervisor.settings.load import load_settings
+    from supervisor.startup.relayed_providers import with_relayed_providers
 
     with settings_errors():
-        directory = Directory(load_settings(config), time.monotonic)
+        directory = Directory(with_relayed_providers(load_settings(config)), time.monotonic)
     with spinner("probing"):
         report = asyncio.run(directory.report())
     emit({"providers": report})

@@ -156,3 +156,15 @@ def test_wrong_discovery_settings_stop_start_up(launch, settings, named):
     supervisor = launch(settings)
     assert supervisor.exit_code() == 2
     assert named in supervisor.log
+
+
+def test_probe_asks_a_relayed_provider_where_the_relay_would(closing, tmp_path):
+    api = closing(Recorder(MODELS))
+    file = tmp_path / "supervisor.toml"
+    file.write_text('[[providers]]\nname = "api"\nkind = "openai"\nrelay = true\n')
+    env = {"OPENAI_BASE_URL": f"http://127.0.0.1:{api.port}/v1", "OPENAI_API_KEY": "sk-1"}
+    # If it asked the provider's usual address after all, the request would end at this closed port.
+    env |= dict.fromkeys(("HTTPS_PROXY", "https_proxy"), f"http://127.0.0.1:{closed_port()}")
+    env |= dict.fromkeys(("NO_PROXY", "no_proxy"), "127.0.0.1")
+    output("probe", "--config", str(file), env=env)
+    assert {request.get("authorization") for request in api.requests} == {b"Bearer sk-1"}
