@@ -1,6 +1,7 @@
 """The reference says what the code does, no more and no less, and every link leads somewhere."""
 
 import re
+from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -69,6 +70,15 @@ def test_every_error_with_its_status():
     assert {code: int(row[0]) for code, row in documented("Code").items()} == {
         code: kind.status for code, kind in KINDS.items()
     }
+
+
+def test_every_database_with_its_version():
+    versions = {}
+    for file in ROOT.glob("supervisor/**/*.py"):
+        if "\n_MIGRATIONS = " in (source := file.read_text()):
+            module = import_module(".".join(file.relative_to(ROOT).with_suffix("").parts))
+            versions[re.search(r'"(\w+\.sqlite3)"', source)[1]] = str(len(module._MIGRATIONS))
+    assert dict(re.findall(r"`(\w+\.sqlite3)` in `state_dir` \| (\d+)", REFERENCE)) == versions
 
 
 @pytest.mark.parametrize(
