@@ -287,3 +287,33 @@ def test_a_form_is_never_reloaded_and_its_fate_is_told(supervisor, browser, clos
     page = browser.ask(None, HTML, line=b"POST / HTTP/1.1", body=b"a=1").body
     assert told in page
     assert not re.search(rb"<script|refresh", page)
+
+
+def test_requests_that_share_an_admission_keep_their_own_headers(visitor, front):
+    for number in range(4):
+        own = b"X-Visitor: %d%%b" % number, b"Referer: %b/%d" % (visitor.origin(front.port), number)
+        visitor.ask(front.port, *own, line=b"GET /%d HTTP/1.1" % number)
+        seen = front.requests[number]
+        assert seen.line == b"GET /%d HTTP/1.1" % number
+        assert seen.get("x-visitor") == b"%d%%b" % number
+        assert seen.get("referer") == b"http://localhost:%d/%d" % (front.port, number)
+
+
+@pytest.mark.parametrize(
+    ("header", "passed"),
+    [(b"X-NOTE: b", [b"a", b"b"]), (b"Connection: X-Note", []), (b"COOKIE: b=2", [b"a"])],
+)
+def test_a_cached_admission_is_not_applied_to_a_different_head(
+    supervisor, browser, front, header, passed
+):
+    browser.open(supervisor.call("view_link", port=front.port), front.port)
+    for extra in [b"Connection: keep-alive"] * 2 + [header] * 2:
+        assert browser.ask(front.port, b"X-Note: a", extra).status == 200
+    assert [seen.all("x-note") for seen in front.requests] == [[b"a"], [b"a"], passed, passed]
+    assert not any(b"supervisor_link" in b"".join(seen.all("cookie")) for seen in front.requests)
+
+
+def test_a_revoke_ends_a_cached_admission(supervisor, visitor, front):
+    assert [visitor.ask(front.port).status for _ in range(3)] == [200] * 3
+    supervisor.call("view_link_revoke", id=visitor.link["id"])
+    assert visitor.ask(front.port).status == 401
