@@ -13,8 +13,10 @@ from typing import NamedTuple
 from bench.view import BLOCK, EVENT, TO_CLIENT, TO_VIEW
 
 BULK_BYTES = 1024 * len(BLOCK)
+SMALL_BYTES = 1024
 _VISITOR = Path(__file__).with_name("visitor.lua")
 _MICROSECONDS = {"us": 1, "ms": 1e3, "s": 1e6}
+_BYTES = {"B": 1, "KB": 2**10, "MB": 2**20, "GB": 2**30}
 _UPGRADE = (
     "Connection: Upgrade\r\nUpgrade: websocket\r\nSec-WebSocket-Version: 13\r\n"
     "Sec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\r\n"
@@ -48,7 +50,11 @@ def _wrk(port: int, connections: int, seconds: int, *script: str) -> Run:
         raise RuntimeError(report)
     found = re.findall(r" (?:50|99)%\s+([\d.]+)(\w+)", report)
     median, p99 = (float(value) * _MICROSECONDS[unit] for value, unit in found)
-    requests = int(re.findall(r"(\d+) requests in", report)[0])
+    count, amount, unit = re.findall(r"(\d+) requests in \S+ ([\d.]+)(\w+) read", report)[0]
+    requests = int(count)
+    # To wrk, a redirect or an empty page is a success too.
+    if not requests or float(amount) * _BYTES[unit] < requests * SMALL_BYTES:
+        raise RuntimeError(f"the answers are missing, or too short to be the view's:\n{report}")
     return Run(requests, float(re.findall(r"Requests/sec:\s*(\S+)", report)[0]), median, p99)
 
 

@@ -15,7 +15,7 @@ Figures = dict[str, dict[str, list[float]]]  # Each measure and proxy has a figu
 Measure = Callable[[Proxy], dict[str, float]]
 
 # As from a dev server, each file has an ETag of its own.
-SMALL_FILE = f"""add_header ETag '"$uri"'; return 200 "{"x" * 1024}";"""
+SMALL_FILE = f"""add_header ETag '"$uri"'; return 200 "{"x" * loads.SMALL_BYTES}";"""
 
 
 def alternate(proxies: dict[str, Proxy], rounds: int, figures: Figures, measure: Measure) -> None:
