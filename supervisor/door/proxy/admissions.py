@@ -31,11 +31,14 @@ class Admission:
     caller: Caller
     grant: Grant
     template: HeadTemplate
-    room: int  # A request's path, query and header values may have so many bytes in all.
+    size_limit: int  # The head's limit leaves so many bytes for the path, query and header values.
 
 
 class AdmissionCache:
-    """In token mode, only a link's holder can add to it. When it is full, the oldest goes."""
+    """The latest admissions, by all that the rules read of a request.
+
+    In token mode, only a link's holder can add one. When the cache is full, the oldest goes.
+    """
 
     def __init__(self, rules: Rules, head_limit: int) -> None:
         self._rules = rules
@@ -43,7 +46,7 @@ class AdmissionCache:
         self._admissions: dict[Hashable, Admission] = {}
 
     def recall(self, exchange: Exchange) -> Admission | None:
-        """Find the admission of a like request. If it still holds, give `exchange` its caller."""
+        """Find a cached admission that still holds, and give `exchange` its caller and template."""
         scope, fields = exchange.scope, exchange.fields
         if fields is None:
             return None
@@ -54,7 +57,7 @@ class AdmissionCache:
             if not may_be_live(link, self._rules):
                 del self._admissions[key]
                 return None
-        if _varying_size(scope, fields) > admission.room:
+        if _varying_size(scope, fields) > admission.size_limit:
             return None
         exchange.caller = admission.caller.like(scope["path"], scope["query_string"], fields)
         exchange.template = admission.template
@@ -65,7 +68,7 @@ class AdmissionCache:
         scope, fields, caller = exchange.scope, exchange.fields, exchange.caller
         if fields is None or exchange.route.flow is not Flow.WEB:
             return
-        if len(fields) > _MOST_HEADERS or not self._is_steady(caller, grant):
+        if len(fields) > _MOST_HEADERS or not self._is_cacheable(caller, grant):
             return
         if (size := head_size(scope)) > LARGEST_HEAD or (key := _key(scope, fields)) is None:
             return
@@ -76,13 +79,14 @@ class AdmissionCache:
             caller=caller.like("", b"", {}),
             grant=grant,
             template=HeadTemplate(),
-            room=self._head_limit - size + _varying_size(scope, fields),
+            size_limit=self._head_limit - size + _varying_size(scope, fields),
         )
 
-    def _is_steady(self, caller: Caller, grant: Grant) -> bool:
+    def _is_cacheable(self, caller: Caller, grant: Grant) -> bool:
         """Whether the rules would give this grant again, for as long as its links work."""
         fields = caller.fields
-        # Any new link may admit a preflight, and a token has a life of its own.
+        # Only a grant's links are checked again. That would miss a new link that admits a
+        # preflight, and the end of a named token. A stranger's grant has no links.
         if self._rules.token and (
             not grant.links
             or caller.method == "OPTIONS"
@@ -112,4 +116,5 @@ def _key(scope: Scope, fields: dict[bytes, bytes]) -> Hashable | None:
 
 
 def _varying_size(scope: Scope, fields: dict[bytes, bytes]) -> int:
+    """Return the size of the parts of a head that may differ between requests with one key."""
     return len(scope["path"]) + len(scope["query_string"]) + len(b"".join(fields.values()))
