@@ -9,7 +9,7 @@ from typing import cast
 
 import httptools
 
-from supervisor.door.proxy.header_names import LOWER_CASE
+from supervisor.door.proxy.header_names import usual_name
 from supervisor.runtime.errors import Problem
 from supervisor.runtime.types import Headers
 
@@ -158,7 +158,7 @@ class ViewConnection(asyncio.Protocol):
 
     def on_header(self, name: bytes, value: bytes) -> None:
         if not self._status:  # Headers that follow the body are trailers, which we drop.
-            self._headers.append((LOWER_CASE.get(name) or name.lower(), value))
+            self._headers.append((usual_name(name) or name.lower(), value))
 
     def on_headers_complete(self) -> None:
         status = self._parser.get_status_code()

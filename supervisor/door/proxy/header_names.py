@@ -15,4 +15,8 @@ _USUAL = b"""
     x-forwarded-for x-forwarded-port x-forwarded-proto x-forwarded-ssl x-request-start
 """
 
-LOWER_CASE = {spelling: name for name in _USUAL.split() for spelling in (name, name.title())}
+_BY_SPELLING = {spelling: name for name in _USUAL.split() for spelling in (name, name.title())}
+
+# This returns a usual name in lower case, and None for any other. It is bound here because Python
+# would bind the method of an imported dict anew for each header.
+usual_name = _BY_SPELLING.get

@@ -26,8 +26,10 @@ _CORS_GRANTS = frozenset({b"access-control-allow-origin", b"access-control-allow
 _ROUTING_PREFIXES = (b"fly-", b"supervisor-")
 # Fly Proxy obeys these: it would send the request on to any app of the organisation.
 _RESERVED_PREFIXES = (b"fly-replay", b"supervisor-")
-# Finding a name here is faster than ruling those prefixes out.
-_USUAL = frozenset({b"content-length", b"date", b"server", b"etag", b"cache-control", b"vary"})
+# No rule touches these response headers. Finding a name here is faster than trying each rule.
+_USUAL = frozenset(
+    {b"content-length", b"date", b"server", b"etag", b"last-modified", b"cache-control", b"vary"}
+)
 _REPLAY_TYPE = b"application/vnd.fly.replay"
 _LOOPBACK_URL = re.compile(
     rb"(?:https?:)?//(?:localhost|127\.0\.0\.1|0\.0\.0\.0|\[::1?\]):([0-9]{1,5})(?=[/?#]|$)",
@@ -99,8 +101,10 @@ def to_client(
     nominates = False
     for pair in headers:
         name, value = pair
-        if name not in _EXAMINED:
-            if name in _USUAL or not name.startswith(_RESERVED_PREFIXES):
+        if name in _USUAL:
+            sent.append(pair)
+        elif name not in _EXAMINED:
+            if not name.startswith(_RESERVED_PREFIXES):
                 sent.append(pair)
         elif name == b"content-type":
             replay = value.lower().find(_REPLAY_TYPE) >= 0

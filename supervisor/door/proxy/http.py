@@ -1,7 +1,7 @@
 """Passing one request to a view, and its response back."""
 
 import asyncio
-from collections.abc import Container
+from collections.abc import Awaitable, Container
 
 from supervisor.door.exchange import Exchange
 from supervisor.door.proxy import headers
@@ -95,13 +95,19 @@ class HttpProxy:
             self._tick_later()
 
 
-async def respond(exchange: Exchange, view: ViewConnection, response: ViewResponse) -> None:
+def respond(exchange: Exchange, view: ViewConnection, response: ViewResponse) -> Awaitable[None]:
     """Pass on a response whose head has arrived."""
     if response.status == 101:
         raise Problem("not_http", f"Port {view.port} switched protocols without being asked to.")
     sent = headers.to_client(response.headers, exchange.caller, view.port, exchange.calling_port)
     exchange.start(response.status, sent)
     exchange.proxied = True
+    # A small body has usually come with its head, and needs no coroutine of ours.
+    return exchange.write(view.take()) if view.complete else _stream(exchange, view)
+
+
+async def _stream(exchange: Exchange, view: ViewConnection) -> None:
+    """Pass on a response's body as it arrives."""
     body = view.take()
     while not view.complete or view.buffered:
         await exchange.write(body, more=True)

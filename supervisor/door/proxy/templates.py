@@ -40,7 +40,7 @@ class HeadTemplate:
         self.port = port
 
     def fill(self, target: bytes, fields: dict[bytes, bytes]) -> bytes:
-        values = [fields[name] for name in self._names]
+        values = [*map(fields.__getitem__, self._names)]
         if self._referer is not None:  # It changes from request to request, and has a rule too.
             values[self._referer] = headers.page_url(values[self._referer], self._origins)
         return self._format % (target, *values)

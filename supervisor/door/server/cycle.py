@@ -83,7 +83,8 @@ class Cycle(RawExchange):
 
     def end_request(self) -> None:
         self.request_state = BODY_READ
-        self.wake()
+        if self._arrival is not None:
+            self.wake()
 
     def wake(self) -> None:
         if self._arrival is not None and not self._arrival.done():

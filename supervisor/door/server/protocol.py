@@ -16,7 +16,7 @@ import httptools
 
 from supervisor.door.caller import head_too_large
 from supervisor.door.exchange import Exchange
-from supervisor.door.proxy.header_names import LOWER_CASE
+from supervisor.door.proxy.header_names import usual_name
 from supervisor.door.server.cycle import DONE, STILL_ARRIVING, Cycle
 from supervisor.door.server.uvicorn_internals import Connections
 from supervisor.runtime.errors import Problem
@@ -125,11 +125,11 @@ class HttpProtocol(asyncio.Protocol):
 
     def on_header(self, name: bytes, value: bytes) -> None:
         if self._reading is None:  # Headers that follow the body are trailers, which we drop.
-            name, value = LOWER_CASE.get(name) or name.lower(), value.rstrip(b" \t")
+            name = usual_name(name) or name.lower()
             if name in self._fields or self._later_headers:
-                self._later_headers.append((name, value))
+                self._later_headers.append((name, value.rstrip()))
             else:
-                self._fields[name] = value
+                self._fields[name] = value.rstrip()
 
     def on_headers_complete(self) -> None:
         parser = self._parser

@@ -6,7 +6,7 @@ import struct
 import pytest
 
 from tests.support.running import eventually, scripted
-from tests.support.wire import Recorder, Wire, request
+from tests.support.wire import Recorder, View, Wire, request, response
 
 
 @pytest.fixture(scope="module")
@@ -95,3 +95,20 @@ def test_a_client_that_gives_up_on_an_upload_that_the_view_never_reads_frees_it(
     client.sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
     client.close()
     eventually(lambda: f"port={port} status=499" in proxy.log)
+
+
+@pytest.mark.parametrize("times", [1, 2])
+def test_white_space_around_a_value_is_dropped_and_no_other_byte(client, closing, times):
+    lines = []
+
+    def serve(wire):
+        lines.extend(iter(wire.line, b""))
+        wire.send(response())
+
+    client.ask(request(closing(View(serve)).port, *[b"X-Note: \t a\x85\xa0 \t"] * times))
+    assert lines.count(b"x-note: a\x85\xa0") == times
+
+
+@pytest.mark.parametrize("byte", [b"\0", b"\v", b"\f"])
+def test_a_control_character_in_a_value_is_refused(client, byte):
+    assert client.ask(request(None, b"X-Note: a" + byte)).status == 400
