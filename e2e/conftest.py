@@ -33,9 +33,12 @@ def pytest_collection_modifyitems(items):
     items[:] = filter(applies, items)
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def browser():
-    """Chromium, in which names under .test and .edge mean loopback, and no others resolve."""
+    """Chromium, in which names under .test and .edge mean loopback, and no others resolve.
+
+    Playwright runs an event loop in this thread, so a file with async tests cannot use it.
+    """
     flags = [
         "--host-resolver-rules=MAP *.test 127.0.0.1, MAP *.edge 127.0.0.2, "
         "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE *.agent.localhost",

@@ -1,5 +1,4 @@
 import asyncio
-from concurrent.futures import ThreadPoolExecutor
 
 from supervisor import Provider, discover_models, probe
 from tests.support.running import closed_port, eventually
@@ -21,9 +20,7 @@ def test_the_agent_starts_when_a_real_ollama_does(launch, program):
     assert (report["reachable"], report["reason"]) == (True, None)
     assert supervisor.get("/models") == {"discovery": False, "models": ["mine"]}
 
-    with ThreadPoolExecutor() as thread:  # Playwright keeps a loop running in this one
-        for kind in ("ollama", "openai"):
-            provider = Provider("local", kind, f"http://localhost:{port}/v1/")
-            assert thread.submit(asyncio.run, probe(provider)).result() is provider
-            found = thread.submit(asyncio.run, discover_models([provider])).result()
-            assert found == {"discovery": False, "models": []}
+    for kind in ("ollama", "openai"):
+        provider = Provider("local", kind, f"http://localhost:{port}/v1/")
+        assert asyncio.run(probe(provider)) is provider
+        assert asyncio.run(discover_models([provider])) == {"discovery": False, "models": []}

@@ -11,7 +11,7 @@ def world(tmp_path_factory):
         yield world
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="module")
 def browser(browser, world):
     with contextlib.closing(world.launch_browser(browser.browser_type)) as inside:
         yield inside
