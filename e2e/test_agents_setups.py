@@ -12,6 +12,7 @@ import pytest
 
 from e2e.agents import KEY, PATIENCE, Operator, agent_table, environment, offline
 from supervisor.agent.presets import PRESETS
+from supervisor.cli.doctor import CERTIFICATE_VARIABLES, PROXY_VARIABLES
 from supervisor.client import ToolError
 from tests.support.running import Supervisor, closed_port, eventually
 from tests.support.toolbox import Toolbox, tool
@@ -134,7 +135,9 @@ def test_a_hand_written_command_that_asks_nothing_is_warned_of(model, home, tmp_
 
 @every_agent
 def test_doctor_passes_a_preset_and_leaves_no_conversation(name, model, home, tmp_path):
-    env = environment(name, model, home)
+    # If this machine has any of these, doctor rightly warns that the agent does not get them.
+    unset = dict.fromkeys((*PROXY_VARIABLES, *CERTIFICATE_VARIABLES), "")
+    env = environment(name, model, home) | unset
     status, checks = doctor(tmp_path, agent_table(model, preset=name), env)
     assert (status, checks["agent"]["warning"]) == (0, False), checks
     assert sorted(path.name for path in tmp_path.iterdir()) == ["log", "supervisor.toml"]

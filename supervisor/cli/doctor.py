@@ -40,12 +40,12 @@ _PROVIDER_CURES = {
     "server_error": "Read its log. It may still be loading a model.",
 }
 # A machine may need these to reach anything, and a child gets them only by `pass_env`.
-_PROXY_VARIABLES = tuple(
+PROXY_VARIABLES = tuple(
     spelled
     for name in ("HTTPS_PROXY", "HTTP_PROXY", "ALL_PROXY", "NO_PROXY")
     for spelled in (name, name.lower())
 )
-_CERTIFICATE_VARIABLES = (
+CERTIFICATE_VARIABLES = (
     *("NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO"),
     *("PIP_CERT", "AWS_CA_BUNDLE"),
 )
@@ -159,7 +159,7 @@ def _withheld_network_variables(settings: Settings) -> Iterator[tuple[str, str]]
         is_guarded = check == "agent" and settings.network  # It has our own proxy.
         missing = [
             name
-            for name in (*(() if is_guarded else _PROXY_VARIABLES), *_CERTIFICATE_VARIABLES)
+            for name in (*(() if is_guarded else PROXY_VARIABLES), *CERTIFICATE_VARIABLES)
             if environment.variable(name) and name not in (*child.pass_env, *child.env)
         ]
         if missing:
