@@ -4,6 +4,8 @@ import re
 
 import pytest
 
+from supervisor.api.console.bundle import bundle
+
 PAGE = "/_supervisor/console"
 
 
@@ -14,7 +16,7 @@ def supervisor(launch_shared):
 
 def test_every_file_that_the_page_names_is_served_and_can_be_revalidated(supervisor):
     paths = re.findall(r'(?:href|src)="([^"]+)"', supervisor.http.get(PAGE).text)
-    assert f"{PAGE}/main.js" in paths
+    assert paths == [f"{PAGE}/{name}" for name in ("icon.svg", "styles.css", "main.js")]
     for path in paths:
         etag = supervisor.http.get(path).raise_for_status().headers["etag"]
         assert supervisor.http.get(path, headers={"if-none-match": etag}).status_code == 304
@@ -32,3 +34,39 @@ def test_it_may_frame_the_origins_of_views_and_not_its_own(supervisor):
 
 def test_the_overview_tells_where_views_are(supervisor):
     assert supervisor.get("/overview")["origins"] == f"http://*.agent.localhost:{supervisor.port}"
+
+
+def test_a_module_is_bundled_after_those_that_it_imports():
+    script = bundle(
+        {
+            "pages/a.js": 'import { b, c } from "../ui/b.js";\nb(c);',
+            "ui/b.js": "export async function* b() {}\nexport const c = 1;",
+        }
+    )
+    assert script.splitlines()[1:] == [
+        "{ // ui/b.js",
+        "async function* b() {}",
+        "const c = 1;",
+        '$modules["ui/b.js"] = { b, c };',
+        "}",
+        "{ // pages/a.js",
+        'const { b, c } = $modules["ui/b.js"];',
+        "b(c);",
+        '$modules["pages/a.js"] = {  };',
+        "}",
+    ]
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "export let changing = 1;",
+        "export default 1;",
+        'import * as b from "./b.js";',
+        'import { b as c } from "./b.js";',
+        'import { itself } from "./a.js";',
+    ],
+)
+def test_a_module_that_would_mean_something_else_in_the_bundle_is_refused(source):
+    with pytest.raises(ValueError, match=r"a\.js"):
+        bundle({"a.js": source, "b.js": "export const b = 1;"})

@@ -8,15 +8,15 @@ from typing import NamedTuple
 from starlette.requests import Request
 from starlette.responses import Response
 
+from supervisor.api.console.bundle import bundle
 from supervisor.api.routes import Route, caller_of
 from supervisor.door.addresses import port_origin, public_origin
 from supervisor.door.caller import Caller
-from supervisor.names import CONSOLE_PATH, CONTROL_PREFIX
+from supervisor.names import CONSOLE_PATH
 from supervisor.runtime.errors import Problem
 from supervisor.settings.model import Settings
 
 _STATIC = Path(__file__).with_name("static")
-_MEDIA_TYPES = {".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
 _POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; "
     "img-src 'self' blob:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
@@ -40,7 +40,7 @@ class _File(NamedTuple):
 
 def page_routes(settings: Settings) -> list[Route]:
     files = _read_files()
-    page = (_STATIC / "index.html").read_text("utf-8").replace("<!--files-->", _links_to(files))
+    page = (_STATIC / "index.html").read_text("utf-8")
 
     async def console(request: Request) -> Response:
         frames = " ".join(_frame_sources(settings, caller_of(request))) or "'none'"
@@ -69,23 +69,21 @@ def view_origins(settings: Settings, caller: Caller) -> str | None:
 
 
 def _read_files() -> dict[str, _File]:
-    files = {}
-    for path in sorted(_STATIC.rglob("*")):
-        if media_type := _MEDIA_TYPES.get(path.suffix):
-            content = path.read_bytes()
-            etag = f'"{hashlib.sha256(content).hexdigest()[:32]}"'
-            files[path.relative_to(_STATIC).as_posix()] = _File(content, media_type, etag)
-    return files
+    return {
+        "main.js": _file(bundle(_sources("*.js")), "text/javascript"),
+        "styles.css": _file("\n".join(_sources("*.css").values()), "text/css"),
+        "icon.svg": _file((_STATIC / "icon.svg").read_text("utf-8"), "image/svg+xml"),
+    }
 
 
-def _links_to(files: dict[str, _File]) -> str:
-    """Naming every module spares the browser a round trip for each level of imports."""
-    relations = {"text/css": "stylesheet", "text/javascript": "modulepreload"}
-    return "\n".join(
-        f'<link rel="{relation}" href="{CONTROL_PREFIX}{CONSOLE_PATH}/{name}">'
-        for name, file in files.items()
-        if (relation := relations.get(file.media_type))
-    )
+def _sources(pattern: str) -> dict[str, str]:
+    paths = sorted(_STATIC.rglob(pattern))
+    return {path.relative_to(_STATIC).as_posix(): path.read_text("utf-8") for path in paths}
+
+
+def _file(text: str, media_type: str) -> _File:
+    content = text.encode()
+    return _File(content, media_type, etag=f'"{hashlib.sha256(content).hexdigest()[:32]}"')
 
 
 def _frame_sources(settings: Settings, caller: Caller) -> list[str]:
