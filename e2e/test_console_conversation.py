@@ -1,5 +1,7 @@
 """The console's transcript: what it shows, what stays text, and reading back."""
 
+import json
+
 import pytest
 from playwright.sync_api import expect
 
@@ -27,6 +29,13 @@ HOSTILE = [
 ]
 # Each would take a parser that backtracks, or recurses, a very long time.
 HARD = ["[" * 50_000, "*a " * 30_000, "> " * 20_000, "- " * 20_000, "`" * 50_000, "[a](" * 20_000]
+# A step that is repeated for each part of one of these would take the square of its length.
+REPETITIVE = {
+    "the same block": ["say", "a\n\n" * 10_000, "start"],
+    "almost a fence": ["say", "`" * 200_000 + "a" * 200_000 + "`", "start"],
+    "a long fence": ["say", "~" * 300_000 + "\n" * 200_000, "start"],
+    "many colours": tool_call("paint", "execute", "\x1b[" + ";" * 700_000 + "m"),
+}
 OUTLINE = """node => (function outline(node) {
     if (node.nodeType === Node.TEXT_NODE) return node.data;
     const inner = [...node.childNodes].map(outline).join("");
@@ -111,6 +120,19 @@ def test_hard_text_and_updates_of_the_wrong_shape_break_nothing(page, show):
     show(*(["say", text, text[:9]] for text in HARD), *odd, ["say", "The end.", "end"])
     expect(page.locator(".block-message").last).to_have_text("The end.")
     expect(page.locator(".note.bad")).to_have_count(0)
+
+
+@pytest.mark.parametrize("name", REPETITIVE)
+def test_repetitive_text_does_not_freeze_the_page(page, supervisor, conversation, name):
+    steps = [REPETITIVE[name], ["say", "The end.", "end"]]
+    (supervisor.folder / "scenes.json").write_text(json.dumps({name: steps}))
+    started = supervisor.call("interaction_start", input=name, **conversation)
+    supervisor.call("interaction_await", **started)
+    open_console(page, supervisor, f"#/c/{conversation['conversationId']}")
+    expect(page.locator(".block-message").last).to_have_text("The end.")
+    for more in button(page, "Show all of it").all():
+        more.click()
+    expect(page.locator(".listing .more, .note.bad")).to_have_count(0)
 
 
 def test_a_thought_is_folded_and_a_plan_changes_in_place(page, show):

@@ -8,7 +8,7 @@ import { withoutEscapes } from "./terminal.js";
 
 const MOST_DEPTH = 8;
 const MOST_COLUMNS = 50;
-const FENCE = /^( {0,3})(`{3,}(?!.*`)|~{3,}) ?([\w+#-]*)/;
+const FENCE = /^( {0,3})(`{3,}(?=[^`]*$)|~{3,}) ?([\w+#-]*)/;
 const HEADING = /^ {0,3}(#{1,6}) +(.*)/;
 const RULE = /^ {0,3}([-*_])(?: ?\1){2,80} *$/;
 const QUOTE = /^ {0,3}> ?/;
@@ -70,7 +70,7 @@ function endOf(kind, lines, start) {
   const isNumbered = (/** @type {string} */ line) => Boolean(ITEM.exec(line)?.[2]);
   switch (kind) {
     case "code":
-      return until((line) => closes(first, line)) + 1;
+      return until(closerOf(first)) + 1;
     case "quote":
       return until((line) => !QUOTE.test(line));
     case "list":
@@ -86,9 +86,11 @@ function endOf(kind, lines, start) {
   }
 }
 
-/** @param {string} opening @param {string} line */
-function closes(opening, line) {
-  return line.trim().startsWith(FENCE.exec(opening)?.[2] ?? "") && /^ {0,3}[`~]+ *$/.test(line);
+/** Returns the test for the line that closes a fence. @param {string} opening */
+function closerOf(opening) {
+  const fence = FENCE.exec(opening)?.[2] ?? "";
+  return (/** @type {string} */ line) =>
+    line.trim().startsWith(fence) && /^ {0,3}[`~]+ *$/.test(line);
 }
 
 /** @param {HTMLElement} parent @param {string[]} lines @param {number} depth */
@@ -106,7 +108,7 @@ function unindented(line, most) {
 /** @param {string[]} lines */
 function code([opening = "", ...lines]) {
   const [, indent = "", , language = ""] = FENCE.exec(opening) ?? [];
-  if (closes(opening, lines.at(-1) ?? "")) lines.pop();
+  if (closerOf(opening)(lines.at(-1) ?? "")) lines.pop();
   const source = lines.map((line) => unindented(line, indent.length)).join("\n");
   return el(
     "div",

@@ -8,6 +8,7 @@ const ESCAPE =
 // The theme chooses the shades, so that no colour is unreadable on its background.
 const COLOURS = ["grey", "red", "green", "yellow", "blue", "magenta", "cyan", ""];
 const PIECE_CHARACTERS = 8000;
+const MOST_CODES = 32;
 
 /** @typedef {{colour: string, bold: boolean, dim: boolean, italic: boolean}} Pen */
 /** @type {Pen} */
@@ -67,7 +68,8 @@ function paint(parent, output, first) {
   for (const found of text.matchAll(ESCAPE)) {
     write(text.slice(at, found.index));
     at = found.index + found[0].length;
-    if (found[2] === "m") pen = restyled(pen, (found[1] ?? "").split(/[;:]/).map(Number));
+    if (found[2] === "m")
+      pen = restyled(pen, (found[1] ?? "").split(/[;:]/, MOST_CODES).map(Number));
   }
   write(text.slice(at));
   return pen;

@@ -52,9 +52,12 @@ export function keyed(parent, draw) {
   return (items) => {
     const focusedAt = [...drawn.values()].findIndex((n) => n.contains(document.activeElement));
     const next = new Map();
+    /** How often each item has come so far. @type {Map<string, number>} */
+    const repeats = new Map();
     for (const item of items) {
-      let key = JSON.stringify(item);
-      while (next.has(key)) key += "+";
+      const json = JSON.stringify(item);
+      repeats.set(json, (repeats.get(json) ?? 0) + 1);
+      const key = `${repeats.get(json)} ${json}`;
       next.set(key, drawn.get(key) ?? draw(item));
     }
     drawn = next;
