@@ -244,3 +244,13 @@ def test_an_undo_that_would_lose_later_work_names_the_file(page, supervisor, sho
     button(page, "Undo").click()
     expect(page.locator(".changes .note.bad")).to_contain_text("späť")
     assert (supervisor.folder / 'späť "x".txt').read_text() == "mine"
+
+
+def test_a_held_key_presses_a_button_once(page, show):
+    show(["shell", "echo one > held.txt"])
+    button(page, "Undo").focus()
+    page.keyboard.down("Enter")
+    expect(button(page, "Redo")).not_to_have_attribute("aria-busy", "true")
+    page.evaluate("addEventListener('click', () => { window.wasPressed = true }, true)")
+    page.keyboard.down("Enter")  # It repeats, since it was never let go.
+    assert page.evaluate("window.wasPressed") is None

@@ -50,8 +50,16 @@ export function showFrame(root) {
   });
   addEventListener("hashchange", go);
   addEventListener("keydown", (event) => event.key === "Escape" && setDrawer(false));
+  addEventListener("keydown", ignoreHeldEnter);
   matchMedia("(min-width: 48rem)").onchange = () => setDrawer(false);
   go();
+}
+
+/** It would undo and redo a task by turns, or stop one task after another.
+ * @param {KeyboardEvent} event */
+function ignoreHeldEnter(event) {
+  const isOnButton = event.target instanceof HTMLButtonElement;
+  if (event.repeat && event.key === "Enter" && isOnButton) event.preventDefault();
 }
 
 /** The one that waits for an answer, or else the one that was used last. */
