@@ -1,10 +1,9 @@
 // A question: open, with all that it asks and its buttons, or answered, as one line.
 
-import { call } from "../server/requests.js";
-import { conversationOf, may, state, titleOf, update } from "../server/state.js";
-import { refresh } from "../server/sync.js";
-import { exactListing } from "../text/listings.js";
-import { visible } from "../text/visible.js";
+import { conversationOf, may, titleOf } from "../server/state.js";
+import { answerQuestion } from "../server/sync.js";
+import { exactListing, leftToRight } from "../text/listings.js";
+import { visible, visibleCommand } from "../text/visible.js";
 import { Fold } from "../ui/controls.js";
 import { el, focusOn } from "../ui/dom.js";
 import { time } from "../ui/format.js";
@@ -75,17 +74,9 @@ function detailOf({ kind, title, detail, schema }) {
 /** @param {Question} question @param {HTMLElement} card */
 function controls({ id, options, schema }, card) {
   const guard = new Guard();
-  const send = async (/** @type {object} */ answer) => {
-    try {
-      await call("question_answer", { id, ...answer });
-      update({ questions: state.questions.filter((each) => each.id !== id) });
-    } finally {
-      refresh();
-    }
-  };
   const answer = (/** @type {object} */ given) => {
     passFocusOn(card);
-    return send(given);
+    return answerQuestion(id, given);
   };
   const fields = schema ? fieldsOf(schema) : [];
   const only = fields.length === 1 ? fields[0]?.[1] : null;

@@ -12,6 +12,8 @@ const POLLS_PER_FULL_REFRESH = 5;
 const MILESTONES = ["prompt", "question", "answer", "end"];
 const SETTINGS = ["current_mode_update", "config_option_update"];
 
+let answerCount = 0;
+
 /** Loads the first state. It rejects if that fails, and may then be called again. */
 export async function startSync() {
   const [caller, overview] = await Promise.all([get("/whoami"), get("/overview"), startFromNow()]);
@@ -25,7 +27,23 @@ export async function startSync() {
 }
 
 /** Reads the questions, the conversations and the open interactions again. */
-export const refresh = oneAtATime(async () => update(await readWork()));
+export const refresh = oneAtATime(async () => {
+  const answersBefore = answerCount;
+  const work = await readWork();
+  // A list from before an answer would bring its question back. Another read follows the answer.
+  if (answerCount === answersBefore) update(work);
+});
+
+/** Answers a question, and takes it off the page. @param {string} id @param {object} answer */
+export async function answerQuestion(id, answer) {
+  try {
+    await call("question_answer", { id, ...answer });
+    answerCount++;
+    update({ questions: state.questions.filter((each) => each.id !== id) });
+  } finally {
+    refresh();
+  }
+}
 
 export const refreshChanges = oneAtATime(async () => {
   if (state.overview.setup.servers) update({ changes: (await call("gateway_diff")).changes });
