@@ -23,7 +23,7 @@ HOSTILE = [
     MARKUP,
     "[a](javascript:document.title=1) [b](JaVaScRiPt:x) [c](data:text/html,x) [d](//far.test)",
     "[e](/_supervisor/console#code=x) <javascript:x> [f](java\tscript:x)",
-    "![picture](http://far.test/pixel.png)",
+    "![picture](http://far.test/pixel.png) [http://far.test/pixel.png](http://other.test)",
     "\x1b]8;;javascript:x\x07link\x1b]8;;\x07 \x1b]0;title\x07\x1b[8mhidden\x1b[2J",
     f"```{MARKUP}\n{MARKUP}\n```\n| {MARKUP} |\n|-|\n| x |",
 ]
@@ -52,6 +52,10 @@ MARKDOWN = {
     "````md\n```\n**x**\n```\n````\nend": "pre(code(```\n**x**\n```))p(end)",
     "```js\nnever closed": "pre(code(never closed))",
     "| a | b |\n|---|--:|\n| `c` | d \\| e |": "table(tr(th(a)th(b))tr(td(code(c))td(d | e)))",
+    "[https://a.test](https://b.test) [**<https://a.test>**](https://b.test)": (
+        "p(a(https://a.test) strong(a(https://a.test)))"
+    ),
+    "`a\u202eb`\n```\nc\u2066d\n```": "p(code(a\\u{202e}b))pre(code(c\\u{2066}d))",
     "See https://a.test/x_y_z. Or [this](https://a.test/(1)).": (
         "p(See a(https://a.test/x_y_z). Or a(this).)"
     ),

@@ -24,6 +24,27 @@ CLICK_AT_ONCE = """() => new Promise(resolve => new MutationObserver((_, observe
     const allow = document.querySelector(".choices button");
     if (allow) { observer.disconnect(); allow.click(); resolve(allow.ariaDisabled); }
 }).observe(document.body, {childList: true, subtree: true}))"""
+# How far from the left each of some characters is drawn.
+LEFT_EDGES = """(node, characters) => [...characters].map(character => {
+    const texts = document.createTreeWalker(node, NodeFilter.SHOW_TEXT);
+    while (!texts.nextNode().data.includes(character));
+    const [range, at] = [new Range(), texts.currentNode.data.indexOf(character)];
+    range.setStart(texts.currentNode, at);
+    range.setEnd(texts.currentNode, at + 1);
+    return range.getBoundingClientRect().left;
+})"""
+# Keeps each list of questions from the page, until a function in `window.held` lets it through.
+HOLD_LISTS = """() => {
+    const send = window.fetch;
+    window.held = [];
+    window.fetch = async (url, options) => {
+        const response = await send(url, options);
+        if (!options.body?.includes("question_list")) return response;
+        const body = await response.text();
+        await new Promise(resolve => window.held.push(resolve));
+        return new Response(body, response);
+    };
+}"""
 
 
 @pytest.fixture(scope="module")
@@ -61,6 +82,46 @@ def test_the_first_screen_shows_what_waits_and_the_title_counts_it(page, supervi
     open_console(page, supervisor)
     expect(page.locator(".question pre")).to_have_text(["rm -r build", "git push\\u{202e}"])
     expect(page).to_have_title("(2) Supervisor")
+
+
+def test_a_character_that_only_looks_like_a_space_is_spelled_out(page, supervisor):
+    ask(supervisor, ask_to_run("echo a\u00a0#\u2003\u2800; rm b"))
+    open_console(page, supervisor, "#/inbox")
+    expect(page.locator(".question pre")).to_have_text("echo a\\u{a0}#\\u{2003}\\u{2800}; rm b")
+
+
+@pytest.mark.parametrize("words", ["\u05d0\u05d1", "\u0628\u062a", "\u0661\u0662"])
+def test_words_of_a_right_to_left_script_keep_their_order_in_a_command(page, supervisor, words):
+    command = "cat {} > {} 3".format(*words)
+    ask(supervisor, ask_to_run(command, command))
+    open_console(page, supervisor, "#/inbox")
+    for part in ("h3", "pre"):
+        edges = page.locator(f".question {part}").evaluate(LEFT_EDGES, ">".join(words) + "3")
+        assert edges == sorted(edges)
+
+
+def test_a_forms_words_hide_nothing(page, supervisor):
+    text = "a\u202eb"
+    fields = {
+        "one": {"type": "string", "title": text, "description": text, "enum": [text]},
+        "some": {"type": "array", "title": text, "items": {"enum": [text]}},
+    }
+    ask(supervisor, ["elicit", "Which?", {"properties": fields}])
+    open_console(page, supervisor, "#/inbox")
+    assert page.locator(".question form").text_content().count("a\\u{202e}b") == 5
+
+
+def test_a_list_that_was_read_before_an_answer_does_not_bring_its_question_back(page, supervisor):
+    ask(supervisor, ask_to_run("once"))
+    open_console(page, supervisor, "#/inbox")
+    page.evaluate(HOLD_LISTS)
+    start(supervisor, ["tell"])  # Its events make the page read the list.
+    eventually(lambda: page.evaluate("held.length") == 1)
+    press_when_live(page, "Allow")
+    expect(page.locator(".question")).to_have_count(0)
+    page.evaluate("held[0]()")
+    eventually(lambda: page.evaluate("held.length") == 2)
+    assert page.locator(".question").count() == 0
 
 
 def test_a_hidden_tab_counts_questions_and_wakes_no_button(page, supervisor):

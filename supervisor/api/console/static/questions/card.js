@@ -45,7 +45,7 @@ export function questionCard(question, { withOrigin = false } = {}) {
       el("span", "", KINDS[kind]),
       source,
     ),
-    el("h3", "", visible(title)),
+    el("h3", "", kind === "input" ? visible(title) : leftToRight(visibleCommand(title))),
     detailOf(question),
   );
   const expiry = el(

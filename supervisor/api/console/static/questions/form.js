@@ -1,6 +1,6 @@
 // The form of an `input` question: a flat JSON Schema, as MCP and ACP define it.
 
-import { stringOf } from "../text/visible.js";
+import { stringOf, visible } from "../text/visible.js";
 import { labelled, select } from "../ui/controls.js";
 import { el } from "../ui/dom.js";
 
@@ -12,7 +12,7 @@ export function formFor(schema) {
   const required = Array.isArray(schema.required) ? schema.required : [];
   const fields = fieldsOf(schema).map(([name, shape]) => ({
     name,
-    ...field(stringOf(shape.title ?? name), shape, required.includes(name)),
+    ...field(visible(shape.title ?? name), shape, required.includes(name)),
   }));
   const node = el("form", "stack", ...fields.map((each) => each.node));
   node.onsubmit = (event) => event.preventDefault();
@@ -27,7 +27,7 @@ export function fieldsOf(schema) {
 
 /** @param {string} label @param {Json} shape @param {boolean} required @returns {Field} */
 function field(label, shape, required) {
-  const hint = typeof shape.description === "string" ? shape.description : undefined;
+  const hint = typeof shape.description === "string" ? visible(shape.description) : undefined;
   const choices = choicesOf(shape);
   if (shape.type === "boolean") {
     const box = el("input", { type: "checkbox", checked: shape.default === true });
@@ -64,6 +64,6 @@ function choicesOf(shape) {
   if (!Array.isArray(listed)) return shape.items instanceof Object ? choicesOf(shape.items) : [];
   return listed.flatMap((entry) => {
     const value = entry?.const ?? entry;
-    return typeof value === "string" ? [[value, stringOf(entry.title ?? value)]] : [];
+    return typeof value === "string" ? [[value, visible(entry.title ?? value)]] : [];
   });
 }

@@ -1,6 +1,7 @@
 // Markdown within a line: code, emphasis and links. HTML stays text, and an image becomes a link.
 
 import { el } from "../ui/dom.js";
+import { visibleCode } from "./visible.js";
 
 const MOST_DEPTH = 4;
 // Every span has a greatest length, so no text can make the search take the square of its own.
@@ -38,10 +39,14 @@ function span(found, depth) {
   const { escaped, code, image, label, target, strong, struck } = found;
   const address = found.angled ?? found.bare;
   if (escaped) return escaped;
-  if (code) return el("code", "", code);
+  if (code) return el("code", "", visibleCode(code));
   if (address) return link(address, address);
   if (target && image) return link(target, `Image: ${label || target}`);
-  if (target) return link(target, inline(label || target, depth));
+  if (target) {
+    // Words that show an address lead to that address, and to no other.
+    const words = inline(label || target, depth);
+    return words.querySelector("a") ? words : link(target, words);
+  }
   if (strong) return el("strong", "", inline(strong, depth));
   if (struck) return el("s", "", inline(struck, depth));
   return el("em", "", inline(found.starred ?? found.underscored ?? "", depth));

@@ -4,13 +4,16 @@ import { button } from "../ui/controls.js";
 import { el, fill, focusOn } from "../ui/dom.js";
 import { count } from "../ui/format.js";
 import { Terminal } from "./terminal.js";
-import { visible } from "./visible.js";
+import { visible, visibleCommand } from "./visible.js";
 
 /** @import { Row } from "./compare.js" */
 
 const MOST_COLOURED_LINES = 5000;
 const STEP_LINES = 2000;
 const LINE_CHARACTERS = 300;
+const MOST_ISOLATED_WORDS = 500;
+const RIGHT_TO_LEFT_WORD =
+  /([\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufefc\u{10800}-\u{10fff}\u{1e800}-\u{1efff}]+)/u;
 /** @type {Record<string, string>} */
 const STYLES = { "+": "added", "-": "removed", "@": "hunk" };
 
@@ -74,7 +77,7 @@ export function outputListing(text, most) {
 
 /** Every character of a text, in colour from where a diff begins. @param {string} text */
 export function exactListing(text) {
-  const lines = visible(text).split("\n");
+  const lines = visibleCommand(text).split("\n");
   const node = el("pre", "exact");
   let inDiff = false;
   for (const [at, line] of lines.slice(0, MOST_COLOURED_LINES).entries()) {
@@ -82,9 +85,18 @@ export function exactListing(text) {
     const isSecondHeader = line.startsWith("+++ ") && Boolean(lines[at - 1]?.startsWith("--- "));
     inDiff ||= isHeader;
     const style = isHeader || isSecondHeader ? "header" : inDiff ? STYLES[line[0] ?? ""] : "";
-    node.append(el("span", style, `${line}\n`));
+    node.append(el("span", style, leftToRight(`${line}\n`)));
   }
   const rest = lines.slice(MOST_COLOURED_LINES).join("\n");
-  if (rest) node.append(el("span", "", rest));
+  if (rest) node.append(el("span", "", leftToRight(rest)));
   return el("div", "listing", node);
+}
+
+/** A browser would swap two Hebrew or Arabic words, and mirror a `>` between them. Here each word
+ * keeps its place, and can still be read unless there are very many. @param {string} text */
+export function leftToRight(text) {
+  const parts = text.split(RIGHT_TO_LEFT_WORD);
+  if (parts.length === 1) return text;
+  if (parts.length > 2 * MOST_ISOLATED_WORDS) return el("bdo", { dir: "ltr" }, text);
+  return el("span", "", ...parts.map((part, at) => (at % 2 ? el("bdi", "", part) : part)));
 }

@@ -5,6 +5,7 @@ import { el, keyed } from "../ui/dom.js";
 import { highlighted } from "./highlight.js";
 import { inline } from "./inline.js";
 import { withoutEscapes } from "./terminal.js";
+import { visibleCode } from "./visible.js";
 
 const MOST_DEPTH = 8;
 const MOST_COLUMNS = 50;
@@ -113,7 +114,7 @@ function code([opening = "", ...lines]) {
   return el(
     "div",
     "code",
-    el("pre", "", highlighted(source, language)),
+    el("pre", "", highlighted(visibleCode(source), language)),
     copyButton(() => source),
   );
 }

@@ -1,6 +1,9 @@
 // Whoever approves a text must see all of it, in the order in which a program will read it.
 
 const INVISIBLE = /(?![\n\t])[\p{C}\p{Default_Ignorable_Code_Point}\u2028\u2029]/gu;
+// No shell takes these for a space, so a `#` after one of them does not begin a comment.
+const FALSE_SPACE = /(?! )[\p{Zs}\u2800]/gu;
+const TURNING = /\p{Bidi_Control}/gu;
 
 /** An agent may send any JSON where text belongs. @param {unknown} value @returns {string} */
 export function stringOf(value) {
@@ -10,10 +13,26 @@ export function stringOf(value) {
 /** Spells out control characters, and those that are invisible or turn the text around.
  * @param {unknown} text */
 export function visible(text) {
-  return stringOf(text).replace(INVISIBLE, (found) => `\\u{${found.codePointAt(0)?.toString(16)}}`);
+  return stringOf(text).replace(INVISIBLE, spelledOut);
 }
 
 /** The same for a name, in which a line break would mislead too. @param {unknown} name */
 export function visibleName(name) {
   return visible(name).replaceAll("\n", "\\n");
+}
+
+/** The same for a command, in which a character that looks like a space would mislead too.
+ * @param {unknown} command */
+export function visibleCommand(command) {
+  return visible(command).replace(FALSE_SPACE, spelledOut);
+}
+
+/** Spells out only what turns the text around, so that emoji stay whole. @param {string} code */
+export function visibleCode(code) {
+  return code.replace(TURNING, spelledOut);
+}
+
+/** @param {string} character */
+function spelledOut(character) {
+  return `\\u{${character.codePointAt(0)?.toString(16)}}`;
 }
