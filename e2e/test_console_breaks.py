@@ -17,6 +17,12 @@ from e2e.console.edge import Edge
 from tests.support.running import closed_port
 
 SHELL = '[agent]\nkind = "command"\ncommand = ["sh", "-c", "{input}"]\nconcurrency = 30\n'
+LOSE_REQUESTS = """wanted => {
+    const send = window.fetch;
+    window.fetch = (url, options) => !window.isMended && `${url} ${options.body}`.includes(wanted)
+        ? Promise.reject(new TypeError("Failed to fetch"))
+        : send(url, options);
+}"""
 
 
 @pytest.fixture(scope="module")
@@ -99,14 +105,10 @@ def test_a_restart_loses_no_prompt_and_leaves_no_stale_error(page, launch, closi
 def test_a_part_that_failed_to_load_comes_by_itself(page, supervisor, conversation, wanted):
     started = supervisor.call("interaction_start", input="echo hello", **conversation)
     supervisor.call("interaction_await", **started)
-
-    def lose(route, request):
-        route.abort() if wanted in request.url + (request.post_data or "") else route.continue_()
-
-    page.route("**/*", lose)
+    page.add_init_script(f"({LOSE_REQUESTS})({wanted!r})")
     open_console(page, supervisor, place(conversation))
     expect(page.locator(".scroller .note.bad")).to_contain_text("cannot be reached")
-    page.unroute("**/*")
+    page.evaluate("window.isMended = true")
     page.locator(".outcome summary").click()
     expect(page.locator(".receipt .facts")).to_be_visible()
     expect(page.locator(".note.bad")).to_have_count(0)
