@@ -3,7 +3,11 @@
 import subprocess
 import sys
 
+import pytest
+
 from tests.support.running import SCRIPTED, clean_environment
+
+pytestmark = pytest.mark.slow
 
 EMBEDDED = f"""
 import sys, threading, time, httpx, uvicorn

@@ -12,6 +12,8 @@ from supervisor.settings.model import DEFAULT_LIMITS as LIMITS
 from tests.support.running import eventually, scripted
 from tests.support.wire import Recorder, Wire, request
 
+pytestmark = pytest.mark.slow
+
 POST = b"POST / HTTP/1.1"
 HEALTHZ = request(442, line=b"GET /healthz HTTP/1.1")
 LINUX_ONLY = pytest.mark.skipif(

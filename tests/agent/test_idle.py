@@ -9,6 +9,8 @@ import pytest
 from tests.support.running import eventually, scripted
 from tests.support.wire import Broken, View, Wire, request
 
+pytestmark = pytest.mark.slow
+
 IDLE = 1
 ENV = {"SUPERVISOR_IDLE_TIMEOUT": str(IDLE), "SUPERVISOR_TOKEN": "t" * 16}
 

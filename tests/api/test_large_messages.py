@@ -8,6 +8,8 @@ from supervisor.runtime.bulk_reader import LARGE_BYTES
 from tests.support.running import eventually, scripted
 from tests.support.toolbox import Toolbox, tool, verdict
 
+pytestmark = pytest.mark.slow
+
 KEY = "key-0123456789"
 COUNT = LARGE_BYTES // 25
 ROWS = [{"id": n, "name": "row", "ok": True} for n in range(COUNT)]

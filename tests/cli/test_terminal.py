@@ -4,6 +4,8 @@ import pytest
 
 from tests.support.terminal import Terminal
 
+pytestmark = pytest.mark.slow
+
 COLOUR, ALLOW = "? Answer [1-3, decline] ", "? Allow? [y/n] "
 
 

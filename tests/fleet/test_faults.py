@@ -11,6 +11,8 @@ import pytest
 from supervisor.fleet.errors import ApiError
 from tests.support.machines_api import Refusal, at, no_fault, refuse
 
+pytestmark = pytest.mark.slow
+
 
 def made(world):
     world.create("ann", wait=False)

@@ -27,6 +27,8 @@ from tests.support.running import (
 )
 from tests.support.wire import Recorder, Wire, request
 
+pytestmark = pytest.mark.slow
+
 ENV = {"PATH": os.environ["PATH"]}
 
 

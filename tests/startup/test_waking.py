@@ -22,6 +22,8 @@ from tests.support.running import (
     scripted,
 )
 
+pytestmark = pytest.mark.slow
+
 TOKEN = "waking-token-0123"
 OPERATOR = {"supervisor-token": TOKEN}
 META = "io.modelcontextprotocol/"

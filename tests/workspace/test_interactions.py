@@ -10,6 +10,8 @@ import pytest
 from tests.support.running import eventually, is_gone
 from tests.workspace.project import SHELL_AGENT, interact, state_of, statuses, workers_of
 
+pytestmark = pytest.mark.slow
+
 FILES = 400
 
 

@@ -9,6 +9,8 @@ import pytest
 from tests.support.commands import run
 from tests.support.running import closed_port, eventually, is_gone, scripted
 
+pytestmark = pytest.mark.slow
+
 SLEEP = ["sleep", "1000"]
 AGENT = scripted() + 'services = true\npermissions = "allow"\npass_env = ["MODEL_API_KEY"]\n'
 CONFIGURED = """

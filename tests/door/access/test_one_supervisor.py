@@ -6,6 +6,8 @@ import pytest
 
 from tests.support.running import eventually, scripted
 
+pytestmark = pytest.mark.slow
+
 ENV = {"SUPERVISOR_TOKEN": "t" * 32}
 
 

@@ -14,6 +14,8 @@ from hypothesis import strategies as st
 from tests.support.running import eventually
 from tests.support.wire import View, Wire, request, response
 
+pytestmark = pytest.mark.slow
+
 FIELD_BYTES = [*range(0x21, 0x7F), *range(0x80, 0x100)]
 values = st.lists(st.sampled_from(FIELD_BYTES), max_size=20).map(bytes)
 headers = st.lists(
