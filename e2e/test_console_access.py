@@ -68,7 +68,7 @@ def test_a_code_signs_in_once_and_leaves_the_address(page, supervisor):
 
 def test_a_token_is_shown_only_what_its_scopes_allow(page, supervisor):
     open_console(page, supervisor, token=token_with(supervisor, "read")["token"])
-    expect(page.locator("main")).to_contain_text("This token can only watch")
+    expect(page.locator("main")).to_contain_text("This token cannot give tasks")
     expect(page.locator(".pages a")).to_have_text(["Usage", "Hosts", "Tools", "Trace"])
     assert (box(page).count(), page.locator("iframe").count()) == (0, 0)
     go(page, "#/files")

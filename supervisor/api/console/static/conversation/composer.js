@@ -23,7 +23,7 @@ export function composer(signal, { name, send, pending, choices }) {
     return el(
       "div",
       "dock",
-      note("plain", "This token can only watch. Sending a prompt needs the scope “run”."),
+      note("plain", "This token cannot give tasks. Sending a prompt needs the scope “run”."),
     );
   }
   const draft = `supervisor.draft.${name}`;

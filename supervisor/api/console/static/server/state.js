@@ -73,5 +73,5 @@ export function conversationOf(id) {
 export function titleOf(id) {
   const found = conversationOf(id);
   if (found?.title || id === "main") return found?.title || "Main";
-  return found ? found.lastInteraction?.input || "Untitled" : "Closed conversation";
+  return found ? found.lastInteraction?.input || "Untitled" : "Closed or unknown";
 }
