@@ -175,6 +175,23 @@ def test_a_press_that_began_before_the_question_answers_nothing(page, supervisor
     assert answers == []
 
 
+def test_a_press_that_outlasts_a_dim_moment_answers_nothing(page, supervisor, answers):
+    ask(supervisor, ask_to_run("first"))
+    open_console(page, supervisor, "#/inbox")
+    allow = button(page, "Allow")
+    expect(allow).to_be_enabled()
+    allow.hover()
+    page.mouse.down()
+    cover = page.evaluate_handle("document.body.appendChild(document.createElement('div'))")
+    cover.evaluate("node => { node.style.cssText = 'position: fixed; inset: 0; z-index: 999' }")
+    expect(allow).to_be_disabled()
+    cover.evaluate("node => node.remove()")
+    expect(allow).to_be_enabled()
+    page.mouse.up()
+    page.wait_for_event("response")
+    assert answers == []
+
+
 def test_a_button_out_of_view_is_not_live(page, supervisor):
     ask(supervisor, ask_to_run("short"))
     ask(supervisor, ask_to_run("line\n" * 200))
