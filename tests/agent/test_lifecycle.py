@@ -10,6 +10,8 @@ import pytest
 
 from tests.support.running import SCRIPTED, eventually, is_gone, scripted
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def threads():

@@ -13,6 +13,8 @@ from tests.support.running import SCRIPTED, Supervisor, closed_port, eventually,
 from tests.support.toolbox import Toolbox, entry, tool
 from tests.support.wire import Recorder, response
 
+pytestmark = pytest.mark.slow
+
 FOREIGN = {
     "My Files!": {
         "command": "npx",

@@ -10,6 +10,8 @@ from tests.support.running import closed_port, eventually
 from tests.support.toolbox import NO_AGENT, Toolbox, entry, ids, tool, verdict
 from tests.support.wire import Recorder, View, response
 
+pytestmark = pytest.mark.slow
+
 TOKEN = "upstream-token-0123"
 JSON = b"Content-Type: application/json"
 GROWING = """
