@@ -31,7 +31,7 @@ def start(supervisor, script):
 
 def test_a_result_that_does_not_fit_ends_with_the_cause_and_a_warning(disk, launch):
     supervisor = launch(SETTINGS, folder=disk.parent).ready()
-    large = start(supervisor, "yes | head -c 1000000")
+    large = start(supervisor, "head -c 1000000 /dev/zero")  # As JSON, that is twice the disk.
     assert "disk is full" in supervisor.refusal("interaction_await", **large)
     assert supervisor.call("interaction_cancel", **large)["wasActive"] is False
     assert "disk is full" in supervisor.agent()["warnings"][0]
