@@ -29,7 +29,7 @@ FROM system
 ARG PRESET=
 RUN if [ -n "$PRESET" ]; then \
         apt-get update \
-        && apt-get install -y --no-install-recommends curl git iproute2 nftables procps \
+        && apt-get install -y --no-install-recommends bubblewrap curl git iproute2 nftables procps \
         && rm -rf /var/lib/apt/lists/*; \
     fi
 COPY --from=coding-agent /opt/agent /opt/agent

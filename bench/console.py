@@ -11,10 +11,11 @@ import shutil
 import statistics
 import sys
 from collections.abc import Iterator
+from urllib.parse import urlsplit
 
 from playwright.sync_api import Browser, Page, sync_playwright
 
-from bench.rig import ROOT, Rig, call_tool, connect, free_port, require, table
+from bench.rig import ROOT, Rig, call_tool, connect, free_port, made_token, require, table
 
 EVENTS = 10_000
 ROUNDS = 5
@@ -93,6 +94,8 @@ def measure(browser: Browser, url: str) -> tuple[float, Page]:
     """The milliseconds to open it with an empty cache, and the open page."""
     page = browser.new_page(viewport=SCREEN)
     page.add_init_script(WATCH_OPENING)
+    if token := made_token(urlsplit(url).port or 0):
+        page.add_init_script(f"localStorage.setItem('supervisor.token', '{token}')")
     page.goto(url)
     return page.evaluate("window.opened"), page
 
@@ -140,9 +143,9 @@ def main() -> None:
                         task = {"input": PROMPT, **conversation}
                         started = call_tool(control, "interaction_start", task)
                         call_tool(control, "interaction_await", started)
-                place = f"/_supervisor/console#/c/{conversation['conversationId']}"
+                place = f"/console#/c/{conversation['conversationId']}"
                 urls = (
-                    f"http://127.0.0.1:{port}{place}",
+                    f"http://442.agent.localhost:{port}{place}",
                     f"http://127.0.0.1:{static_port}/static.html",
                 )
                 rows += ([shape, *row] for row in compare(browser, rig, *urls))

@@ -14,7 +14,7 @@ import time
 from collections.abc import Iterable, Iterator
 from http.client import HTTPConnection
 
-from bench.rig import ROOT, Rig, call_tool, connect, free_port, resident_mb, table
+from bench.rig import ROOT, Rig, call_tool, connect, free_port, made_token, resident_mb, table
 
 AGENT = [sys.executable, "-S", str(ROOT / "bench" / "acp_agent.py")]
 LOADS = {"100 a second": (1000, 100), "5,000 a second": (150_000, 5000), "flat out": (100_000, 0)}
@@ -110,7 +110,8 @@ def main() -> None:
                 rig.supervisor(port := free_port(), AGENT, **options)
             )
             never_reads = rig.enter_context(socket.create_connection(("127.0.0.1", port)))
-            never_reads.sendall(b"GET /_supervisor/events HTTP/1.1\r\nHost: localhost\r\n\r\n")
+            head = "GET /_supervisor/events HTTP/1.1\r\nHost: localhost\r\nSupervisor-Token: "
+            never_reads.sendall(f"{head}{made_token(port)}\r\n\r\n".encode())
             logs[size] = rig.enter_context(contextlib.closing(connect(port)))
             call_tool(logs[size], "conversation_new", {})
             grow_to(logs[size], size)

@@ -20,7 +20,7 @@ log = "warning"
 state_dir = "{port}/state"
 [agent]
 kind = "command"
-command = ["sh", "-c", "echo $ANTHROPIC_API_KEY"]
+command = ["sh", "-c", "sleep 3600 >/dev/null & echo $ANTHROPIC_API_KEY"] # The key lasts as long.
 [[providers]]
 name = "p"
 kind = "anthropic"

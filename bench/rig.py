@@ -17,6 +17,8 @@ from typing import Any
 
 import psutil
 
+from supervisor.project.servers import server_at
+
 ROOT = Path(__file__).parent.parent
 AGENT = [sys.executable, "-S", str(ROOT / "bench" / "agent.py")]
 
@@ -48,6 +50,7 @@ class Rig(contextlib.ExitStack):
         super().__init__()
         self.folder = Path(self.enter_context(tempfile.TemporaryDirectory()))
         self.folder.chmod(0o755)
+        os.environ["XDG_STATE_HOME"] = str(self.folder / "user-state")
         cores = sorted(os.sched_getaffinity(0))
         if len(cores) < 2:
             sys.exit("This benchmark needs two cores.")
@@ -117,8 +120,26 @@ class Rig(contextlib.ExitStack):
             yield process
 
 
+def made_token(port: int) -> str | None:
+    """The token that the supervisor on `port` has made, if it has."""
+    return server.token() if (server := server_at("127.0.0.1", port)) else None
+
+
+class _OwnersConnection(HTTPConnection):
+    """It sends the supervisor's own token, as a command would."""
+
+    _token: str | None = None
+
+    def request(self, method: str, url: str, body: Any = None, headers: Any = None) -> None:
+        headers = dict(headers or {})
+        if url.startswith("/_supervisor/") and "dc-agent-mcp" not in headers:
+            self._token = (self.sock and self._token) or made_token(self.port)
+            headers |= {"supervisor-token": self._token} if self._token else {}
+        super().request(method, url, body, headers)
+
+
 def connect(port: int) -> HTTPConnection:
-    return HTTPConnection("127.0.0.1", port, timeout=120)
+    return _OwnersConnection("127.0.0.1", port, timeout=120)
 
 
 def await_ready(port: int) -> None:
@@ -135,12 +156,14 @@ class ToolFailed(Exception):
     pass
 
 
-def call_tool(connection: HTTPConnection, tool: str, arguments: Any, as_agent: bool = False) -> Any:
-    """A tool's structured result."""
+def call_tool(
+    connection: HTTPConnection, tool: str, arguments: Any, as_agent: str | None = None
+) -> Any:
+    """A tool's structured result. `as_agent` is the agent's secret, or in local mode anything."""
     params = {"name": tool, "arguments": arguments}
     body = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params})
     connection.request(
-        "POST", "/_supervisor/mcp", body.encode(), {"dc-agent-mcp": ""} if as_agent else {}
+        "POST", "/_supervisor/mcp", body.encode(), {"dc-agent-mcp": as_agent} if as_agent else {}
     )
     result = json.load(connection.getresponse())["result"]
     if result.get("isError"):

@@ -133,12 +133,12 @@ def tools(rig: Rig, count: int) -> Figures:
 
         def search(number: int) -> None:
             if not call_tool(
-                connection, "capability_search", {"query": text(-number, 6)}, as_agent=True
+                connection, "capability_search", {"query": text(-number, 6)}, as_agent="local"
             )["candidates"]:
                 raise RuntimeError("nothing was found")
 
         def use(number: int) -> None:
-            call_tool(connection, "capability_call", {"id": f"s__t{number}"}, as_agent=True)
+            call_tool(connection, "capability_call", {"id": f"s__t{number}"}, as_agent="local")
 
         before = resident_mb(process)
         return {

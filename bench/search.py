@@ -24,8 +24,8 @@ from pathlib import Path
 from typing import Any
 
 from bench.rig import AGENT, ROOT, Rig, call_tool, connect, free_port, table
-from supervisor.gateway.keywords import words
-from supervisor.gateway.policy import capability_id
+from supervisor.features.tools.policy import capability_id
+from supervisor.features.tools.ranking import words
 
 Search = Callable[[str], list[str]]
 
@@ -52,10 +52,10 @@ class Agent:
 
     def search_and_call(self, query: str, tool: str) -> None:
         call = {"id": capability_id("s", tool), "traceId": self._search(query)["traceId"]}
-        call_tool(self._connection, "capability_call", call, as_agent=True)
+        call_tool(self._connection, "capability_call", call, as_agent="local")
 
     def _search(self, query: str) -> Any:
-        found = call_tool(self._connection, "capability_search", {"query": query}, as_agent=True)
+        found = call_tool(self._connection, "capability_search", {"query": query}, as_agent="local")
         if found["ranking"] != self._ranking or found["problems"]:
             raise RuntimeError(found["problems"])
         return found

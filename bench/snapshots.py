@@ -73,7 +73,7 @@ def main() -> None:
             for name, run in runs.items():
                 times[name].append(milliseconds(run))
         diff = call_tool(connections["true"], "workspace_diff", interact(connections["true"]))
-        if diff["files"] != [{"path": "0/0/0.py", "status": "modified"}]:
+        if [file["path"] for file in diff["files"]] != ["0/0/0.py"]:
             raise RuntimeError(diff)
 
     medians = {name: statistics.median(each[1:]) for name, each in times.items()}

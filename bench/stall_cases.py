@@ -35,7 +35,7 @@ class Scene:
     port: int
     view: int
     process: psutil.Process
-    state: Path  # It is on a disk of 3 MB.
+    state: Path  # It is on a disk of 7 MB.
     command: list[str]
     env: dict[str, str]
     http: httpx.Client
@@ -169,10 +169,14 @@ def _(scene: Scene) -> None:
             scene.call("view_link_revoke", id=link)
 
 
-@case("Commands print 1 MB each, on a 3 MB disk", "command")
+@case("Commands print 1 MB each, on a 7 MB disk", "command")
 def _(scene: Scene) -> None:
-    results = [scene.run("yes | head -c 1000000") for _ in range(2)]
-    expect("could not be stored" in str(results)[-3000:], "a full disk")
+    for _ in range(10):
+        started = scene.call("interaction_start", input="yes | head -c 1000000")
+        if started.get("isError"):
+            break
+        scene.call("interaction_await", **started["structuredContent"])
+    expect("disk is full" in str(started), "a full disk")
 
 
 @case("The agent dies with a run open, on a full disk", "command")

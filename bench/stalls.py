@@ -52,7 +52,7 @@ def probe(port: int, pipe: Connection) -> None:
 def scene_for(rig: Rig, case: Case, view: int) -> Iterator[Scene]:
     with contextlib.ExitStack() as stack:
         (disk := rig.folder / str(port := free_port())).mkdir()
-        subprocess.run(["mount", "-t", "tmpfs", "-o", "size=3m", "tmpfs", disk], check=True)
+        subprocess.run(["mount", "-t", "tmpfs", "-o", "size=7m", "tmpfs", disk], check=True)
         stack.callback(subprocess.run, ["umount", "--lazy", disk])
         settings = f'state_dir = "{disk}/state"\n[agent]\nkind = "{case.kind}"\n'
         settings += f'command = {json.dumps(AGENTS[case.kind])}\npass_env = ["SIGNING_KEY"]\n'

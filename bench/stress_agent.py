@@ -71,7 +71,7 @@ def serve(request: dict[str, Any]) -> None:
     params = request["params"]
     if params.get("mcpServers"):
         gateway.update(params["mcpServers"][0])
-    if request["method"] == "session/prompt" and (text := params["prompt"][0]["text"]).isalnum():
+    if request["method"] == "session/prompt" and (text := params["prompt"][-1]["text"]).isalnum():
         try:
             work(params["sessionId"], text)
         except (OSError, KeyError) as error:

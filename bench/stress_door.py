@@ -21,12 +21,16 @@ HONEST_FAILURES = (ToolFailed, ConnectionError, http.client.HTTPException, WebSo
 VIEW = f"{sys.executable} {ROOT / 'bench' / 'stress_view.py'} >/dev/null 2>&1 &"
 VICTIMS = ["supervisor-agent", "stress_view.py", "--tools", "bundled.checker"]
 
+_PRINT_SECRET = "sleep 30 >/dev/null & printf %s $SUPERVISOR_MCP_SECRET"
+
 
 class Door:
     def __init__(self, run: Run) -> None:
         self.finished: dict[str, str] = {}  # It holds each result that a client has seen.
         self._started: set[str] = set()
         self._run = run
+        self.refused = 0
+        self._secret = "not yet known"
         self._port = run.port
         self._threads = threading.local()
 
@@ -62,7 +66,11 @@ class Door:
                     raise Fault("a crossed message")
 
     def interaction(self, word: str) -> None:
-        started = self._call("interaction_start", {"input": f"printf {word}"})
+        try:
+            started = self._call("interaction_start", {"input": f"printf {word}"})
+        except ToolFailed as error:
+            self.refused += "disk is full" in str(error)
+            raise
         if (ident := started["interactionId"]) in self._started:
             raise Fault(f"the id {ident} came twice")
         self._started.add(ident)
@@ -71,9 +79,9 @@ class Door:
         self.finished[ident] = word
 
     def gateway(self, word: str) -> None:
-        self._call("capability_search", {"query": "get"}, as_agent=True)
+        self._as_agent("capability_search", {"query": "get"})
         asked = {"id": random.choice(["s__get", "s__put"]), "arguments": {"word": word}}
-        if self._call("capability_call", asked, as_agent=True) != {"word": word}:
+        if self._as_agent("capability_call", asked) != {"word": word}:
             raise Fault("a crossed result")
 
     def keep_view(self, word: str) -> None:
@@ -90,7 +98,16 @@ class Door:
             for ident, word in self.finished.items()
         )
 
-    def _call(self, tool: str, arguments: Any, as_agent: bool = False) -> Any:
+    def _as_agent(self, tool: str, arguments: Any) -> Any:
+        """Each run has another secret, which lasts while anything of that run does."""
+        for _ in range(5):
+            with contextlib.suppress(KeyError):
+                return self._call(tool, arguments, self._secret)
+            started = self._call("interaction_start", {"input": _PRINT_SECRET})
+            self._secret = self._call("interaction_await", started)["value"]
+        raise Fault("the agent's secret is refused")
+
+    def _call(self, tool: str, arguments: Any, as_agent: str | None = None) -> Any:
         with self._connection() as connection:
             return call_tool(connection, tool, arguments, as_agent)
 
@@ -108,9 +125,8 @@ def main(seconds: float) -> list[str]:
             loads += [(door.gateway, 0.02)] * 3 + [(door.interaction, 0.05)] * 3
             run.go([*loads, (door.keep_view, 0.5)], VICTIMS)
             lost = door.lost_results()
-        refused = run.log.count("a write was refused")
         checks = {
             f"{lost} of {len(door.finished):,} finished results lost": not lost,
-            f"{refused} writes refused on the full disk": refused > 0,
+            f"{door.refused} tasks refused on the full disk": door.refused > 0,
         }
         return run.report(checks | run.leak_checks())

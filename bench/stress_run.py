@@ -95,11 +95,11 @@ class Run:
                 time.sleep(0.3)
 
     def processes(self, word: str = "") -> list[psutil.Process]:
-        """All that the supervisor started work in the scratch folder, and nothing else does."""
+        """All that the supervisor started work in the scratch folder or name it."""
         return [
             each
             for each in psutil.process_iter(["cwd", "cmdline"])
-            if (each.info["cwd"] or "").startswith(str(self._rig.folder))
+            if str(self._rig.folder) in str(each.info)
             and each != self._supervisor
             and each.info["cmdline"]
             and word in " ".join(each.info["cmdline"])
@@ -171,7 +171,7 @@ class Run:
                     self.kills[victim] += 1
 
     def _restart(self) -> None:
-        """What waits in memory for room on the disk cannot outlive a kill, so none comes then."""
+        """None comes while the disk is full. e2e/test_full_disk.py has that case."""
         if self._disk_has_room.acquire(blocking=False):
             self._supervisor.kill()
             self.kills[SUPERVISOR] += 1

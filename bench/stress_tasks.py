@@ -71,6 +71,8 @@ def is_allowed(kind: str, word: str) -> bool:
 class Clients:
     """The loads, and what their clients were told."""
 
+    met_a_full_disk = False
+
     def __init__(self, run: Run) -> None:
         self._run, self._url = run, f"http://127.0.0.1:{run.port}"
         self.owner = Client(self._url, TOKEN)
@@ -147,7 +149,11 @@ class Clients:
                 return False
 
     def _task(self, conversation: str, word: str) -> None:
-        ident = self._driver.start(word, conversation=conversation)
+        try:
+            ident = self._driver.start(word, conversation=conversation)
+        except ToolError as error:
+            self.met_a_full_disk |= "disk is full" in str(error)
+            raise
         if self.started.setdefault(ident, (conversation, word)) != (conversation, word):
             raise Fault(f"the id {ident} came twice")
         value = self._driver.wait(ident)["value"]
@@ -269,5 +275,5 @@ def main(seconds: float) -> list[str]:
             checks |= check_actions(clients, rig.folder)
         secret = [word for word in (TOKEN, MODEL_KEY, *clients.tokens) if word in run.log]
         checks[f"{len(secret)} secrets in the log"] = not secret
-        checks["the disk was full"] = "disk is full" in run.log
+        checks["the disk was full"] = clients.met_a_full_disk
         return run.report(checks)

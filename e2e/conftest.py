@@ -10,7 +10,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from e2e.scripted_model import ScriptedModel
-from tests.conftest import closing, launch, launch_shared, server  # noqa: F401
+from tests.conftest import closing, launch, launch_shared, server, user_state  # noqa: F401
 from tests.support.running import eventually
 
 INSTALLED = Path(__file__).parent.parent / ".e2e"
@@ -28,7 +28,8 @@ def pytest_collection_modifyitems(items):
 
     def applies(item):
         mark = item.get_closest_marker("agents")
-        return mark is None or item.callspec.params["deployment"] in mark.args
+        params = item.callspec.params if mark else {}
+        return mark is None or (params.get("deployment") or params["name"]) in mark.args
 
     items[:] = filter(applies, items)
 
@@ -41,7 +42,7 @@ def browser():
     """
     flags = [
         "--host-resolver-rules=MAP *.test 127.0.0.1, MAP *.edge 127.0.0.2, "
-        "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE *.agent.localhost",
+        "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE localhost, EXCLUDE *.agent.localhost",
         "--no-proxy-server",
         "--disable-background-networking",
         "--disable-quic",

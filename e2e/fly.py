@@ -86,7 +86,7 @@ class Fly:
         image.write_text(IMAGES[machine["config"]["image"]])
         port = closed_port()
         environment = {
-            **{"PATH": "/usr/bin:/bin", "HOME": str(volume), "SUPERVISOR_CONFIG": str(image)},
+            **{"PATH": "/usr/bin:/bin", "HOME": f"{volume}-home", "SUPERVISOR_CONFIG": str(image)},
             "SUPERVISOR_STATE_DIR": str(volume / "supervisor"),
             **self.api.environment(app, machine),
             # Here all Machines share one loopback, so each needs ports of its own.

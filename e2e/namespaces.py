@@ -102,6 +102,7 @@ class _SupervisorInside(Supervisor):
         super().listening().http.close()
         transport = _TransportInside(self._host)
         self.http = httpx.Client(base_url=self.url, timeout=6 * PATIENCE, transport=transport)
+        self.http.headers.update(self.made_token)
         return self
 
 

@@ -125,9 +125,8 @@ def test_a_users_own_codex_settings_are_added_to_the_presets(start, model, home)
 
 
 def test_a_hand_written_command_that_asks_nothing_is_warned_of(model, home, tmp_path):
-    table = agent_table(
-        model, kind="acp", command=["claude-agent-acp"], pass_env=["ANTHROPIC_API_KEY"]
-    )
+    keys = {"pass_env": ["ANTHROPIC_API_KEY"], "permissions": "allow"}
+    table = agent_table(model, kind="acp", command=["claude-agent-acp"], **keys)
     status, checks = doctor(tmp_path, table, environment("claude", model, home))
     assert (status, checks["agent"]["warning"]) == (0, True)
     assert "without asking" in checks["agent"]["detail"]
@@ -174,3 +173,72 @@ def test_with_only_node_the_agent_is_downloaded_and_its_own_port_is_no_view(star
     table = agent_table(model, {"npm_config_registry": registry}, preset="opencode")
     operator = start(table, environment("opencode", model, home) | {"PATH": path}).ready()
     assert "downloading" not in operator.supervisor.log
+
+
+@pytest.mark.parametrize("through", ["a provider", "CODEX_HOME", "an address"])
+def test_codex_uses_the_provider_in_your_own_settings(start, model, home, through):
+    key = "COMPANY_KEY" if through == "CODEX_HOME" else "OPENAI_API_KEY"
+    table = f'name = "Company"\nbase_url = "{model.url}/v1"\nenv_key = "{key}"\n'
+    is_address = through == "an address"
+    settings = (
+        f'openai_base_url = "{model.url}/v1"\n' if is_address else 'model_provider = "company"\n'
+    )
+    folder = "elsewhere" if through == "CODEX_HOME" else ".codex"
+    put(home, f"{folder}/config.toml", f"{settings}[model_providers.company]\n{table}")
+    env = environment("codex", model, home, key="made-up-key-for-another-use")
+    env |= {"OPENAI_BASE_URL": "", key: KEY}
+    env |= {"CODEX_HOME": str(home / folder)} if through == "CODEX_HOME" else {}
+    operator = start(agent_table(model, preset="codex"), env).ready()
+    assert "at work" in operator.task("[[say at work]]").value
+    assert {request.key for request in model.requests if request.offers_tools} == {KEY}
+    assert "api.openai.com:443" not in [request.path for request in model.requests]
+
+
+@pytest.mark.parametrize("line", ["> precious", "cd . > precious", "A=1 > precious", "(>precious)"])
+def test_opencode_asks_about_a_line_with_no_program_in_it(start, model, home, tmp_path, line):
+    put(tmp_path, "precious", "keep me")
+    operator = start(agent_table(model, preset="opencode"), environment("opencode", model, home))
+    (question,) = operator.ready().task(f"[[run {line}]]", "deny").questions
+    assert line in question["detail"]
+    assert (tmp_path / "precious").read_text() == "keep me"
+
+
+@pytest.mark.parametrize("name", ["claude", "gemini"])
+def test_after_always_the_mode_is_true_and_can_be_taken_back(name, start, model, home, tmp_path):
+    operator = start(agent_table(model, preset=name), environment(name, model, home)).ready()
+    operator.task(f"[[write {tmp_path}/a]]", "always")
+    main = operator.conversation("main")
+    asks = next(mode["asks"] for mode in main["modes"] if mode["id"] == main["mode"])
+    operator.task(f"[[write {tmp_path}/b]]")
+    assert (asks, (tmp_path / "b").exists()) == (False, True)
+    operator.client.call("conversation_set", {"mode": PRESETS[name].asking_mode})
+    assert operator.task(f"[[write {tmp_path}/c]]", "deny").questions
+    assert not (tmp_path / "c").exists()
+
+
+@every_agent
+def test_an_undo_takes_back_the_agents_edit_and_command_and_not_your_own(
+    name, start, model, home, tmp_path
+):
+    operator = start(agent_table(model, preset=name), environment(name, model, home)).ready()
+    task = operator.client.start(f"[[write {tmp_path}/page.html]] [[run touch built]]")
+    for number in range(2):
+        question = operator.next_question()
+        put(tmp_path, f"mine{number}", "by hand")
+        operator.client.answer(question["id"], "allow")
+    operator.finish(task)
+    diff = operator.client.call("workspace_diff", {"interactionId": task})
+    assert {file["path"]: "unsure" in file for file in diff["files"]} == {
+        "built": True,
+        "page.html": False,
+    }
+    assert [file["path"] for file in diff["others"]] == ["mine0", "mine1"]
+    operator.client.call("workspace_undo", {"interactionId": task})
+    assert {path.name for path in tmp_path.iterdir()} == {
+        "mine0",
+        "mine1",
+        "log",
+        "supervisor.toml",
+    }
+    assert "again" in operator.task("[[say again]]").value
+    assert any("has taken back" in str(request.body) for request in model.requests)

@@ -11,6 +11,7 @@ from e2e.console import (
     button,
     no_errors,  # noqa: F401
     open_console,
+    open_signed_in,
     send,
 )
 from e2e.console.edge import Edge
@@ -59,7 +60,7 @@ def test_six_long_runs_freeze_nothing_and_each_can_be_cancelled(page, supervisor
 @pytest.mark.parametrize("fault", [Edge.cut, Edge.silence_streams])
 def test_it_catches_up_after_a_break(page, supervisor, conversation, closing, tmp_path, fault):
     edge = closing(Edge(supervisor.port))
-    page.goto(f"{edge.url}/_supervisor/console{place(conversation)}")
+    open_signed_in(page, supervisor, f"{edge.url}/_supervisor/console{place(conversation)}")
     send(page, f"seq 50; until [ -e {tmp_path}/go ]; do sleep 0.1; done; seq 51 100")
     expect(page.locator(".terminal")).to_contain_text("50")
     fault(edge)
@@ -85,7 +86,7 @@ def test_a_restart_loses_no_prompt_and_leaves_no_stale_error(page, launch, closi
     arguments = ["--port", str(closed_port())]
     first = launch(SHELL, arguments=arguments).ready()
     url = closing(Edge(first.port)).url if behind_edge else first.url
-    page.goto(f"{url}/_supervisor/console")
+    open_signed_in(page, first, f"{url}/_supervisor/console")
     send(page, "echo before")
     expect(page.locator(".terminal")).to_have_text("before")
     first.stop()
@@ -140,6 +141,6 @@ def test_the_history_is_shown_while_the_agent_is_down(page, launch):
     first.call("interaction_await", **first.call("interaction_start", input="echo yesterday"))
     first.stop()
     down = launch(SHELL + "autoload = false", folder=first.folder).listening()
-    page.goto(address(down))
+    open_signed_in(page, down, address(down))
     expect(page.locator(".terminal")).to_have_text("yesterday")
     expect(page.locator(".banner")).to_contain_text("not loaded")

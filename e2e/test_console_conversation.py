@@ -6,6 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from e2e.console import (
+    address,
     box,
     button,
     edit,
@@ -14,6 +15,7 @@ from e2e.console import (
     send,
     thought,
     tool_call,
+    undo,
     update,
 )
 from tests.support.puppet import puppet, run, start
@@ -29,6 +31,7 @@ HOSTILE = [
 ]
 # Each would take a parser that backtracks, or recurses, a very long time.
 HARD = ["[" * 50_000, "*a " * 30_000, "> " * 20_000, "- " * 20_000, "`" * 50_000, "[a](" * 20_000]
+HARD += ["- " * 20_000 + "a", "*" * 20_000 + "a" + "*" * 20_000]
 # A step that is repeated for each part of one of these would take the square of its length.
 REPETITIVE = {
     "the same block": ["say", "a\n\n" * 10_000, "start"],
@@ -56,6 +59,15 @@ MARKDOWN = {
         "p(a(https://a.test) strong(a(https://a.test)))"
     ),
     "`a\u202eb`\n```\nc\u2066d\n```": "p(code(a\\u{202e}b))pre(code(c\\u{2066}d))",
+    "Title\n=====\n\n    indented\n\n[ref][1] and [Two]\n\n[1]: https://a.test\n[two]: /no": (
+        "h2(Title)pre(code(indented))p(a(ref) and Two)"
+    ),
+    "&copy; &amp;lt; &#35;&#x41; &nosuch; `&amp;` <b>**x**</b>": (
+        "p(© &lt; #A &nosuch; code(&amp;) <b>strong(x)</b>)"
+    ),
+    "> lazy\ngoes on\n\n3) __a__\n\n4) [ ] ***b***": (
+        "blockquote(p(lazy\ngoes on))ol(li(p(strong(a)))li(p(☐ em(strong(b)))))"
+    ),
     "See https://a.test/x_y_z. Or [this](https://a.test/(1)).": (
         "p(See a(https://a.test/x_y_z). Or a(this).)"
     ),
@@ -88,7 +100,11 @@ def show(page, supervisor, conversation):
 
 def test_markdown_is_the_same_whole_and_streamed(page, supervisor, conversation, show):
     show(*(["say", text, text] for text in MARKDOWN))
-    run(supervisor, *(["say", c, text] for text in MARKDOWN for c in text), **conversation)
+    run(
+        supervisor,
+        *(["say", c, f"again {text}"] for text in MARKDOWN for c in text),
+        **conversation,
+    )
     expect(page.locator(".receipt")).to_have_count(2)
     shown = [each.evaluate(OUTLINE) for each in page.locator(".block-message").all()]
     assert shown == 2 * list(MARKDOWN.values())
@@ -110,7 +126,10 @@ def test_nothing_from_the_agent_becomes_markup_or_a_request(page, supervisor, sh
     links = page.locator(".turns a").evaluate_all("links => links.map(link => link.href)")
     assert set(links) == {"http://far.test/pixel.png"}
     assert page.locator(".turns :is(img, script, iframe, [onerror])").count() == 0
-    assert (page.title(), [u for u in urls if not u.startswith(supervisor.url)]) == (
+    assert (
+        page.title(),
+        [u for u in urls if not u.startswith(address(supervisor).removesuffix("console"))],
+    ) == (
         "Supervisor",
         [],
     )
@@ -245,16 +264,44 @@ def test_an_undo_that_would_lose_later_work_names_the_file(page, supervisor, sho
     (supervisor.folder / 'späť "x".txt').write_text("mine")
     page.locator(".file summary").click()
     expect(page.locator(".changes ins")).to_have_text("one")
-    button(page, "Undo").click()
+    undo(page)
     expect(page.locator(".changes .note.bad")).to_contain_text("späť")
     assert (supervisor.folder / 'späť "x".txt').read_text() == "mine"
 
 
+def test_an_undo_lists_its_files_first_and_leaves_what_is_unticked(page, supervisor, show):
+    show(["shell", "echo one | tee built.txt > saved.txt"])
+    button(page, "Undo").click()
+    expect(page.locator("dialog label", has_text="by a command")).to_have_count(2)
+    page.get_by_label("saved.txt").uncheck()
+    button(page.locator("dialog"), "Undo").click()
+    expect(button(page, "Redo")).to_be_visible()
+    assert [(supervisor.folder / f"{n}.txt").exists() for n in ("built", "saved")] == [False, True]
+
+
+@pytest.mark.parametrize("name", ["moved.txt", "späť b.txt"])
+def test_a_change_to_a_file_that_was_moved_is_shown_under_its_new_name(
+    page, supervisor, show, name
+):
+    (supervisor.folder / "first.txt").write_text("".join(f"{name} {n}\n" for n in range(20)))
+    show(["shell", f"mv first.txt '{name}'; echo more >> '{name}'"])
+    page.locator(".file summary", has_text=name).click()
+    expect(page.locator(".changes ins")).to_have_text("more")
+
+
+def test_no_file_changed_is_said_only_when_it_is_true(page, supervisor, show):
+    (supervisor.folder / "node_modules").mkdir(exist_ok=True)
+    show(["shell", "touch node_modules/a"])
+    expect(page.locator(".changes")).to_contain_text("node_modules")
+    expect(page.locator(".outcome")).not_to_contain_text("no file changed")
+
+
 def test_a_held_key_presses_a_button_once(page, show):
     show(["shell", "echo one > held.txt"])
-    button(page, "Undo").focus()
+    undo(page)
+    button(page, "Redo").focus()
     page.keyboard.down("Enter")
-    expect(button(page, "Redo")).not_to_have_attribute("aria-busy", "true")
+    expect(button(page, "Undo")).not_to_have_attribute("aria-busy", "true")
     page.evaluate("addEventListener('click', () => { window.wasPressed = true }, true)")
     page.keyboard.down("Enter")  # It repeats, since it was never let go.
     assert page.evaluate("window.wasPressed") is None

@@ -13,6 +13,7 @@ from e2e.console import (
     button,
     no_errors,  # noqa: F401
     open_console,
+    open_signed_in,
     press_when_live,
     send,
 )
@@ -203,7 +204,7 @@ def test_a_button_out_of_view_is_not_live(page, supervisor):
 def test_a_question_moves_neither_the_box_nor_the_focus_on_a_phone(browser, supervisor):
     with browser.new_context(viewport=PHONE, has_touch=True, is_mobile=True) as context:
         page = context.new_page()
-        page.goto(address(supervisor, "#/c/main"))
+        open_signed_in(page, supervisor, address(supervisor, "#/c/main"))
         box(page).tap()
         before = box(page).bounding_box()
         started = start(supervisor, ask_to_run("one"), ask_to_run("two"))

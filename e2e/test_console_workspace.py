@@ -14,6 +14,7 @@ from e2e.console import (
     open_console,
     press_when_live,
     send,
+    undo,
 )
 from e2e.scripted_model import PAGE
 from tests.support.running import closed_port, eventually
@@ -50,7 +51,7 @@ def test_a_real_agent_from_prompt_to_undo(page, launch, model, tmp_path_factory,
     page.locator(".outcome summary").click()
     expect(page.locator(".outcome .badge", has_text="allowed")).to_have_count(2)
 
-    button(page, "Undo").click()
+    undo(page)
     expect(button(page, "Redo")).to_be_visible()
     assert not file.exists()
     page.reload()
@@ -59,7 +60,8 @@ def test_a_real_agent_from_prompt_to_undo(page, launch, model, tmp_path_factory,
     assert file.read_text() == PAGE
 
 
-def test_in_local_mode_share_names_the_setting_that_it_needs(page, supervisor):
+def test_in_local_mode_share_names_the_setting_that_it_needs(page, launch):
+    supervisor = launch().ready()
     open_console(page, supervisor, f"#/preview/{closed_port()}")
     button(page, "Share").click()
     expect(page.locator("dialog")).to_contain_text("Set SUPERVISOR_TOKEN")
@@ -95,6 +97,15 @@ def test_an_upload_replaces_a_file_only_when_told_to(page, supervisor):
     button(page, "Cancel").click()
     expect(page.locator("main .loading")).to_have_count(0)
     assert file.read_bytes() == b"\0first"
+    page.route(
+        "**/files/*",
+        lambda r: r.fulfill(status=500) if r.request.method == "HEAD" else r.fallback(),
+    )
+    upload(b"\0unchecked")
+    expect(page.locator(".toast")).to_contain_text("cannot be reached")
+    assert file.read_bytes() == b"\0first"
+    page.unroute("**/files/*")
+    page.reload()
     upload(b"\0third")
     button(page, "Replace it").click()
     expect(page.locator(".toast")).to_have_text("Uploaded 1 file.")
@@ -129,3 +140,10 @@ def test_an_answer_about_a_host_is_listed_and_taken_back(page, supervisor):
     page.get_by_role("link", name="Hosts").click()
     button(page.locator("li", has_text="unknown.test"), "Take back").click()
     eventually(lambda: supervisor.call("host_list")["hosts"] == [])
+
+
+def test_a_task_that_changes_nothing_says_so(page, supervisor):
+    conversation = supervisor.call("conversation_new")["conversationId"]
+    open_console(page, supervisor, f"#/c/{conversation}")
+    send(page, "true")
+    expect(page.locator(".outcome")).to_contain_text("no file changed")

@@ -37,7 +37,9 @@ def folder():
 @pytest.fixture
 def contained(folder, launch):
     settings = f'[agent]\nuser = "nobody"\ncommand = "/usr/bin/python3 {folder}/agent.py"\n'
-    return lambda more="", **options: launch(settings + more, folder=folder, env=ENV, **options)
+    return lambda more="", env=None, **options: launch(
+        settings + more, folder=folder, env=ENV | (env or {}), **options
+    )
 
 
 def test_the_agent_has_its_own_folder_and_nothing_of_ours(contained, folder):
@@ -58,8 +60,8 @@ def test_the_agent_has_its_own_folder_and_nothing_of_ours(contained, folder):
         f"cat /proc/{pid}/mem",
         f"ls /proc/{pid}/fd",
         f"kill -0 {pid}",
-        f"ls {folder}/.supervisor",
-        f"cat {folder}/.supervisor/links.sqlite3",
+        f"ls {supervisor.state_dir}",
+        f"cat {supervisor.state_dir}/links.sqlite3",
         f"echo >> {folder}/supervisor.toml",
         f"touch {folder}/psutil.py",
         f"mv {folder}/.supervisor-agent {folder}/moved",
@@ -94,7 +96,7 @@ def test_start_up_fails_if_the_agent_could_write_what_is_ours(contained, folder,
         (folder / file).touch()
     path = (folder / name).resolve()
     path.chmod(0o777) if how == "mode" else shutil.chown(path, "nobody")
-    supervisor = contained()
+    supervisor = contained(env={"SUPERVISOR_STATE_DIR": ".supervisor"})
     assert supervisor.exit_code() == 2
     assert f"nobody can write {path}," in supervisor.log
 
@@ -136,7 +138,9 @@ def test_a_server_runs_as_a_third_user_whose_keys_the_agent_cannot_read(containe
     shared.chmod(0o777)
     box = Toolbox(shared, "box", tool("look"))
     command = ["/usr/bin/python3", "-u", f"{folder}/server.py", str(box.path)]
-    server = entry("box", command=command, read=["*"], pass_env=["PROVIDER_KEY"])
+    server = entry(
+        "box", command=command, read=["*"], pass_env=["PROVIDER_KEY"], data=[str(box.path)]
+    )
     for user in ("", 'user = "nobody"'):
         refused = contained(server + user)
         assert (refused.exit_code(), "a user of its own" in refused.log) == (2, True)
@@ -151,6 +155,7 @@ def test_a_server_runs_as_a_third_user_whose_keys_the_agent_cannot_read(containe
         in supervisor.call("shell", line=f"cat /proc/{process.pid}/environ")["output"]
     )
 
+    supervisor.stop()
     refused = contained(f'{server}user = "daemon"\ncwd = "{shared}"')
     assert (refused.exit_code(), f"can write {shared}," in refused.log) == (2, True)
     (folder / "server.py").chmod(0o666)
@@ -164,9 +169,9 @@ def with_server(contained, folder):
     lay_out(folder, agents := folder.parent / "agents")
     shutil.chown(agents, "nobody")
 
-    def with_server(line):
+    def with_server(line, **more):
         command = shlex.split(line.format(ours=folder, agents=agents))
-        return contained(entry("box", command=command, user="daemon"))
+        return contained(entry("box", command=command, user="daemon", **more))
 
     return with_server
 
@@ -187,8 +192,8 @@ def test_start_up_fails_if_a_link_to_a_servers_code_passes_the_agents_folder(wit
 
 
 @pytest.mark.parametrize("line", AS_DATA)
-def test_a_server_may_be_given_the_agents_folder_as_data(with_server, line):
-    assert with_server(line).listening().agent()
+def test_a_server_may_be_given_the_agents_folder_as_data(with_server, folder, line):
+    assert with_server(line, data=[str(folder.parent / "agents")]).listening().agent()
 
 
 def test_an_acp_agents_own_port_is_no_view_where_root_may_not_trace(folder):

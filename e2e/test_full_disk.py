@@ -14,7 +14,7 @@ SETTINGS = 'state_dir = "disk/state"\n[agent]\nkind = "command"\ncommand = "sh"'
 @pytest.fixture
 def disk(tmp_path):
     (disk := tmp_path / "disk").mkdir()
-    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=3m", "tmpfs", disk], check=True)
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=6m", "tmpfs", disk], check=True)
     yield disk
     subprocess.run(["umount", "--lazy", disk], check=True)
 
@@ -31,7 +31,7 @@ def start(supervisor, script):
 
 def test_a_result_that_does_not_fit_ends_with_the_cause_and_a_warning(disk, launch):
     supervisor = launch(SETTINGS, folder=disk.parent).ready()
-    large = start(supervisor, "head -c 1000000 /dev/zero")  # As JSON, that is twice the disk.
+    large = start(supervisor, "head -c 1000000 /dev/zero")  # As JSON, it fills the whole disk.
     assert "disk is full" in supervisor.refusal("interaction_await", **large)
     assert supervisor.call("interaction_cancel", **large)["wasActive"] is False
     assert "disk is full" in supervisor.agent()["warnings"][0]
@@ -67,4 +67,13 @@ def test_after_a_clean_exit_the_history_opens_on_a_full_disk(disk, launch):
     fill(disk)
     second = launch(SETTINGS, folder=disk.parent).ready()
     assert second.call("interaction_await", **kept) == {"value": "kept\n"}
-    assert "Cannot use" in second.refusal("interaction_start", input="true")
+    assert "disk is full" in second.refusal("interaction_start", input="true")
+
+
+def test_a_task_that_is_running_when_the_disk_fills_keeps_its_result(disk, launch):
+    supervisor = launch(SETTINGS, folder=disk.parent).ready()
+    running = start(supervisor, "until [ -e go ]; do sleep 0.1; done; seq 20000")
+    fill(disk)
+    (disk.parent / "go").touch()
+    assert supervisor.call("interaction_await", **running)["value"].endswith("\n20000\n")
+    assert "No task starts" in supervisor.refusal("interaction_start", input="true")

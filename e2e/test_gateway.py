@@ -33,7 +33,7 @@ def test_the_guides_policy_on_a_real_repository(launch, tmp_path):
     commit = f'use git__git_commit {{"repo_path": "{tmp_path}", "message": "Add a"}}'
     waiting = run("run", commit, against=supervisor)
     assert (waiting.exit_code, git("log", "--all")) == (1, "")
-    output("approve", re.search(r"approve (\w+)", waiting.stderr)[1], against=supervisor)
+    output("answer", re.search(r"answer (\w+)", waiting.stderr)[1], "allow", against=supervisor)
     output("run", commit, against=supervisor)
     assert "Add a" in git("log")
 

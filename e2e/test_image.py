@@ -51,6 +51,17 @@ read _ || true
 kill -TERM $!
 wait $!
 """
+# This makes the folder $0 the root, with all of root's rights and a new volume, as a Machine has.
+BOOT = """
+mount --bind "$0" "$0"
+cd "$0"
+for folder in proc sys dev; do mount --rbind /$folder $folder; done
+mkdir -p data old
+mount -t tmpfs -o mode=755 volume data
+pivot_root . old
+cd /app
+exec /usr/bin/env -i "$@"
+"""
 
 
 class Buildah:
@@ -93,6 +104,7 @@ def buildah(tmp_path_factory):
         buildah("commit", "--rm", scratch, "base")
         yield buildah
     finally:
+        subprocess.run([*buildah.command, "umount", "--all"], env=buildah.env, check=False)
         for name in ("storage", "base"):
             shutil.rmtree(folder / name, ignore_errors=True)
 
@@ -168,8 +180,14 @@ def test_with_a_preset_doctor_passes_and_leaves_the_volume_empty(buildah, with_c
     assert re.fullmatch(r"v22\.[\d.]+", in_a_network_of_its_own(work))
 
 
-def test_with_a_preset_claude_works_behind_the_relay_and_the_guard(buildah, with_claude):
+@pytest.mark.parametrize("where", ["in a container", "as a machine's root"])
+def test_with_a_preset_claude_works_behind_the_relay_and_the_guard(buildah, with_claude, where):
     run, command = with_claude
+    enter = [*buildah.command, *run]
+    if is_a_machine := where == "as a machine's root":
+        env = json.loads(buildah("inspect", run[-1]))["OCIv1"]["config"]["Env"]
+        env += [word.removeprefix("--env=") for word in run if word.startswith("--env=")]
+        enter = ["unshare", "--mount", "sh", "-ec", BOOT, buildah("mount", run[-1]), *env]
     steps = (
         "[[write /data/supervisor-workspace/index.html]] "
         "[[run touch made; stat -c by-%U made; git --version; env]]"
@@ -178,13 +196,17 @@ def test_with_a_preset_claude_works_behind_the_relay_and_the_guard(buildah, with
     def work():
         with ScriptedModel() as model:
             start = ["env", f"ANTHROPIC_BASE_URL={model.url}", "sh", "-c", SERVE, "sh", *command]
-            serve = [*buildah.command, *run, *start]
+            serve = [*enter, *start]
             with (
                 subprocess.Popen(serve, env=buildah.env, stdin=subprocess.PIPE),
                 contextlib.closing(Operator("localhost:8080", TOKEN)) as operator,
             ):
-                assert operator.ready().warnings() == []
-                assert "fly_supervisor_10001" in subprocess.getoutput("nft list tables")
+                causes = [each.partition(" (")[0] for each in operator.ready().warnings()]
+                refusal = "The agent has no sandbox. This container forbids it"
+                assert causes == ([] if is_a_machine else [refusal])
+                assert operator.settled()["sandbox"]["enabled"] is is_a_machine
+                has_rules = "fly_supervisor_10001" in subprocess.getoutput("nft list tables")
+                assert has_rules is not is_a_machine
                 outcome = operator.task(steps, "allow")
                 return outcome, operator.client.call("workspace_diff"), model.requests
 

@@ -125,15 +125,18 @@ def test_the_commands_pass_over_an_agents_tools_of_the_same_names(launch, notes)
     )
     agent = f"[agent]\ncommand = {json.dumps([sys.executable, '-c', script])}\n"
     gateway = launch(notes.settings().replace(NO_AGENT, agent)).ready()
-    assert gateway.result("gateway_login")["content"][0]["text"] == "mine"
+    assert gateway.result("agent__gateway_login")["content"][0]["text"] == "mine"
     assert log_in(gateway, "notes").result["tools"] == 2
     assert output("logout", "notes", against=gateway)["revoked"]
 
 
 def test_the_oauth_client_is_loaded_only_for_a_login():
-    script = "import sys, supervisor.startup.late; print(*sys.modules)"
+    script = "import sys, supervisor.features.tools.api; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    assert ("supervisor.api.logins" in loaded, "mcp.client.oauth" in loaded) == (True, False)
+    assert ("supervisor.features.tools.api" in loaded, "mcp.client.oauth" in loaded) == (
+        True,
+        False,
+    )
 
 
 def test_no_token_reaches_the_agent_a_log_or_another_user(gateway, notes):
@@ -141,7 +144,7 @@ def test_no_token_reaches_the_agent_a_log_or_another_user(gateway, notes):
     assert gateway.use("notes__show_tokens") == {"tokens": ["[redacted]"] * 2}
     seen = gateway.log + str([gateway.get(path) for path in ("/trace", "/capabilities")])
     assert [token for token in notes.control()["issued"] if token in seen] == []
-    files = list((gateway.folder / ".supervisor").glob("logins.*"))
+    files = list(gateway.state_dir.glob("logins.*"))
     assert {stat.S_IMODE(file.stat().st_mode) for file in files} == {0o600}
 
 
@@ -201,6 +204,6 @@ def test_logging_out_revokes_the_tokens_and_leaves_no_trace_of_them(gateway, not
     assert output("logout", "notes", against=gateway)["revoked"]
     assert CURE in add(gateway)["message"]
     state = notes.control()
-    stored = b"".join(map(Path.read_bytes, (gateway.folder / ".supervisor").glob("logins.*")))
+    stored = b"".join(map(Path.read_bytes, gateway.state_dir.glob("logins.*")))
     assert (state["live"], [t for t in state["issued"] if os.fsencode(t) in stored]) == (0, [])
     assert not output("logout", "notes", against=gateway)["wasLoggedIn"]

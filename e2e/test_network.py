@@ -289,7 +289,7 @@ def test_without_the_table_a_later_start_has_a_working_agent_and_no_rules(site):
 
 def test_rules_that_another_state_left_behind_stay_and_the_status_gives_the_cure(site):
     site.start(GUARD).ready().stop()
-    shutil.rmtree(site.folder / ".supervisor")
+    shutil.rmtree(site.supervisor.state_dir)
     supervisor = site.start("").ready()
     (warning,) = eventually(lambda: [w for w in supervisor.agent()["warnings"] if "nft" in w])
     assert not site.gets_out("udp, IPv4")

@@ -163,7 +163,7 @@ def test_a_contained_agent_works_and_is_counted_without_the_key(start, preset, f
 
 def test_an_agent_that_the_kernel_confines_works_and_is_counted(preset, folder, environment, key):
     settings = f'[agent]\npreset = "{preset.name}"\nuser = "nobody"\n'
-    settings += '[network]\notherwise = "deny"\n'
+    settings += '[network]\notherwise = "deny"\n[sandbox]\nenabled = false\n'
     with contextlib.closing(Namespace()) as host, contextlib.ExitStack() as stack:
         with host.entered():
             model = stack.enter_context(ScriptedModel())

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.running import Supervisor, scripted
+from tests.support.running import Supervisor, scripted, state_dir_of
 from tests.support.wire import Recorder, Wire, request
 
 ENV = {"SUPERVISOR_TOKEN": "t" * 32}
@@ -40,7 +40,7 @@ def running(folder, **options):
 
 
 def revoke_on_a_full_disk(folder, full_of):
-    (state := Path(folder, ".supervisor")).mkdir()
+    (state := state_dir_of(Path(folder))).mkdir(parents=True)
     subprocess.run(["mount", "-t", "tmpfs", "-o", "size=1m,nr_inodes=32", "-", state], check=True)
 
     def status(supervisor, link):

@@ -115,8 +115,8 @@ def test_an_mcp_agent_cannot_take_the_place_of_revoking(launch):
     owner = launch(scripted(), env=TOKEN).ready()
     holder = holder_of(owner, "read")
     owner.call("add_tool", name="token_revoke")
-    eventually(lambda: owner.result("token_revoke", id="x").get("structuredContent"))
-    owner.call("supervisor.token_revoke", id=holder.made["id"])
+    eventually(lambda: "agent__token_revoke" in str(owner.get("/capabilities")))
+    owner.call("token_revoke", id=holder.made["id"])
     assert is_shut_out(holder)
 
 
@@ -198,7 +198,7 @@ def test_run_finds_no_way_to_have_a_real_agent_write_unasked(launch, model, tmp_
 def test_a_contained_workspace_holds_no_greater_token(contained, folder):  # noqa: F811
     owner = contained("[workspace]\nsnapshots = false").ready()
     holder = holder_of(owner, "workspace")
-    line = f"env; cat /proc/{owner.process.pid}/environ {folder}/.supervisor/tokens.sqlite3"
+    line = f"env; cat /proc/{owner.process.pid}/environ {owner.state_dir}/tokens.sqlite3"
     found = holder.call("workspace_exec", command=["sh", "-c", line])
     assert holder.made["warnings"] == []
     assert "tokens.sqlite3: Permission denied" in found["stderr"]

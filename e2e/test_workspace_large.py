@@ -82,7 +82,7 @@ def test_snapshots_with_no_room_warn_and_work_again_later(small_disk, launch, tm
     folders = f'cwd = "{work}"\ndata_dir = "{small_disk}/data"\n'
     supervisor = launch(SHELL_AGENT + folders + "[workspace]").ready()
     interact(supervisor, "head -c 5000000 /dev/urandom > large")
-    assert "No space left" in " ".join(supervisor.agent()["warnings"])
+    assert "max_snapshots_mb" in " ".join(supervisor.agent()["warnings"])
     (work / "large").unlink()
     ident = interact(supervisor, "echo 1 > small")
     assert statuses(supervisor.call("workspace_diff", interactionId=ident)) == {"small": "added"}

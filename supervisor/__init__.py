@@ -9,11 +9,8 @@ from supervisor.names import VERSION as __version__  # noqa: N811
 if TYPE_CHECKING:
     from supervisor.app import create_app
     from supervisor.client import Client, ClientError
-    from supervisor.discovery.cards.cache import CardCache, fetch_card, invalidate_card
-    from supervisor.discovery.cards.read import CardError
-    from supervisor.discovery.providers.models import discover_models
-    from supervisor.discovery.providers.probing import ProviderUnreachable, probe
-    from supervisor.discovery.providers.provider import Provider
+    from supervisor.protocol.cards import CardCache, CardError, fetch_card, invalidate_card
+    from supervisor.protocol.providers import Provider, ProviderUnreachable, discover_models, probe
     from supervisor.settings.model import Settings
 
 __all__ = [
@@ -35,18 +32,18 @@ __all__ = [
 
 # Imported on first use: the MCP SDK alone takes a second, which no client command should pay.
 _HOMES = {
-    "CardCache": "supervisor.discovery.cards.cache",
-    "CardError": "supervisor.discovery.cards.read",
+    "CardCache": "supervisor.protocol.cards",
+    "CardError": "supervisor.protocol.cards",
     "Client": "supervisor.client",
     "ClientError": "supervisor.client",
-    "Provider": "supervisor.discovery.providers.provider",
-    "ProviderUnreachable": "supervisor.discovery.providers.probing",
+    "Provider": "supervisor.protocol.providers",
+    "ProviderUnreachable": "supervisor.protocol.providers",
     "Settings": "supervisor.settings.model",
     "create_app": "supervisor.app",
-    "discover_models": "supervisor.discovery.providers.models",
-    "fetch_card": "supervisor.discovery.cards.cache",
-    "invalidate_card": "supervisor.discovery.cards.cache",
-    "probe": "supervisor.discovery.providers.probing",
+    "discover_models": "supervisor.protocol.providers",
+    "fetch_card": "supervisor.protocol.cards",
+    "invalidate_card": "supervisor.protocol.cards",
+    "probe": "supervisor.protocol.providers",
 }
 
 

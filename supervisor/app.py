@@ -17,12 +17,20 @@ with lean_imports(), no_pydantic_plugins():
     from supervisor.door.classify import LOCAL_DOMAIN
     from supervisor.door.dispatch import Dispatcher
     from supervisor.door.exchange import AsgiExchange
-    from supervisor.door.server.addresses import find_addresses, listening, loopback_url
+    from supervisor.door.server.addresses import (
+        find_addresses,
+        hold_localhost,
+        listening,
+        loopback_url,
+    )
     from supervisor.door.server.adopt import adopt
+    from supervisor.door.server.listener import Address
     from supervisor.door.server.uvicorn_internals import running_server
-    from supervisor.names import CONSOLE_PATH, CONTROL_PREFIX
+    from supervisor.names import CONSOLE_PATH
+    from supervisor.project.servers import Registration, Server
     from supervisor.runtime.errors import SupervisorError
     from supervisor.runtime.logs import RequestLog, configure_logging, flush_log
+    from supervisor.runtime.tasks import uninterrupted
     from supervisor.runtime.urls import with_port
     from supervisor.settings.load import load_settings
     from supervisor.settings.model import Settings
@@ -35,8 +43,11 @@ log = logging.getLogger(__name__)
 class App:
     """Making one starts nothing. The agent runs during the ASGI lifespan."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, registration: Registration | None = None) -> None:
+        """`registration` is the entry by which commands find us, if that has been begun."""
         self.services = services = Services(settings)
+        settings = services.settings
+        self._registration = registration or Registration()
         self.loader = Loader(services)
         self._requests = RequestLog(settings.log_format == "json")
         self._lifespan = Router(lifespan=self._running)
@@ -68,6 +79,7 @@ class App:
         async def run() -> None:
             addresses = await find_addresses(server, before)
             url = loopback_url(addresses)
+            await self._register(await hold_localhost(server, addresses))
             _announce(url, settings)
             host = min(addresses, default=("127.0.0.1",))[0]
             async with asyncio.TaskGroup() as tasks:
@@ -79,8 +91,9 @@ class App:
                 services.lifetime.drain("a fault in the background work")
 
         with (
-            adopt(server, settings, services.lifetime, self.dispatch),
+            adopt(server, settings, services.lifetime, self.dispatch, self._registration.close),
             contextlib.closing(services),
+            contextlib.closing(self._registration),
         ):
             running = asyncio.create_task(run())
             running.add_done_callback(on_end)
@@ -98,6 +111,24 @@ class App:
                 flush_log()
                 os._exit(1)  # Left to uvicorn, the status would be 0, and Fly would not restart us.
 
+    async def _register(self, addresses: list[Address]) -> None:
+        settings, state = self.services.settings, self.services.state
+        if settings.is_trial or not addresses:
+            return
+        server = Server(
+            folder=str(state.project),
+            addresses=addresses,
+            is_starting=False,
+            workspace=str(await asyncio.to_thread((settings.agent.cwd or state.project).resolve)),
+            token_dir=str(state.folder) if settings.token_is_made else None,
+            is_mock=settings.agent.kind == "demo" and not settings.runs_commands,
+        )
+        try:
+            await uninterrupted(asyncio.to_thread(self._registration.publish, server))
+        except OSError as error:
+            self._registration.close()
+            log.warning("commands need --url and a token to find this server: %s", error)
+
 
 def create_app(settings: Settings | None = None) -> App:
     """The supervisor as an ASGI app. By default its settings are the file's and the environment's.
@@ -109,11 +140,9 @@ def create_app(settings: Settings | None = None) -> App:
 
 def _announce(url: str | None, settings: Settings) -> None:
     log.info("listening on %s", url or "no loopback address")
-    if url and not settings.token:
-        log.info(
-            "console: %s%s%s", url.replace("127.0.0.1", "localhost"), CONTROL_PREFIX, CONSOLE_PATH
-        )
-    elif domain := settings.web.domain:
+    if settings.token_is_made:
+        log.info("to open the console signed in, run in this folder: supervisor console")
+    if domain := settings.web.domain:
         log.info("console: %d.%s%s", settings.mcp_port, domain, CONSOLE_PATH)
     elif origin := settings.public_origin:
         log.info("console: %s%s", with_port(origin, settings.mcp_port), CONSOLE_PATH)

@@ -1,7 +1,9 @@
 """The public names of ports, routes and headers, which the supervisor and its clients agree on."""
 
-VERSION = "0.1.0"
+VERSION = "0.2.0"
 NAME = "fly-supervisor"
+
+SETTINGS_FILE = "supervisor.toml"
 
 DEFAULT_PORT = 8080
 DEFAULT_MCP_PORT = 442
@@ -25,11 +27,12 @@ AGENT_HEADER = b"dc-agent-mcp"
 FLOW_HEADER = b"supervisor-flow"
 MACHINE_HEADER = b"supervisor-machine"
 TOKEN_HEADER = b"supervisor-token"
-CONVERSATION_HEADER = b"supervisor-conversation"  # Which conversation a gateway call is for.
 LINK_NAME = b"supervisor_link"  # a link's parameter, and how the names of our cookies begin
 
+LAUNCH_MARKER = "SUPERVISOR_LAUNCH"  # Every program that we start has this variable.
 INPUT_ARGUMENT = "{input}"  # In a command, this argument stands for an interaction's input.
 
 STAGES = ("discovery", "selection", "validation", "authorization", "invocation")
 
 ROUTE = "supervisor.route"  # the key of the classification on the ASGI scope
+GIT_SETTINGS = "GIT_CONFIG_SYSTEM"  # In a sandbox, this names what git has of the user's settings.

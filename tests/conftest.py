@@ -1,9 +1,11 @@
 import contextlib
+import os
 import signal
 
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.support import running
 from tests.support.running import SERVERS, Supervisor
 
 settings.register_profile(
@@ -17,6 +19,21 @@ settings.register_profile(
 settings.load_profile("quick")
 # A shell's background job ignores Ctrl-C, and the commands that the tests interrupt would too.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def user_state(tmp_path_factory):
+    """No test reads or writes the state of whoever runs the tests."""
+    os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("user-state"))
+    os.environ.pop("SUPERVISOR_LAUNCH", None)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_sandbox():
+    """These tests are the same whether bwrap is installed or not. e2e/ has the sandbox's."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(running.DEFAULTS, "SUPERVISOR_SANDBOX", "off")
+        yield
 
 
 @pytest.fixture(scope="session")

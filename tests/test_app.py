@@ -27,7 +27,7 @@ thread.join()
 """
 FAULTY = """
 from supervisor.cli import main
-from supervisor.gateway.service import Gateway
+from supervisor.features.tools.gateway import Gateway
 
 async def fail(self):
     raise RuntimeError("planted")
@@ -84,4 +84,4 @@ def test_start_up_leaves_the_api_and_the_mcp_sdk_to_load_behind_the_listener(tmp
     code = "import sys, supervisor; supervisor.create_app(); print(*sys.modules)"
     loaded = set(python(code, tmp_path).stdout.split())
     assert "supervisor.door.proxy.http" in loaded
-    assert not loaded & {"mcp", "mcp_types", "supervisor.api", "supervisor.gateway.service"}
+    assert not loaded & {"mcp", "mcp_types", "supervisor.api", "supervisor.features.tools.gateway"}

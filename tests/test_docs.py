@@ -38,12 +38,13 @@ def test_every_setting_with_its_default():
 
 def test_every_route(supervisor):
     detail = supervisor.http.get("/_supervisor/nothing").json()["detail"]
-    assert set(documented("Route")) == set(detail.partition("It has: ")[2][:-1].split(", "))
+    routes = set(detail.partition("It has: ")[2][:-1].split(", "))
+    assert set(documented("Route")) == {route for route in routes if "oauth" not in route}
 
 
 def test_every_tool_with_its_arguments_and_every_resource(supervisor):
     tools = {}
-    for headers in ({}, {"dc-agent-mcp": ""}):
+    for headers in ({}, supervisor.agents_headers):
         for tool in supervisor.rpc("tools/list", headers=headers)["result"]["tools"]:
             implied = {"agentId"} if tool["name"].startswith("interaction_") else set()
             tools[tool["name"]] = tool["inputSchema"]["properties"].keys() - implied
@@ -82,7 +83,7 @@ def test_every_database_with_its_version():
 
 
 @pytest.mark.parametrize(
-    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda p: p.name
+    "page", [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))], ids=lambda p: p.name
 )
 def test_links(page):
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):

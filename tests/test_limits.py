@@ -2,8 +2,10 @@
 
 import contextlib
 import json
+import re
 import resource
 import socket
+from pathlib import Path
 
 import psutil
 import pytest
@@ -11,6 +13,7 @@ import pytest
 from supervisor.settings.model import DEFAULT_LIMITS as LIMITS
 from tests.support.running import eventually, scripted
 from tests.support.wire import Recorder, Wire, request
+from tests.workspace.project import SHELL_AGENT
 
 pytestmark = pytest.mark.slow
 
@@ -66,7 +69,7 @@ def test_a_client_that_never_reads_our_answers_is_dropped(launch):
         greedy.connect(("127.0.0.1", supervisor.port))
         greedy.sendall(request(442, line=b"GET /console HTTP/1.1") * 500)
         eventually(lambda: "/console" in supervisor.log.partition("GET")[2])
-        eventually(lambda: [s.status for s in supervisor.inspect.net_connections()] == ["LISTEN"])
+        eventually(lambda: {s.status for s in supervisor.inspect.net_connections()} == {"LISTEN"})
 
 
 @LINUX_ONLY
@@ -124,3 +127,35 @@ def test_with_too_few_descriptors_health_checks_pass_and_the_log_warns_once(crow
     assert [ask(supervisor, HEALTHZ).status for _ in range(20)] == [200] * 20
     assert supervisor.log.count("WARNING requests are being refused with 503") == 1
     assert "ulimit -n" in supervisor.log
+
+
+def test_a_prompt_has_a_limit_and_so_have_all_that_wait(launch):
+    supervisor = launch(SHELL_AGENT + "[limits]\nprompt = 1000").ready()
+    assert "[limits] prompt" in supervisor.refusal("interaction_start", input="é" * 501)
+    largest = "sleep 100".ljust(1000)
+    started = [supervisor.call("interaction_start", input=largest) for _ in range(8)]
+    assert "queue is full" in supervisor.refusal("interaction_start", input="true")
+    supervisor.call("interaction_cancel", **started.pop())
+    started.append(supervisor.call("interaction_start", input=largest))
+    for each in reversed(started):
+        supervisor.call("interaction_cancel", **each)
+
+
+@LINUX_ONLY
+@pytest.mark.slow
+def test_every_tool_refuses_a_million_wrong_members_in_little_memory(launch):
+    supervisor = launch(SHELL_AGENT + "[workspace]").ready()
+    tools = [t for t in supervisor.rpc("tools/list")["result"]["tools"] if t["name"] != "halt"]
+    process = supervisor.inspect
+    process.rlimit(resource.RLIMIT_DATA, (process.memory_info().data + 400 * 2**20,) * 2)
+    process.rlimit(resource.RLIMIT_CPU, (60, 60))
+    tried = 0
+    for tool in tools:
+        for name, shape in tool["inputSchema"]["properties"].items():
+            if re.search("'(array|object)'", str(shape)):
+                for wrong in ([0] * 1_000_000, dict.fromkeys(map(str, range(100_000)), 0)):
+                    assert "at most" in supervisor.refusal(tool["name"], **{name: wrong})
+                    tried += 1
+    assert tried >= 10
+    peak = Path(f"/proc/{process.pid}/status").read_text().partition("VmHWM:")[2].split()[0]
+    assert int(peak) < 250_000

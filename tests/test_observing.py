@@ -79,16 +79,16 @@ def test_every_line_of_a_json_log_is_json(launch):
     assert any(entry["message"] == "agent: \x1b[2Jforged" for entry in entries)
 
 
-def test_the_console_is_announced_and_in_token_mode_has_an_origin_of_its_own(launch):
+def test_the_console_is_announced_and_has_an_origin_of_its_own(launch):
     local = launch().ready()
-    assert f"http://localhost:{local.port}/_supervisor/console" in local.log
-    headers = local.http.get("/_supervisor/console").headers
+    assert f"http://442.agent.localhost:{local.port}/console" in local.log
+    headers = local.http.get("/console", headers={"host": "442.agent.localhost"}).headers
     assert "frame-ancestors 'none'" in headers["content-security-policy"]
     assert "unsafe" not in headers["content-security-policy"]
 
     guarded = launch('[web]\npublic_url = "https://a.test:8443"', env=TOKEN).ready()
     assert "https://a.test:442/console" in guarded.log
-    assert guarded.http.get("/_supervisor/console", headers=guarded.operator).status_code == 403
+    assert guarded.http.get("/_supervisor/console", headers=guarded.operator).status_code == 307
     own = {"Fly-Forwarded-Port": "442"}
     assert [
         guarded.http.get(path, headers=own).status_code for path in ("/console", "/overview")

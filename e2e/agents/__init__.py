@@ -19,7 +19,12 @@ PATIENCE = 120
 _NOTHING_INHERITED = {
     name: ""
     for preset in PRESETS.values()
-    for name in (*preset.key_variables, preset.base_url_variable, *preset.other_variables)
+    for name in (
+        *preset.key_variables,
+        preset.base_url_variable,
+        *preset.other_variables,
+        *preset.settings_variables,
+    )
     if name in os.environ
 }
 

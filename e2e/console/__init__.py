@@ -36,9 +36,13 @@ def no_errors(page):
 
 
 def address(supervisor, place=""):
-    if supervisor.token:
-        return f"http://442.agent.localhost:{supervisor.port}/console{place}"
-    return f"{supervisor.url}/_supervisor/console{place}"
+    return f"http://442.agent.localhost:{supervisor.port}/console{place}"
+
+
+def open_signed_in(page, supervisor, url):
+    """As in a browser that has signed in before."""
+    page.add_init_script(f"localStorage.setItem('supervisor.token', '{supervisor.token}')")
+    page.goto(url)
 
 
 def open_console(page, supervisor, place="", token=None):
@@ -66,6 +70,11 @@ def send(page, *steps):
 
 def button(within, name):
     return within.get_by_role("button", name=name, exact=True)
+
+
+def undo(page):
+    button(page, "Undo").click()
+    button(page.locator("dialog"), "Undo").click()
 
 
 def press_when_live(within, name, gesture=lambda target: target.click()):

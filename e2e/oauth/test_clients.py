@@ -72,6 +72,7 @@ def test_an_sdks_client_from_first_contact_to_revoke(deploy, start, page, kind, 
 
     deployment.supervisor.call("token_revoke", id=grant["id"])
     page.goto(run(client, "revoked")["open"])
+    sign_in(page)
     decide(page, "Deny")
     assert "access_denied" in json.loads(client.line())["error"]
     assert deployment.grants() == []

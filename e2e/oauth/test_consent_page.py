@@ -27,7 +27,8 @@ def consent_url(deployment, name="Tester", redirect=CALLBACK, **changes):
 
 def open_signed_in(page, url):
     page.goto(url)
-    sign_in(page)
+    page.evaluate("token => localStorage.setItem('supervisor.token', token)", TOKEN)
+    page.reload()
     expect(page.locator("#consent")).to_be_visible()
 
 
@@ -58,10 +59,19 @@ def test_a_clients_name_is_text_and_unverified(deployment, page):
     expect(page.locator("#place")).to_have_text("client.test")
 
 
-def test_the_pasted_token_is_not_stored(deployment, page):
-    open_signed_in(page, consent_url(deployment))
+@pytest.mark.parametrize("choice", ["Allow", "Deny"])
+def test_a_pasted_token_leaves_the_browsers_sign_in_as_it_was(deployment, page, choice):
+    def sign_ins():
+        return [t for t in deployment.supervisor.call("token_list")["tokens"] if not t["client"]]
+
+    before = sign_ins()
+    page.goto(url := consent_url(deployment))
+    sign_in(page)
+    decide(page, choice)
+    page.goto(url)
+    expect(page.locator("#sign-in")).to_be_visible()
     stored = page.evaluate("JSON.stringify([localStorage, sessionStorage, document.cookie])")
-    assert ("supervisor.token" in stored, TOKEN in stored) == (True, False)
+    assert ("supervisor.token" in stored, TOKEN in stored, sign_ins()) == (False, False, before)
 
 
 def test_a_wrong_token_and_one_without_admin_are_told_so(deployment, page):
@@ -124,6 +134,8 @@ def test_a_client_in_a_pop_up_can_report_to_its_opener(deployment, page):
 def test_an_opener_cannot_swap_the_request_that_the_owner_has_read(deployment, page):
     pop_up = open_pop_up(page, consent_url(deployment, redirect="https://claude.ai/callback"))
     page.evaluate("url => { held.location = url }", consent_url(deployment))
+    expect(pop_up.locator("#sign-in")).to_be_visible()
+    sign_in(pop_up)
     expect(pop_up.locator("#refused")).to_contain_text("may have swapped them")
     expect(pop_up.get_by_role("button")).to_have_count(0)
 

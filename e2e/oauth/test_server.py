@@ -12,7 +12,7 @@ import httpx
 from e2e.internet import REMOTE_4
 from e2e.oauth import TOKEN
 from e2e.oauth.owner import decide, sign_in
-from supervisor.api.oauth.client_documents import LARGEST
+from supervisor.features.oauth.clients import LARGEST
 from tests.support.oauth import CALLBACK, VERIFIER, ManualClient, authorization_parameters, query_of
 from tests.support.running import eventually
 

@@ -7,22 +7,24 @@ import errno
 import logging
 import shutil
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Mapping
 from contextlib import AsyncExitStack
 from pathlib import Path
 
+from supervisor.agent.actors import Actor
+from supervisor.agent.driver import Driver
 from supervisor.agent.interactions import Interactions
-from supervisor.agent.output import Output
-from supervisor.agent.run import Rejected, Run
+from supervisor.agent.launcher import Launcher
+from supervisor.agent.plans import plain_agent, unmet_needs
+from supervisor.agent.run import Output, Rejected, Run, Worker
 from supervisor.journal.events import Kind
 from supervisor.journal.log import EventLog
 from supervisor.names import INPUT_ARGUMENT
 from supervisor.runtime.errors import Failure
-from supervisor.runtime.family import Family, describe_exit
 from supervisor.runtime.launch import Launch
-from supervisor.runtime.process import OutputPipe, Process, SpawnFailed, spawn
+from supervisor.runtime.process import OutputPipe, Process, SpawnFailed, spawn, suspended
+from supervisor.runtime.process_tree import ProcessTree, describe_exit
 from supervisor.runtime.redaction import StreamRedactor
-from supervisor.runtime.suspension import suspended
 from supervisor.runtime.tasks import first_of, stop, uninterrupted
 
 log = logging.getLogger(__name__)
@@ -38,26 +40,33 @@ _DISCARD_PAUSE_SECONDS = 0.002
 _PLACEHOLDER = ("/bin/sh", "-c", "read _", "supervisor-agent")
 
 
-class CommandAgent:
-    _launch: Launch
+class CommandAgent(Driver, Worker):
     _placeholder: Process
 
-    def __init__(self, interactions: Interactions, events: EventLog) -> None:
-        self.pid: int | None = None
+    def __init__(self, interactions: Interactions, launcher: Launcher, events: EventLog) -> None:
+        self._pid: int | None = None
         self._interactions = interactions
+        self._launcher = launcher
+        self._plan = launcher.main
         self._events = events
-        self._families: set[Family] = set()
+        self._needs: list[str] = []
+        self._process_trees: dict[ProcessTree, Actor] = {}
         self._leftovers: set[asyncio.Task[None]] = set()
 
-    async def start(self, stack: AsyncExitStack, launch: Launch, _: deque[str]) -> "CommandAgent":
+    @property
+    def pid(self) -> int | None:
+        return self._pid
+
+    async def start(self, stack: AsyncExitStack, _: deque[str]) -> "CommandAgent":
+        launch = self._plan.launch
+        self._needs = await unmet_needs(self._plan.settings, launch)
         if not await asyncio.to_thread(_can_run, launch):
             program = launch.command[0]
             raise SpawnFailed(f"cannot run {program!r}: no such program. Check `command` and PATH.")
-        self._launch = launch
         waiting = dataclasses.replace(launch, command=_PLACEHOLDER, env={})
         self._placeholder = await stack.enter_async_context(spawn(waiting))
-        self.pid = self._placeholder.pid
-        stack.callback(setattr, self, "pid", None)
+        self._pid = self._placeholder.pid
+        stack.callback(setattr, self, "_pid", None)
         stack.push_async_callback(self._end_leftovers)
         await stack.enter_async_context(self._interactions.served_by(self))
         log.info("agent is ready, with pid %d", self.pid)
@@ -69,7 +78,7 @@ class CommandAgent:
 
     async def work(self, run: Run) -> None:
         async with AsyncExitStack() as stack:
-            process = await self._spawn(stack, run.text)
+            process = await self._spawn(stack, run)
             stderr = Output(_STDERR_CHARACTERS)
             readers = [
                 asyncio.create_task(self._record(run, process, "stdout", run.output)),
@@ -90,14 +99,19 @@ class CommandAgent:
         if status:
             raise Rejected(self._explain(status, run.output, stderr))
 
+    def needs(self) -> list[str]:
+        return self._needs
+
     def warnings(self) -> list[str]:
-        return []
+        if (preset := plain_agent(self._plan.settings)) is None:
+            return []
+        return [
+            f"The agent may act without asking: as a plain command, {preset.title} does all that "
+            f'its arguments and settings allow. With preset = "{preset.name}" it asks you.'
+        ]
 
-    def families(self) -> Iterable[Family]:
-        return self._families
-
-    def private_pids(self) -> Iterable[int]:
-        return ()
+    def process_trees(self) -> Mapping[ProcessTree, Actor]:
+        return self._process_trees
 
     async def was_working(self) -> bool:
         return self._interactions.had_work()
@@ -105,11 +119,15 @@ class CommandAgent:
     async def is_working(self) -> bool:
         return self._interactions.any_open
 
-    async def _spawn(self, stack: AsyncExitStack, text: str) -> Process:
-        program, *arguments = self._launch.command
+    async def _spawn(self, stack: AsyncExitStack, run: Run) -> Process:
+        try:
+            launch, actor = await self._launcher.agent(stack, self._plan, run.origin)
+        except SpawnFailed as error:
+            raise Rejected(f"The agent did not start: {error}") from None
+        text, (program, *arguments) = run.prompt.text, launch.command
         as_argument = INPUT_ARGUMENT in arguments
         command = (program, *(text if word == INPUT_ARGUMENT else word for word in arguments))
-        launch = dataclasses.replace(self._launch, command=command)
+        launch = dataclasses.replace(launch, command=command)
         try:
             process = await stack.enter_async_context(spawn(launch, stdin=not as_argument))
         except SpawnFailed as error:
@@ -120,8 +138,8 @@ class CommandAgent:
                     "input goes to stdin, which has no such limit."
                 ) from None
             raise Rejected(f"The agent {error}") from None
-        self._families.add(process.family)
-        stack.callback(self._families.discard, process.family)
+        self._process_trees[process.tree] = actor
+        stack.callback(self._process_trees.pop, process.tree)
         if not as_argument:
             process.stdin.write(text.encode())
             process.stdin.close()
@@ -153,7 +171,7 @@ class CommandAgent:
             for name, tail in tails.items()
             if tail.strip()
         )
-        return f"{self._launch.command[0]} {describe_exit(status)}.{told}"
+        return f"{self._plan.launch.command[0]} {describe_exit(status)}.{told}"
 
     async def _end_leftovers(self) -> None:
         await uninterrupted(asyncio.gather(*map(stop, self._leftovers)))
@@ -170,7 +188,7 @@ async def _keep_while_alive(process: Process, stack: AsyncExitStack) -> None:
     async with stack:
         for pipe in (process.stdout, process.stderr):
             stack.push_async_callback(stop, asyncio.create_task(_discard(pipe)))
-        while await asyncio.to_thread(process.family.members):  # noqa: ASYNC110
+        while await asyncio.to_thread(process.tree.members):  # noqa: ASYNC110
             await asyncio.sleep(_LEFTOVER_POLL_SECONDS)
 
 

@@ -3,41 +3,27 @@
 import asyncio
 import contextlib
 import logging
-import math
 import re
-import time
-from collections import deque
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
-from dataclasses import dataclass
 
-from supervisor.agent.run import Rejected, Run, Worker
-from supervisor.journal.events import NOWHERE, Origin
+from supervisor.agent.actors import Actors
+from supervisor.agent.run import Prompt, Rejected, Run, Worker
 from supervisor.journal.history import CUT_OFF, Ending
 from supervisor.journal.service import Journal
 from supervisor.protocol.interactions import START
 from supervisor.runtime.errors import SupervisorError
 from supervisor.runtime.tasks import uninterrupted
 from supervisor.runtime.types import Json
-from supervisor.settings.model import AgentSettings
+from supervisor.settings.model import Settings
 
 log = logging.getLogger(__name__)
 
-Hook = Callable[[str], AbstractAsyncContextManager[object]]
+Hook = Callable[[Run], AbstractAsyncContextManager[object]]
 OnOutput = Callable[[int, str], None]  # Gets the output's length so far, and what is new in it.
 
 _STREAM_PAUSE_SECONDS = 0.05
-_MOST_SPANS = 1000
-_TICK_SECONDS = 0.01  # The kernel rounds a process's start down to this.
-
-
-@dataclass
-class _Span:
-    """When an interaction's work began and ended."""
-
-    interaction: int
-    began: float
-    ended: float = math.inf
+_LARGEST_PROMPTS_OPEN = 8
 
 
 class _Lane:
@@ -52,26 +38,22 @@ class _Lane:
 class Interactions:
     """Everything that takes an id raises a `SupervisorError` for an unknown one."""
 
-    def __init__(self, settings: AgentSettings, journal: Journal) -> None:
+    def __init__(
+        self, settings: Settings, journal: Journal, actors: Actors, hooks: Sequence[Hook]
+    ) -> None:
+        """Each interaction's work happens within each `hook(run)`."""
         self.opened = asyncio.Event()  # Set once a release's interactions have been imported.
-        self._settings = settings
+        self._settings = settings.agent
         self._journal = journal
+        self._actors = actors
+        self._hooks = hooks
+        self._max_prompt = settings.limits.prompt
+        self._held_bytes = 0  # Of the prompts of all that are open.
         self._history = journal.history
         self._worker: Worker | None = None
-        self._cancel_listeners: list[Callable[[Origin], Awaitable[None]]] = []
-        self._hooks: list[Hook] = []
         self._open: dict[int, Run] = {}
         self._lanes: dict[str | None, _Lane] = {}
         self._had_work = False
-        self._spans: deque[_Span] = deque(maxlen=_MOST_SPANS)
-
-    def around(self, hook: Hook) -> None:
-        """Have each interaction's work happen within `hook(interaction_id)`."""
-        self._hooks.append(hook)
-
-    def on_cancel(self, listener: Callable[[Origin], Awaitable[None]]) -> None:
-        """Have `listener` hear of each cancelled interaction, before its end is stored."""
-        self._cancel_listeners.append(listener)
 
     @contextlib.asynccontextmanager
     async def served_by(self, worker: Worker) -> AsyncIterator[None]:
@@ -83,18 +65,22 @@ class Interactions:
             self._worker = None
             await uninterrupted(self.stop_all(Ending("rejected", CUT_OFF)))
 
-    async def start(self, text: str, conversation: str, *, must_ask: bool = False) -> str:
+    async def start(self, prompt: Prompt, conversation: str) -> str:
         if (worker := self._worker) is None:
             raise SupervisorError("The agent is restarting. Try again in a moment.")
         # An ACP conversation takes one prompt at a time. Commands share one lane.
         name = conversation if self._settings.kind == "acp" else None
         lane = self._lanes.get(name) or _Lane(self._settings.concurrency)
         queued = sum(max(each.open - each.width, 0) for each in self._lanes.values())
-        if lane.open >= lane.width and queued >= self._settings.queue:
+        lacking_room = sum(bool(r.queued_because) and not r.begun for r in self._open.values())
+        queued += lacking_room
+        if (lane.open >= lane.width or lacking_room) and queued >= self._settings.queue:
             raise SupervisorError(f"The queue is full: {queued} are waiting ([agent] queue).")
+        size = self._size_if_it_fits(prompt.text)
+        self._held_bytes += size
         self._lanes[name] = lane
         lane.open += 1
-        return await uninterrupted(self._begin(worker, text, conversation, name, must_ask))
+        return await uninterrupted(self._begin(worker, prompt, conversation, name, size))
 
     async def wait(self, ident: str, on_output: OnOutput) -> Json:
         """Return the result, or raise why there is none. Giving up leaves the work going."""
@@ -133,6 +119,8 @@ class Interactions:
             run = self._open.get(number := int(row["interactionId"]))
             begun = "waiting" if number in asking else "running"
             row["phase"] = "queued" if run and not run.begun else begun
+            if run and not run.begun and run.queued_because:
+                row["reason"] = run.queued_because
         return rows
 
     async def stop_all(self, verdict: Ending, conversation: str | None = None) -> None:
@@ -148,27 +136,6 @@ class Interactions:
         for run in self._open.values():
             if not run.begun:
                 run.stop(verdict)
-
-    def running(self) -> list[Origin]:
-        """Those whose work has begun and has not ended."""
-        return [run.origin for run in self._open.values() if run.begun and not run.work.done()]
-
-    def running_ago(self, seconds: float) -> list[int]:
-        """The interactions whose work was under way so long ago, as far as is remembered."""
-        then = time.monotonic() - seconds
-        return [s.interaction for s in self._spans if s.began - _TICK_SECONDS <= then <= s.ended]
-
-    def origin_of_work(self, conversation: str | None = None) -> Origin:
-        """The interaction behind something that the agent does, as far as that can be told.
-
-        `conversation` is the agent's own claim, which counts only among several that are running.
-        """
-        running = self.running()
-        claimed = [origin for origin in running if origin.conversation == conversation]
-        for candidates in (running, claimed):
-            if len(candidates) == 1:
-                return candidates[0]
-        return Origin(conversation) if conversation else NOWHERE
 
     @property
     def any_open(self) -> bool:
@@ -188,15 +155,14 @@ class Interactions:
         raise SupervisorError(f"Unknown interaction {ident[:100]!r}. Ids come from {START}.")
 
     async def _begin(
-        self, worker: Worker, text: str, conversation: str, lane: str | None, must_ask: bool
+        self, worker: Worker, prompt: Prompt, conversation: str, lane: str | None, size: int
     ) -> str:
         async with AsyncExitStack() as stack:
-            stack.callback(self._leave, lane)
-            origin = await self._history.begin(conversation, text)
+            stack.callback(self._leave, lane, size)
+            origin = await self._history.begin(conversation, prompt.text, prompt.by)
             held = stack.pop_all()  # Its place in the lane is held until its end is stored.
         assert origin.interaction is not None
-        run = Run(origin, text, self._journal, self._settings.output_limit)
-        run.must_ask = must_ask
+        run = Run(origin, prompt, self._journal, self._settings.output_limit)
         run.work = asyncio.create_task(self._work(worker, run, self._lanes[lane], held))
         run.stored = asyncio.create_task(self._store(run, held))
         self._open[origin.interaction] = run
@@ -205,7 +171,22 @@ class Interactions:
             run.stop(Ending("rejected", CUT_OFF))
         return str(origin.interaction)
 
-    def _leave(self, name: str | None) -> None:
+    def _size_if_it_fits(self, text: str) -> int:
+        size, most = len(text.encode(errors="replace")), self._max_prompt
+        if size > most:
+            raise SupervisorError(
+                f"The prompt has over {most:,} bytes ([limits] prompt). Put the text in a file of "
+                "the workspace, and name that."
+            )
+        if self._held_bytes + size > _LARGEST_PROMPTS_OPEN * most:
+            raise SupervisorError(
+                f"The queue is full: its prompts may have {_LARGEST_PROMPTS_OPEN} times "
+                "[limits] prompt in all. Wait for one to end."
+            )
+        return size
+
+    def _leave(self, name: str | None, size: int) -> None:
+        self._held_bytes -= size
         self._had_work = True
         self._lanes[name].open -= 1
         if not self._lanes[name].open:
@@ -213,25 +194,25 @@ class Interactions:
 
     async def _work(self, worker: Worker, run: Run, lane: _Lane, held: AsyncExitStack) -> None:
         await held.enter_async_context(lane.turns)
-        run.begun = True
         async with AsyncExitStack() as stack:
+            await stack.enter_async_context(worker.room_for(run))
+            run.begun = True
             for hook in self._hooks:
-                await stack.enter_async_context(hook(str(run.origin.interaction)))
-            self._spans.append(span := _Span(run.origin.interaction or 0, time.monotonic()))
-            stack.callback(lambda: setattr(span, "ended", time.monotonic()))
+                await stack.enter_async_context(hook(run))
+            stack.enter_context(self._actors.during(run.origin))
             if seconds := self._settings.timeout:
                 why = f"It was stopped after {seconds:g} s ([agent] timeout)."
                 loop = asyncio.get_running_loop()
                 stack.callback(loop.call_later(seconds, run.stop, Ending("rejected", why)).cancel)
-            await worker.work(run)
+            try:
+                await worker.work(run)
+            finally:
+                run.is_over = True
 
     async def _store(self, run: Run, held: AsyncExitStack) -> None:
         async with held:
             await asyncio.wait([run.work])
-            ending = _ending_of(run)
-            for listener in self._cancel_listeners if ending.state == "cancelled" else ():
-                await listener(run.origin)
-            await self._history.finish(run.origin, ending)
+            await self._history.finish(run.origin, _ending_of(run))
 
 
 def _ending_of(run: Run) -> Ending:

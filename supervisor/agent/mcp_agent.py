@@ -1,37 +1,91 @@
-"""The agents of kind `mcp` and `demo`: MCP servers on stdio, which have tools of their own."""
+"""The agent of kind `mcp`, and which of its interactions are open."""
 
 import asyncio
 import contextlib
+import json
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 
-from supervisor.agent.open_interactions import OpenInteractions
+from supervisor.agent.driver import Driver
+from supervisor.agent.launcher import Launcher
 from supervisor.agent.views import parse_views
-from supervisor.protocol.interactions import INTERACTION_TOOLS, START, STATUS, VIEWS
+from supervisor.journal.events import NOWHERE
+from supervisor.protocol.interactions import AWAIT, INTERACTION_TOOLS, START, STATUS, VIEWS
 from supervisor.protocol.mcp.channel import Notify, Peer
-from supervisor.protocol.mcp.results import structured
+from supervisor.protocol.mcp.constants import structured
 from supervisor.protocol.mcp.session import Session
-from supervisor.protocol.mcp.stdio_server import StdioStarter
+from supervisor.protocol.mcp.stdio import StdioStarter
 from supervisor.protocol.stdio import CallFailed
 from supervisor.runtime.errors import Problem, RpcError
-from supervisor.runtime.family import Family
-from supervisor.runtime.launch import Launch
 from supervisor.runtime.lifetime import Lifetime
 from supervisor.runtime.tasks import stop, unobserved
 from supervisor.runtime.types import Json
 from supervisor.settings.model import Settings
 
+_ANSWER_SECONDS = 5.0
+_MAX_FOLLOWED = 10_000
 _VIEWS_SECONDS = 5.0
 
 
-class McpAgent:
+class OpenInteractions:
+    """The interactions that one launch of an MCP agent has started, and that may not be over."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._open: dict[str, Json] = {}  # The arguments that name each.
+
+    def __bool__(self) -> bool:
+        return bool(self._open)
+
+    def observe(self, params: Json, result: Json) -> None:
+        """Learn from a finished tool call."""
+        if result.get("isError"):
+            return
+        arguments = params.get("arguments") or {}
+        agent = {"agentId": arguments["agentId"]} if "agentId" in arguments else {}
+        if params["name"] == START and "interactionId" in (started := structured(result)):
+            named = {"interactionId": started["interactionId"], **agent}
+            self._open[json.dumps(named)] = named
+            if len(self._open) > _MAX_FOLLOWED:
+                del self._open[next(iter(self._open))]
+        elif params["name"] == AWAIT:
+            named = {"interactionId": arguments.get("interactionId"), **agent}
+            self._open.pop(json.dumps(named), None)
+
+    async def any_pending(self, has_status: bool) -> bool:
+        """Ask the agent, and forget those that are over."""
+        for key, named in list(self._open.items()):
+            if await self._is_pending(STATUS if has_status else AWAIT, named):
+                return True
+            self._open.pop(key, None)
+        return False
+
+    async def _is_pending(self, tool: str, named: Json) -> bool:
+        try:
+            async with asyncio.timeout(_ANSWER_SECONDS):
+                result = await self._session.request(
+                    "tools/call", {"name": tool, "arguments": named}
+                )
+        except TimeoutError:
+            return True
+        except (RpcError, CallFailed):
+            return False
+        return tool == STATUS and structured(result).get("state") == "pending"
+
+
+class McpAgent(Driver):
     """`on_change` is called whenever the agent's views may have changed."""
 
     def __init__(
-        self, settings: Settings, lifetime: Lifetime, on_change: Callable[[], None]
+        self,
+        settings: Settings,
+        launcher: Launcher,
+        lifetime: Lifetime,
+        on_change: Callable[[], None],
     ) -> None:
         self.session: Session | None = None  # That of the launch that is running.
         self.tools: dict[str, Json] = {}  # As they were last listed.
+        self._launcher = launcher
         self._lifetime = lifetime
         self._on_change = on_change
         self._listeners: list[Notify] = []
@@ -52,9 +106,8 @@ class McpAgent:
     def pid(self) -> int | None:
         return self._stdio.pid
 
-    async def start(
-        self, stack: contextlib.AsyncExitStack, launch: Launch, history: deque[str]
-    ) -> Session:
+    async def start(self, stack: contextlib.AsyncExitStack, history: deque[str]) -> Session:
+        launch, _ = await self._launcher.agent(stack, self._launcher.main, NOWHERE)
         self.session = session = await self._stdio.start(stack, launch, history)
         self._interactions = OpenInteractions(session)
         stack.push_async_callback(stop, asyncio.create_task(self._follow_tools(session)))
@@ -111,12 +164,6 @@ class McpAgent:
             effect = ", so it has no views" if VIEWS in missing else ""
             warnings.append(f"The agent does not offer {', '.join(missing)}{effect}.")
         return warnings
-
-    def families(self) -> Iterable[Family]:
-        return ()  # It lists its views itself.
-
-    def private_pids(self) -> Iterable[int]:
-        return ()
 
     async def was_working(self) -> bool:
         had_some = bool(self._interactions)

@@ -7,16 +7,23 @@ agent's own settings. Each quirk here was seen at the version that its row names
 import json
 import re
 import secrets
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PurePath
 from typing import Any
 
-from supervisor.names import AGENT_HEADER, GATEWAY_SERVER
+from supervisor.agent.own_settings import CodexSettings, read_codex
+from supervisor.names import AGENT_HEADER, GATEWAY_SERVER, RELAY_PREFIX
 from supervisor.runtime.types import Json
 
 NO_PROVIDER_TOOLS = "SUPERVISOR_NO_PROVIDER_TOOLS"
 """This variable is set if the relay refuses the tools that OpenAI would run for the agent."""
+OWN_PROVIDER = "SUPERVISOR_OWN_PROVIDER"
+"""This variable has the addresses of models that the user's own settings for the agent name."""
+
+# No variable stops Gemini's usage statistics, so the guard refuses them without a question.
+TELEMETRY_HOSTS = ("play.googleapis.com",)
 
 # A gateway call may wait for a person's approval, so the agent must not give up on it first.
 _GATEWAY_TIMEOUT_SECONDS = 24 * 60 * 60
@@ -49,6 +56,8 @@ class Preset:
     """What the base URL has after the API's origin."""
     other_variables: tuple[str, ...] = ()
     """The agent's other variables that say where its model is, or which model to use."""
+    settings_variables: tuple[str, ...] = ()
+    """These choose the user's own settings or provider, and mean nothing to another user."""
     sign_in_method: str | None = None
     """The method for `authenticate`. Send it only after the agent has asked for a sign-in."""
     login_files: tuple[str, ...]
@@ -63,6 +72,8 @@ class Preset:
     """The mode to set in every session, whether it is new, loaded or resumed."""
     asking_modes: frozenset[str]
     """The modes in which the agent neither writes nor runs a writing command without asking."""
+    mode_of_option: Mapping[str, str] = field(default_factory=dict)
+    """The modes that an answer about an edit silently sets, by how that option's name begins."""
     gateway_in_environment: bool = False
     """Whether `environment` has the gateway, which must then be left out of `mcpServers`."""
     deny_arguments: tuple[str, ...] = ()
@@ -83,15 +94,16 @@ class Preset:
         """The package at its tested version, as npm takes it."""
         return f"{self.package}@{self.version}"
 
-    @property
-    def npx_command(self) -> tuple[str, ...]:
-        """The command for a machine that has only Node."""
-        return ("npx", "-y", "--prefer-offline", self.requirement, *self.arguments)
+    def wants_node(self, found: str) -> str:
+        return (
+            f"{self.title} needs Node.js {self.minimum_node} or newer, and {found}. "
+            "Install it from https://nodejs.org, or with your package manager."
+        )
 
     def denying(self, command: Sequence[str]) -> tuple[str, ...]:
         """`command` with `deny_arguments`, unless the agent's arguments are inside a script."""
         for index, word in enumerate(command, start=1):
-            if _FORMER_NAMES.get(word, word) in self.arguments:
+            if word in self.arguments:
                 return (*command[:index], *self.deny_arguments, *command[index:])
         return tuple(command)
 
@@ -128,9 +140,13 @@ def _settings_in(text: str) -> Json | None:
     return settings if isinstance(settings, dict) else None
 
 
-def _overlay(below: Any, above: Any) -> Any:
+def _overlay(below: Any, above: Any, key: str = "") -> Any:
     if isinstance(below, dict) and isinstance(above, dict):
-        return below | {key: _overlay(below.get(key), value) for key, value in above.items()}
+        return below | {
+            name: _overlay(below.get(name), value, name) for name, value in above.items()
+        }
+    if isinstance(below, list) and isinstance(above, list) and key == "plugin":
+        return below + above
     return above
 
 
@@ -164,6 +180,8 @@ def _claude_meta(deny: bool) -> Json:
         "permissions": {"ask": ask},
         # The model can enter plan mode by itself. There, another model would approve commands.
         "useAutoModeDuringPlan": False,
+        # WebFetch would first ask Anthropic about the host, which the relay does not pass.
+        "skipWebFetchPreflight": True,
     }
     return {"claudeCode": {"options": {"settings": settings}}}
 
@@ -176,6 +194,8 @@ def _codex_variables(given: Mapping[str, str], deny: bool) -> dict[str, str]:
         # This hides the ChatGPT sign-in, which would open a browser on the agent's machine.
         "NO_BROWSER": "1",
     }
+    if _is_guarded(given) and sys.platform == "linux":
+        variables["CODEX_PATH"] = str(Path(__file__).with_name("codex_launcher.mjs"))
     if given.get(NO_PROVIDER_TOOLS):
         config["web_search"] = "disabled"  # Codex otherwise offers it in every call.
     if url := given.get("SUPERVISOR_MCP_URL"):
@@ -187,12 +207,15 @@ def _codex_variables(given: Mapping[str, str], deny: bool) -> dict[str, str]:
             "tool_timeout_sec": _GATEWAY_TIMEOUT_SECONDS,
         }
         config["mcp_servers"] = {GATEWAY_SERVER: gateway}
-    if key := next((name for name in _CODEX_KEYS if given.get(name)), None):
+    own = CodexSettings() if RELAY_PREFIX in given.get("OPENAI_BASE_URL", "") else read_codex(given)
+    if own.provider:
+        pass  # Ours would send the user's work, and perhaps that provider's key, to OpenAI.
+    elif key := next((name for name in _CODEX_KEYS if given.get(name)), None):
         # Codex's own provider needs `authenticate`, which stores the key in ~/.codex/auth.json.
         # A provider of ours reads the variable, and can have another address.
         provider = {
             "name": "OpenAI",
-            "base_url": given.get("OPENAI_BASE_URL") or "https://api.openai.com/v1",
+            "base_url": given.get("OPENAI_BASE_URL") or own.base_url or "https://api.openai.com/v1",
             "env_key": key,
             "wire_api": "responses",
         }
@@ -213,8 +236,6 @@ def _gemini_variables(given: Mapping[str, str], deny: bool) -> dict[str, str]:
 def _opencode_variables(given: Mapping[str, str], deny: bool) -> dict[str, str]:
     acting = {
         "edit": "ask",
-        # opencode does not ask about a line with no program in it, such as `> file`, which
-        # empties the file. Only taking the shell away stops that.
         "bash": "deny" if deny else "ask",
         # A subagent's request for permission never reaches the client, so its turn would hang.
         "task": "deny",
@@ -231,6 +252,7 @@ def _opencode_variables(given: Mapping[str, str], deny: bool) -> dict[str, str]:
     config: Json = {
         # A mode's own rules, which a project may set, beat the general ones.
         "agent": {"build": {"permission": acting}},
+        "plugin": [Path(__file__).with_name("opencode_plugin.js").as_uri()],
         "experimental": {"mcp_timeout": _GATEWAY_TIMEOUT_SECONDS * 1000},
         "provider": {
             provider: {"options": {"baseURL": given[variable].rstrip("/") + suffix}}
@@ -280,12 +302,17 @@ _ROWS = (
         key_variables=("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN"),
         base_url_variable="ANTHROPIC_BASE_URL",
         other_variables=("ANTHROPIC_MODEL",),
+        settings_variables=(
+            "CLAUDE_CONFIG_DIR",
+            *(f"CLAUDE_CODE_USE_{cloud}" for cloud in ("BEDROCK", "VERTEX", "FOUNDRY")),
+        ),
         login_files=(".claude/.credentials.json",),
         keychain_item="Claude Code-credentials",
         other_sign_ins="CLAUDE_CODE_USE_(BEDROCK|VERTEX|FOUNDRY)|CLAUDE_CONFIG_DIR",
         login_cure="Set ANTHROPIC_API_KEY, or run `npx @anthropic-ai/claude-code auth login`.",
         asking_mode="default",
         asking_modes=frozenset({"default", "plan"}),
+        mode_of_option={"Yes, allow all edits": "acceptEdits"},
         variables=_claude_variables,
         meta=_claude_meta,
     ),
@@ -301,6 +328,7 @@ _ROWS = (
         key_variables=_CODEX_KEYS,
         base_url_variable="OPENAI_BASE_URL",
         base_url_suffix="/v1",
+        settings_variables=("CODEX_HOME",),
         sign_in_method="api-key",
         login_files=(".codex/auth.json",),
         other_sign_ins=r"\w+_API_KEY|CODEX_HOME|MODEL_PROVIDER",
@@ -324,6 +352,10 @@ _ROWS = (
         key_variables=("GEMINI_API_KEY",),
         base_url_variable="GOOGLE_GEMINI_BASE_URL",
         other_variables=("GEMINI_MODEL",),
+        settings_variables=(
+            *("GEMINI_CLI_HOME", "GOOGLE_GENAI_USE_VERTEXAI"),
+            *("GOOGLE_CLOUD_PROJECT", "GOOGLE_CLOUD_LOCATION"),
+        ),
         # Gemini finds the key by itself. `authenticate` would rewrite the user's settings, and
         # delete their Google login.
         sign_in_method=None,
@@ -333,6 +365,7 @@ _ROWS = (
         asking_mode="default",
         asking_modes=frozenset({"default", "plan"}),
         deny_arguments=(f"--admin-policy={Path(__file__).with_name('gemini_policy.toml')}",),
+        mode_of_option={"Allow for this session": "autoEdit"},
         variables=_gemini_variables,
     ),
     Preset(
@@ -349,6 +382,9 @@ _ROWS = (
         base_url_variable="OPENAI_BASE_URL",
         base_url_suffix="/v1",
         other_variables=("ANTHROPIC_BASE_URL", "GOOGLE_GEMINI_BASE_URL"),
+        settings_variables=(
+            *("OPENCODE_CONFIG", "OPENCODE_CONFIG_DIR", "XDG_CONFIG_HOME", "XDG_DATA_HOME"),
+        ),
         login_files=(".local/share/opencode/auth.json",),
         other_sign_ins=r"\w+_API_KEY|XDG_DATA_HOME|OPENCODE_CONFIG",
         login_cure=(
@@ -365,8 +401,6 @@ _ROWS = (
 
 PRESETS: dict[str, Preset] = {preset.name: preset for preset in _ROWS}
 
-# Hand-written commands may still use the names that these had before.
-_FORMER_NAMES = {"claude-code-acp": "claude-agent-acp", "--experimental-acp": "--acp"}
 _LAUNCHERS = ("sh", "bash", "exec", "env", "npx", "bunx")
 
 
@@ -374,7 +408,6 @@ def preset_of(command: Sequence[str]) -> Preset | None:
     """The preset whose agent a hand-written ACP command runs, under any launcher or path."""
     words = [word for argument in command for word in re.split(r"[\s;&|'\"]+", argument)]
     names = {re.sub(r"@[^@]*$|\.(cmd|exe|m?js)$", "", PurePath(word).name) for word in words}
-    names |= {_FORMER_NAMES[name] for name in names & _FORMER_NAMES.keys()}
     for preset in _ROWS:
         named = names & {preset.program, PurePath(preset.package).name}
         installed = any(f"node_modules/{preset.package}/" in word for word in words)

@@ -1,9 +1,10 @@
 """An interaction that is open: what its worker is given, and where that puts what it sees."""
 
 import asyncio
-from typing import Protocol
+import contextlib
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
 
-from supervisor.agent.output import Output
 from supervisor.journal.actions import Action
 from supervisor.journal.events import Kind, Origin, notice
 from supervisor.journal.history import Ending
@@ -12,22 +13,98 @@ from supervisor.runtime.errors import SupervisorError
 from supervisor.runtime.types import Json
 
 
+class Output:
+    """Keeps the last `limit` characters."""
+
+    def __init__(self, limit: int) -> None:
+        self.length = 0  # It counts all that was ever added.
+        self._limit = limit
+        self._parts: list[str] = []
+        self._kept = 0
+        self._news: asyncio.Future[None] | None = None
+
+    @property
+    def truncated(self) -> bool:
+        return self.length > self._limit
+
+    def add(self, text: str) -> None:
+        self._parts.append(text)
+        self.length += len(text)
+        self._kept += len(text)
+        if self._kept > 2 * self._limit:
+            self.since(0)
+        if self._news is not None:
+            self._news.set_result(None)
+            self._news = None
+
+    def since(self, position: int) -> str:
+        """What is still kept of the text after `position`."""
+        text = "".join(self._parts)[-self._limit :]
+        self._parts, self._kept = [text], len(text)
+        return text[max(position - (self.length - len(text)), 0) :]
+
+    def news(self) -> asyncio.Future[None]:
+        """Resolves at the next `add`. It is shared, so wait for it with `asyncio.wait`."""
+        self._news = self._news or asyncio.get_running_loop().create_future()
+        return self._news
+
+
 class Rejected(SupervisorError):
     """The work has failed. The message is what an await is told."""
+
+
+class Watcher:
+    """Hears when an ACP agent's tool calls can act. This one does nothing with that."""
+
+    def take_news(self) -> str:
+        """What the agent must be told before the prompt."""
+        return ""
+
+    def hear(self, call: Json) -> None:
+        """`call` is all that the agent has said of it so far."""
+
+    def waiting(self, call: Json | None) -> contextlib.AbstractContextManager[None]:
+        """Within the block, the agent waits for an answer, which may be about `call`."""
+        return contextlib.nullcontext()
+
+    async def catch_up(self) -> None:
+        """A question, and then its answer, is held back until this returns."""
+
+    def allow(self, call: Json) -> None:
+        """The agent is about to be told that `call` may run."""
+
+
+@dataclass(frozen=True)
+class Prompt:
+    blocks: tuple[Json, ...]  # These are ACP's content blocks.
+    by: str  # The name of the principal who gave it.
+    can_approve: bool = True  # If they cannot, it may not run in a mode that asks nothing.
+
+    @classmethod
+    def of_text(cls, text: str, by: str, *, can_approve: bool = True) -> "Prompt":
+        return cls(({"type": "text", "text": text},), by, can_approve)
+
+    @property
+    def text(self) -> str:
+        return "\n\n".join(block["text"] for block in self.blocks if block["type"] == "text")
 
 
 class Run:
     work: asyncio.Task[None]
     stored: asyncio.Task[None]  # Done once its end is in the history.
 
-    def __init__(self, origin: Origin, text: str, journal: Journal, output_limit: int) -> None:
+    def __init__(self, origin: Origin, prompt: Prompt, journal: Journal, output_limit: int) -> None:
+        assert origin.interaction is not None
         self.origin = origin
-        self.text = text
+        self.number = origin.interaction
+        self.prompt = prompt
         self.output = Output(output_limit)  # It becomes the value.
-        self.must_ask = False  # Its caller may not have it run in a mode that asks nothing.
         self.begun = False  # False while it is queued.
+        self.queued_because: str | None = None  # If its turn has come, why it still waits.
+        self.is_over = False  # True while its last snapshot is taken, and from then on.
         self.stop_reason: str | None = None  # The limit that cut the work short, if one did.
         self.verdict: Ending | None = None  # How it ends, if it was stopped from outside.
+        self.watcher = Watcher()
         self._log = journal.log
         self._actions = journal.actions
         self._allowance = journal.limit
@@ -40,18 +117,22 @@ class Run:
                 text = "It has filled [agent] history_mb, so no more of its steps are recorded."
                 self._log.add(self.origin, Kind.NOTICE, notice("too_much", text))
 
+    def wait_because(self, reason: str) -> None:
+        if reason != self.queued_because:
+            self.queued_because = reason
+            self._log.add(self.origin, Kind.NOTICE, notice("queued", reason))
+
     def note_tool_call(self, call: Json) -> None:
         """Put an ACP tool call on the receipt, as the agent has described it so far."""
-        assert self.origin.interaction is not None
         told: Json = {
             key: str(call[key])[:500] for key in ("title", "kind", "status") if key in call
         }
         name = ascii(call.get("toolCallId"))[:200]
-        self._actions.note([self.origin.interaction], Action.TOOL_CALL, name, told)
+        self._actions.note(self.origin, Action.TOOL_CALL, name, told)
 
     def stop(self, verdict: Ending) -> bool:
         """End the work early. Returns False if it is over, or is being stopped already."""
-        if self.verdict is not None or self.work.done():
+        if self.verdict is not None or self.is_over or self.work.done():
             return False  # Cancelling it twice would interrupt its clean-up.
         self.verdict = verdict
         return self.work.cancel()
@@ -62,6 +143,11 @@ class Run:
         return {"value": self.output.since(0), **cut, **reason}
 
 
-class Worker(Protocol):
+class Worker(ABC):
+    def room_for(self, run: Run) -> contextlib.AbstractAsyncContextManager[object]:
+        """`run` is queued until this has been entered."""
+        return contextlib.nullcontext()
+
+    @abstractmethod
     async def work(self, run: Run) -> None:
         """Do what `run` asks, or raise `Rejected`. If this is cancelled, stop the work first."""

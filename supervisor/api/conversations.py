@@ -1,96 +1,126 @@
 """The tools that open, list, change and close conversations."""
 
+import contextlib
+from pathlib import Path
+
 from pydantic import Field
 
 from supervisor.agent.conversations import MAIN, Conversation
 from supervisor.agent.interactions import Interactions
 from supervisor.agent.lifecycle import Agent
-from supervisor.api.mcp.message import Call
+from supervisor.api.mcp.scopes import Call
 from supervisor.api.mcp.tools import Arguments, Tool, success
 from supervisor.door.access.principal import Scope
 from supervisor.journal.history import Ending
 from supervisor.runtime.errors import SupervisorError
-from supervisor.runtime.times import timestamp
-from supervisor.runtime.types import Json
+from supervisor.runtime.tasks import uninterrupted
+from supervisor.runtime.types import Json, timestamp
+from supervisor.settings.model import PresetName
 
 
-class _New(Arguments):
+class _Choices(Arguments):
     title: str | None = Field(None, max_length=200)
     mode: str | None = Field(None, description="One of the modes in conversation_list.")
     model: str | None = Field(None, description="One of the models in conversation_list.")
+
+
+class _New(_Choices):
+    agent: PresetName | None = Field(None, description="By default, the supervisor's own preset.")
+
+
+class _Change(_Choices):
+    conversation_id: str = MAIN
 
 
 class _One(Arguments):
     conversation_id: str
 
 
-class _Change(_New):
-    conversation_id: str = MAIN
+class _Listing(Arguments):
+    closed: bool = Field(False, description="List the 200 that were closed last instead.")
 
 
 def conversation_tools(agent: Agent, interactions: Interactions) -> list[Tool]:
-    conversations = agent.conversations
+    conversations, acp = agent.conversations, agent.acp
 
-    async def check(arguments: _New, call: Call) -> None:
-        if arguments.mode is None and arguments.model is None:
+    async def check(conversation: Conversation, wanted: _Choices, call: Call) -> None:
+        if wanted.mode is None and wanted.model is None:
             return
-        if agent.acp is None:
+        if acp is None:
             raise SupervisorError("Only an agent of kind acp has modes and models.")
-        await agent.wait_until_ready()
-        agent.acp.check(arguments.mode, arguments.model)
-        if arguments.mode is not None and not agent.acp.asks_in(arguments.mode):
+        is_mains = conversation.agent == agent.launcher.main.name
+        await agent.wait_until_ready(MAIN if is_mains else conversation.id)
+        await acp.learn_choices(conversation)
+        acp.choices.check(conversation, wanted.mode, wanted.model)
+        if not acp.choices.asks(conversation.agent, wanted.mode):
             # Choosing it answers all questions to come.
             call.principal.require(Scope.ANSWER, "A mode in which the agent does not ask")
 
     async def describe(conversation: Conversation) -> Json:
-        newest = await interactions.newest(1, conversation=conversation.id)
-        lost = conversation.lost_session
+        ident, lost = conversation.id, conversation.lost_session
+        newest = await interactions.newest(1, conversation=ident)
         return {
-            "conversationId": conversation.id,
+            "conversationId": ident,
             "title": conversation.title,
+            "agent": conversation.agent,
+            "awake": acp.is_awake(ident) if acp else agent.actors.is_working(ident),
+            "folder": str((agent.launcher.keyless.cwd or Path()).absolute()),
+            "branch": None,  # It shares that folder, and so has none of its own.
             "createdAt": conversation.created and timestamp(conversation.created),
+            **({"closedAt": timestamp(conversation.closed)} if conversation.closed else {}),
             "lastInteraction": newest[0] if newest else None,
-            **(agent.acp.offer(conversation) if agent.acp else {}),
+            **(acp.choices.offer(conversation) if acp else {}),
             **({"lostSessionId": lost} if lost else {}),
         }
 
     async def conversation_new(arguments: _New, call: Call) -> Json:
         """Open a conversation, which runs beside the others and has a memory of its own."""
-        await check(arguments, call)
-        new = await conversations.add(arguments.title, arguments.mode, arguments.model)
+        new = conversations.draft(arguments.agent, title=arguments.title)
+        agent.launcher.plan_of(new.agent)
+        async with contextlib.AsyncExitStack() as unless_opened:
+            # It may be woken to tell its modes.
+            unless_opened.push_async_callback(agent.close_conversation, new.id)
+            await check(new, arguments, call)
+            if acp:
+                await acp.choose(new, arguments.mode, arguments.model)
+            await conversations.add(new._replace(mode=arguments.mode, model=arguments.model))
+            unless_opened.pop_all()
         return success({"conversationId": new.id})
 
-    async def conversation_list(arguments: Arguments, call: Call) -> Json:
-        """List the open conversations, with the modes and models that the agent offers."""
-        listed = [await describe(each) for each in await conversations.all_open()]
-        return success({"conversations": listed})
+    async def conversation_list(arguments: _Listing, call: Call) -> Json:
+        """List the open conversations, with the modes and models that their agents offer."""
+        found = await (conversations.last_closed if arguments.closed else conversations.all_open)()
+        return success({"conversations": [await describe(each) for each in found]})
 
     async def conversation_set(arguments: _Change, call: Call) -> Json:
         """Change a conversation's title, mode or model."""
-        ident = (await conversations.find_open(arguments.conversation_id)).id
-        await check(arguments, call)
+        conversation = await conversations.find_open(arguments.conversation_id)
+        await check(conversation, arguments, call)
         changes = arguments.model_dump(exclude_none=True, exclude={"conversation_id"})
-        if agent.acp:
-            await agent.acp.choose(ident, arguments.mode, arguments.model)
-        await conversations.change(ident, **changes)
-        if agent.acp:  # A session that was opened meanwhile has read the record as it was before.
-            await agent.acp.choose(ident, arguments.mode, arguments.model)
-        return success(await describe(await conversations.find(ident)))
+        if acp:
+            await acp.choose(conversation, arguments.mode, arguments.model)
+        await conversations.change(conversation, **changes)
+        if acp:  # A session that was opened meanwhile has read the record as it was before.
+            await acp.choose(conversation, arguments.mode, arguments.model)
+        return success(await describe(await conversations.find(conversation.id)))
 
     async def conversation_close(arguments: _One, call: Call) -> Json:
-        """Cancel a conversation's open interactions and end it. Its history stays."""
+        """Cancel a conversation's open interactions, and end it with its agent's background jobs.
+        Its history stays."""
         conversation = await conversations.find(arguments.conversation_id)
         if conversation.id == MAIN:
             raise SupervisorError(f"The conversation {MAIN} cannot be closed. Open a new one.")
-        await conversations.close(conversation.id)
-        await interactions.stop_all(Ending("cancelled"), conversation.id)
-        if agent.acp:
-            await agent.acp.close(conversation.id)
+        await uninterrupted(close(conversation))
         return success({"closed": True})
+
+    async def close(conversation: Conversation) -> None:
+        await conversations.close(conversation)
+        await interactions.stop_all(Ending("cancelled"), conversation.id)
+        await agent.close_conversation(conversation.id)
 
     return [
         Tool(conversation_new, _New, needs=Scope.RUN),
-        Tool(conversation_list, needs=Scope.READ),
+        Tool(conversation_list, _Listing, needs=Scope.READ),
         Tool(conversation_set, _Change, needs=Scope.RUN),
         Tool(conversation_close, _One, needs=Scope.RUN),
     ]

@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Callable, Container, Coroutine
 from typing import Any
 
-from supervisor.api.mcp.message import Call
+from supervisor.api.mcp.scopes import Call
 from supervisor.door.access.principal import Scope
 from supervisor.journal.forms import DECLINE
 from supervisor.journal.questions import DENY, Question, Questions

@@ -9,13 +9,13 @@ from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 
 from supervisor.agent.lifecycle import Agent
-from supervisor.api.mcp.message import Call
+from supervisor.api.mcp.scopes import Call
 from supervisor.api.mcp.tools import Arguments, Tool, success
 from supervisor.api.routes import Route
 from supervisor.door.access.principal import Scope
 from supervisor.journal.events import Origin
 from supervisor.journal.log import EventLog
-from supervisor.journal.reading import MOST_EVENTS, Page, newest_seq, read_back, read_page
+from supervisor.journal.reading import MAX_EVENTS, Page, newest_seq, read_back, read_page
 from supervisor.protocol import sse
 from supervisor.protocol.mcp.shapes import explain
 from supervisor.runtime.errors import Problem, StorageError, SupervisorError
@@ -34,7 +34,7 @@ class _Filters(Arguments):
     before: _Cursor | None = Field(
         None, description="Read backwards: the last events before this seq, `next` or `latest`."
     )
-    limit: int | None = Field(None, ge=1, le=MOST_EVENTS, description="How many, at most.")
+    limit: int | None = Field(None, ge=1, le=MAX_EVENTS, description="How many, at most.")
     wait: float | None = Field(None, ge=0, le=3600, description="Seconds to wait if there is none.")
     conversation_id: str | None = None
     interaction_id: str | None = None
@@ -102,7 +102,7 @@ class Events:
         heard_at = clock()
         while left != 0:
             patience = float("inf") if filters.wait is None else heard_at + filters.wait - clock()
-            limit, wait = left or MOST_EVENTS, max(min(patience, self._heartbeat), 0)
+            limit, wait = left or MAX_EVENTS, max(min(patience, self._heartbeat), 0)
             events, after = page = await first_of(
                 read_page(self._log, after, limit=limit, within=within, wait=wait),
                 self._last_page(after, limit, within),

@@ -7,12 +7,15 @@ from pydantic import Field, StrictInt, field_validator
 from supervisor.agent.conversations import MAIN
 from supervisor.agent.interactions import Interactions
 from supervisor.agent.lifecycle import Agent
+from supervisor.agent.run import Prompt
 from supervisor.api.elicitation import await_with_questions
-from supervisor.api.mcp.message import Call
+from supervisor.api.mcp.scopes import Call
 from supervisor.api.mcp.tools import Arguments, Tool, success
+from supervisor.api.secrets import Secrets
 from supervisor.door.access.principal import Scope
 from supervisor.journal.questions import Questions
 from supervisor.protocol.interactions import SELF, START
+from supervisor.runtime.redaction import StreamRedactor
 from supervisor.runtime.types import Json
 
 
@@ -43,31 +46,34 @@ class _Page(_ForAgent):
     conversation_id: str | None = Field(None, description="Only those of this conversation.")
 
 
-def interaction_tools(agent: Agent, interactions: Interactions, questions: Questions) -> list[Tool]:
+def interaction_tools(
+    agent: Agent, interactions: Interactions, questions: Questions, secrets: Secrets
+) -> list[Tool]:
     async def interaction_start(arguments: _Start, call: Call) -> Json:
         """Start an interaction. In an ACP agent's conversation it waits for those before it."""
-        await agent.wait_until_ready()
         named = MAIN if arguments.conversation_id is None else arguments.conversation_id
         conversation = await agent.conversations.find_open(named)
-        if not agent.ready:
-            raise agent.why_not_ready()
-        text, must_ask = arguments.input, not call.principal.may(Scope.ANSWER)
-        if agent.acp and must_ask:
+        await agent.wait_until_ready(named)
+        text, can_approve = arguments.input, call.principal.may(Scope.ANSWER)
+        agent.launcher.plan_of(conversation.agent)
+        if agent.acp and not can_approve:
             # These are the tool's errors, which a model can read and mend. At a 403, its client
             # would ask the owner for the scope instead.
-            text = agent.acp.prompt_that_asks(text)
-            agent.acp.check_that_it_asks(conversation)
-        ident = await interactions.start(text, conversation.id, must_ask=must_ask)
+            text = agent.acp.choices.prompt_that_asks(text)
+            agent.acp.choices.check_that_it_asks(conversation)
+        prompt = Prompt.of_text(text, call.principal.name, can_approve=can_approve)
+        ident = await interactions.start(prompt, conversation.id)
         return success({"interactionId": ident})
 
     async def interaction_await(arguments: _One, call: Call) -> Json:
         """Wait for an interaction's value. Output comes as progress. If it waits for an answer,
         question_list has the question."""
         token = (call.params.get("_meta") or {}).get("progressToken")
+        hidden = StreamRedactor(secrets.hidden_from(call.principal))  # One may come in pieces.
 
         def report(length: int, text: str) -> None:
             if token is not None:
-                params = {"progressToken": token, "progress": length, "message": text}
+                params = {"progressToken": token, "progress": length, "message": hidden.feed(text)}
                 call.client.notify("notifications/progress", params)
 
         async def result() -> Json:

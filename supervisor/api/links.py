@@ -5,23 +5,22 @@ from collections.abc import Container
 from pydantic import Field
 
 from supervisor.agent.lifecycle import Agent
-from supervisor.api.mcp.message import Call
+from supervisor.api.mcp.scopes import Call
 from supervisor.api.mcp.tools import Arguments, Tool, success
+from supervisor.door.access.link_store import LinkStore
 from supervisor.door.access.principal import Scope
 from supervisor.door.access.rules import Rules
-from supervisor.door.access.store import LinkStore
 from supervisor.door.addresses import port_origin, public_origin
 from supervisor.door.caller import Caller
 from supervisor.door.classify import named_port
 from supervisor.names import FLY_PORTS, LINK_NAME
 from supervisor.runtime.errors import SupervisorError
-from supervisor.runtime.times import timestamp
-from supervisor.runtime.types import Json
+from supervisor.runtime.types import Json, timestamp
 from supervisor.settings.model import Settings
 from supervisor.settings.values import Port
 
 _DAY = 24 * 3600
-_MOST_PORTS = 16
+_MAX_PORTS = 16
 
 
 class _NewLink(Arguments):
@@ -30,7 +29,7 @@ class _NewLink(Arguments):
     )
     ports: list[Port] = Field(
         [],
-        max_length=_MOST_PORTS,
+        max_length=_MAX_PORTS,
         description="The ports of an app that has several. Their pages may call each other.",
     )
     ttl_seconds: int = Field(_DAY, gt=0, le=366 * _DAY, description="How long the link works.")

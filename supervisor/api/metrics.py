@@ -94,15 +94,8 @@ class SupervisorMetrics(Collector):
         )
         for state in State:
             states.add_metric([state], agent["state"] == state)
-        verdicts = CounterMetricFamily(
-            "supervisor_gateway_verdicts",
-            "How searches and calls ended.",
-            labels=["stage", "outcome"],
-        )
-        for labels, count in list(self._metrics.verdicts.items()):
-            verdicts.add_metric(labels, count)
 
-        yield from (requests, latency, states, verdicts)
+        yield from (requests, latency, states)
         yield GaugeMetricFamily(
             "supervisor_open_streams", "Open requests and WebSockets.", self._lifetime.open_requests
         )

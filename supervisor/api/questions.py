@@ -4,10 +4,11 @@ from typing import Any
 
 from pydantic import Field
 
-from supervisor.api.mcp.message import Call
+from supervisor.api.mcp.scopes import Call
 from supervisor.api.mcp.tools import Arguments, Tool, success
 from supervisor.door.access.principal import Scope
-from supervisor.journal.questions import Questions
+from supervisor.journal.questions import DENY
+from supervisor.journal.service import Journal
 from supervisor.runtime.types import Json
 
 
@@ -17,14 +18,20 @@ class _Answer(Arguments):
     content: dict[str, Any] | None = Field(None, description="For an input, as its schema says.")
 
 
-def question_tools(questions: Questions) -> list[Tool]:
+def question_tools(journal: Journal) -> list[Tool]:
+    questions = journal.questions
+
     async def question_list(arguments: Arguments, call: Call) -> Json:
         """List what waits for the user's answer, oldest first."""
         return success({"questions": await questions.listed()})
 
     async def question_answer(arguments: _Answer, call: Call) -> Json:
-        """Give the user's answer to a question. The first answer wins, and the work goes on."""
+        """Give the user's answer to a question. The first answer wins, and the work goes on.
+        Only `deny` can come later, to take back the approval of a call that is not yet made."""
         ident, by = arguments.id, call.principal.name
+        is_late = ident not in (question.id for question in questions.pending())
+        if is_late and arguments.option == DENY and await journal.approvals.take_back(ident, by):
+            return success({"id": ident, "state": "denied"})
         answer = await questions.answer(ident, arguments.option, arguments.content, by)
         return success({"id": ident, "state": answer.state})
 

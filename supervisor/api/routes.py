@@ -7,15 +7,16 @@ from starlette import routing, types
 from starlette.requests import Request
 from starlette.responses import Response
 
-from supervisor.door.access.principal import ANY_TOKEN, Need, Principal, Scope
-from supervisor.door.access.refusals import no_token
+from supervisor.api.secrets import Conceal
+from supervisor.door.access.principal import ANY_TOKEN, Need, Principal, Scope, no_token
 from supervisor.door.caller import Caller
 from supervisor.runtime.errors import Problem
 from supervisor.runtime.types import Json
 
 READS = ("GET", "HEAD", "OPTIONS")
-CALLER = "supervisor.caller"  # This and the next are keys on the ASGI scope.
+CALLER = "supervisor.caller"  # This and the next two are keys on the ASGI scope.
 PRINCIPAL = "supervisor.principal"
+CONCEAL = "supervisor.conceal"
 
 
 class Route(routing.Route):
@@ -47,14 +48,16 @@ class Route(routing.Route):
 
 def json_route(path: str, content: Callable[[Request], Awaitable[Json]], *, needs: Scope) -> Route:
     async def endpoint(request: Request) -> Response:
-        return json_response(await content(request))
+        return json_response(await content(request), conceal=request.scope[CONCEAL])
 
     return Route(path, endpoint, needs=needs)
 
 
-def json_response(content: Json, status: int = 200) -> Response:
+def json_response(content: Json, status: int = 200, conceal: Conceal = bytes) -> Response:
     headers = {"cache-control": "no-store", "x-content-type-options": "nosniff"}
-    return Response(json.dumps(content) + "\n", status, headers, "application/json")
+    return Response(
+        conceal(json.dumps(content).encode()) + b"\n", status, headers, "application/json"
+    )
 
 
 def caller_of(request: Request) -> Caller:

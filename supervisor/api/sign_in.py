@@ -8,21 +8,18 @@ from pydantic import Field
 from starlette.requests import Request
 from starlette.responses import Response
 
-from supervisor.api.mcp.message import Call
+from supervisor.api.mcp.scopes import Call
 from supervisor.api.mcp.tools import Arguments, Tool, success
 from supervisor.api.routes import Route, json_response, principal_of
 from supervisor.api.tokens import ScopeNames, Warnings
 from supervisor.door.access.codes import CODE_SECONDS, Codes
-from supervisor.door.access.principal import ANY_TOKEN, Principal, Scope, in_order
-from supervisor.door.access.refusals import CHALLENGE
+from supervisor.door.access.principal import ANY_TOKEN, CHALLENGE, Principal, Scope, in_order
 from supervisor.door.access.sign_in_paths import SIGN_IN_PATH, SIGN_OUT_PATH
 from supervisor.door.access.token_store import TokenStore
 from supervisor.door.access.tokens import Token
 from supervisor.door.addresses import console_url
-from supervisor.names import CONSOLE_PATH, CONTROL_PREFIX
 from supervisor.runtime.errors import Problem, StorageError, SupervisorError
-from supervisor.runtime.times import timestamp
-from supervisor.runtime.types import Json
+from supervisor.runtime.types import Json, timestamp
 from supervisor.settings.model import Settings
 
 log = logging.getLogger(__name__)
@@ -55,16 +52,15 @@ class SignIn:
 
     async def console_code(self, arguments: _NewCode, call: Call) -> Json:
         """Make a URL that opens the console signed in. It works once, and for a minute."""
-        if self._tokens is None:
-            if arguments.scopes:
-                raise SupervisorError("In local mode there are no scopes. Set SUPERVISOR_TOKEN.")
-            page = call.caller.origin.decode() + CONTROL_PREFIX + CONSOLE_PATH
-            return success({"code": None, "url": page, "expiresAt": None})
         if (url := console_url(self._settings, call.caller)) is None:
             raise SupervisorError(
                 "The console needs an origin apart from the views', and this address has none. "
                 "Set [web] domain, or call through an edge that sends Fly-Forwarded-Port."
             )
+        if self._tokens is None:
+            if arguments.scopes:
+                raise SupervisorError("In local mode there are no scopes. Set SUPERVISOR_TOKEN.")
+            return success({"code": None, "url": url, "expiresAt": None})
         scopes = frozenset(map(Scope, arguments.scopes or call.principal.scopes))
         code, pending = self._codes.make(call.principal, scopes)
         expires = timestamp(pending.expires)

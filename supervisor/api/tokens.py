@@ -1,4 +1,4 @@
-"""The tools that make, list and end named tokens."""
+"""The tools that make, list and end named tokens, and tell how far their scopes reach."""
 
 import logging
 from collections.abc import Callable, Collection
@@ -6,23 +6,54 @@ from typing import Annotated, Literal
 
 from pydantic import Field, StrictInt, field_validator
 
-from supervisor.api.mcp.message import Call
+from supervisor.agent.lifecycle import Agent
+from supervisor.api.mcp.scopes import Call
 from supervisor.api.mcp.tools import Arguments, Tool, success
-from supervisor.door.access.principal import Scope, in_order
+from supervisor.door.access.principal import TOKEN_SCOPES, Scope, in_order
 from supervisor.door.access.token_store import TokenStore
 from supervisor.door.access.tokens import Token
 from supervisor.runtime.errors import SupervisorError
-from supervisor.runtime.times import timestamp
-from supervisor.runtime.types import Json
+from supervisor.runtime.types import Json, timestamp
+from supervisor.settings.model import Settings
 
+_AS_ADMIN = (
+    "amounts to admin and every other scope here: without [agent] user, a command can read "
+    "the owner's token."
+)
+_AS_WORKSPACE = "amounts to workspace here: it can have the agent run any command."
 log = logging.getLogger(__name__)
-
 Warnings = Callable[[Collection[Scope]], list[str]]
 ScopeNames = Annotated[
     list[Literal["read", "run", "answer", "workspace", "admin"]], Field(min_length=1)
 ]
-
 _DAY = 24 * 3600
+
+
+def scope_warnings(settings: Settings, agent: Agent, scopes: Collection[Scope]) -> list[str]:
+    """Return a sentence for each way in which `scopes` lead further on this supervisor."""
+    # Only an ACP agent ever asks for permission.
+    asks = agent.acp is not None and settings.agent.permissions != "allow"
+    can_allow = settings.agent.permissions == "ask"
+    contained = bool(settings.agent.user) or settings.is_sandboxed
+    return warnings_for(scopes, contained=contained, asks=asks, can_allow=can_allow)
+
+
+def warnings_for(
+    scopes: Collection[Scope], *, contained: bool, asks: bool, can_allow: bool = True
+) -> list[str]:
+    """`can_allow` says that the agent's requests are put to a person, and not all refused."""
+    if all(scope in scopes for scope in TOKEN_SCOPES):
+        return []
+    warnings = []
+    if Scope.WORKSPACE in scopes and not contained:
+        warnings.append(f"The scope workspace {_AS_ADMIN}")
+    if Scope.RUN in scopes and not (contained and Scope.WORKSPACE in scopes):
+        reach = _AS_WORKSPACE if contained else _AS_ADMIN
+        if not asks:
+            warnings.append(f"The agent acts without asking, so the scope run {reach}")
+        elif Scope.ANSWER in scopes and can_allow:
+            warnings.append(f"A token with run and answer can allow its own tasks, so it {reach}")
+    return warnings
 
 
 class _NewToken(Arguments):
@@ -76,6 +107,7 @@ def token_tools(tokens: TokenStore | None, warnings: Warnings) -> list[Tool]:
         if token.expires < token.created + arguments.ttl_seconds:
             notes.append(f"It expires with the token that made it, at {timestamp(token.expires)}.")
         log.info("%s made the token %s", call.principal.name, token.principal.name)
+        call.reveal()
         return success({**_described(token), "token": issued.access_secret, "warnings": notes})
 
     async def token_list(arguments: Arguments, call: Call) -> Json:

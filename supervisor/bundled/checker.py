@@ -21,7 +21,7 @@ import psutil
 from jsonschema_rs import ValidationError, ValidationErrorKind
 
 from supervisor.bundled.loose_schemas import Compiled, UnusableSchema, compile_schema
-from supervisor.protocol import jsonrpc
+from supervisor.protocol import jsonrpc, wire
 from supervisor.runtime.types import Json
 
 _SECONDS_PER_BYTE = 1e-6  # A large value is allowed more time.
@@ -123,13 +123,13 @@ def _work(pipe: Connection, seconds: float) -> NoReturn:
         confine_once = functools.cache(_confine)
         while True:
             line = pipe.recv_bytes()
-            request = jsonrpc.decode(line)
+            request = wire.decode(line)
             assert isinstance(request, jsonrpc.Request)
             confine_once()  # This comes after parsing, to leave room for a large value.
             signal.setitimer(signal.ITIMER_VIRTUAL, seconds + len(line) * _SECONDS_PER_BYTE)
             answer = methods[request.method](**request.params)
             signal.setitimer(signal.ITIMER_VIRTUAL, 0)
-            pipe.send_bytes(jsonrpc.encode(jsonrpc.Response(request.id, answer)))
+            pipe.send_bytes(wire.encode(jsonrpc.Response(request.id, answer)))
     finally:
         os._exit(1)
 
@@ -151,7 +151,7 @@ def _answers(lines: Iterator[bytes], seconds: float) -> Iterator[bytes]:
             status = os.waitstatus_to_exitcode(os.waitpid(worker, 0)[1])
             why = _TOO_SLOW if status == -signal.SIGVTALRM else _TOO_LARGE
             ident = _REQUEST_ID.search(line)
-            yield jsonrpc.encode(jsonrpc.Response(ident and int(ident[1]), {"exceeded": why}))
+            yield wire.encode(jsonrpc.Response(ident and int(ident[1]), {"exceeded": why}))
         else:
             os.waitpid(worker, 0)
             return
@@ -160,7 +160,7 @@ def _answers(lines: Iterator[bytes], seconds: float) -> Iterator[bytes]:
 def main() -> None:
     """Answer the requests on stdin, in turn. Schemas come as JSON text."""
     # The libraries import some modules at their first use, which a worker cannot do.
-    jsonrpc.encode(jsonrpc.Response(0, check('{"enum": [0.5, 1e300]}', [10**30])))
+    wire.encode(jsonrpc.Response(0, check('{"enum": [0.5, 1e300]}', [10**30])))
     for answer in _answers(sys.stdin.buffer, float(sys.argv[1])):
         sys.stdout.buffer.write(answer)
         sys.stdout.buffer.flush()

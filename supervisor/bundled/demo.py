@@ -19,7 +19,7 @@ from supervisor.bundled.gateway_client import call_supervisor
 from supervisor.bundled.host import Host
 from supervisor.bundled.stdio import StdioServer, ToolError
 from supervisor.protocol.interactions import SELF, view_entry
-from supervisor.protocol.mcp.results import structured, text_of
+from supervisor.protocol.mcp.constants import structured, text_of
 from supervisor.runtime.types import Json
 
 _HEAD = (

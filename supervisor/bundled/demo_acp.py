@@ -14,7 +14,7 @@ from pathlib import Path
 
 from supervisor.bundled.demo_script import PageServer, Script
 from supervisor.names import VERSION
-from supervisor.protocol import jsonrpc
+from supervisor.protocol import jsonrpc, wire
 from supervisor.protocol.acp import text_of_block
 from supervisor.protocol.jsonrpc import Notification, Request, Response
 from supervisor.runtime.errors import RpcError
@@ -22,7 +22,7 @@ from supervisor.runtime.types import Json
 
 _NOT_FOUND = -32002
 _FORMAT = 1
-_MOST_KEPT = 100  # So many sessions are saved, with so many prompts each.
+_MAX_KEPT = 100  # So many sessions are saved, with so many prompts each.
 _MODES = {"default": "Ask before each step", "plan": "Only make a plan"}
 
 
@@ -121,7 +121,7 @@ class DemoAgent:
 
     async def _prompt(self, session: Session, text: str) -> Json:
         session.turn = asyncio.create_task(Script(session, self._server, text).play())
-        session.prompts = [*session.prompts, text[:200]][-_MOST_KEPT:]
+        session.prompts = [*session.prompts, text[:200]][-_MAX_KEPT:]
         with contextlib.suppress(OSError):  # Without a home folder, it forgets at a restart.
             self._save(session)
         await asyncio.wait([session.turn])
@@ -149,7 +149,7 @@ class DemoAgent:
         draft.write_text(json.dumps({"version": _FORMAT, "prompts": session.prompts}))
         draft.replace(draft.with_suffix(".json"))
         saved = sorted(self._folder.glob("*.json"), key=lambda file: file.stat().st_mtime)
-        for old in saved[:-_MOST_KEPT]:
+        for old in saved[:-_MAX_KEPT]:
             old.unlink()
 
     def _saved_prompts(self, ident: str) -> list[str]:
@@ -163,14 +163,14 @@ class DemoAgent:
 
 def _read(line: bytes) -> jsonrpc.Message | None:
     try:
-        return jsonrpc.decode(line)
+        return wire.decode(line)
     except RpcError as error:
         _send(Response(None, RpcError(error.code, f"The message {error}.")))
         return None
 
 
 def _send(message: jsonrpc.Message) -> None:
-    sys.stdout.buffer.write(jsonrpc.encode(message))
+    sys.stdout.buffer.write(wire.encode(message))
     sys.stdout.buffer.flush()
 
 

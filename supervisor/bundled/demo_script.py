@@ -15,7 +15,7 @@ _FOLDER = "demo-page"
 _STEPS = ("Ask which colour you like", f"Write {_FOLDER}/index.html", "Serve the page")
 _COLOURS = ("teal", "tomato", "purple")
 _WORD_SECONDS = 0.008
-_MOST_BYTES = 1024 * 1024
+_MAX_BYTES = 1024 * 1024
 _OPTIONS = [
     {"optionId": "allow", "name": "Allow", "kind": "allow_once"},
     {"optionId": "deny", "name": "Deny", "kind": "reject_once"},
@@ -151,7 +151,7 @@ class Script:
             raise OSError(f"{self._page} lies behind a link, so I leave it alone.")
         if not self._page.exists():
             return None
-        if not self._page.is_file() or self._page.stat().st_size > _MOST_BYTES:
+        if not self._page.is_file() or self._page.stat().st_size > _MAX_BYTES:
             raise OSError(f"{self._page} is not a small file, so I leave it alone.")
         try:
             return self._page.read_bytes().decode()

@@ -9,8 +9,7 @@ from typing import Any
 
 from supervisor.bundled.stdio import Tool, ToolError
 from supervisor.protocol.interactions import AWAIT, CANCEL, LIST, START, STATUS, VIEWS
-from supervisor.runtime.times import timestamp
-from supervisor.runtime.types import Json
+from supervisor.runtime.types import Json, timestamp
 
 _STATES = ("pending", "completed", "cancelled", "rejected")
 _ID = {"interactionId": f"The id that {START} returned."}
@@ -19,7 +18,7 @@ _PAGE: dict[str, Json] = {
     "before": {"type": "string", "description": "Only those older than this id."},
     "state": {"type": "string", "enum": list(_STATES)},
 }
-_MOST_KEPT = 100_000
+_MAX_KEPT = 100_000
 _SUMMARY_CHARACTERS = 200
 
 
@@ -63,7 +62,7 @@ class Host:
         self._kept[ident] = interaction = _Interaction(text[:_SUMMARY_CHARACTERS], work)
         work.add_done_callback(lambda _: setattr(interaction, "ended", time.time()))
         work.add_done_callback(lambda _: interaction.state)  # Nobody else may ask for a failure.
-        if len(self._kept) > _MOST_KEPT:
+        if len(self._kept) > _MAX_KEPT:
             self._kept.pop(next(iter(self._kept))).work.cancel()
         return {"interactionId": ident}
 

@@ -12,7 +12,7 @@ from urllib.parse import quote, unquote
 import jsonschema_rs
 
 from supervisor.bundled import loose_patterns
-from supervisor.runtime.json_pointer import referenced
+from supervisor.runtime.jsontext import referenced
 from supervisor.runtime.types import Json
 
 # The checker's time limit ends a slow pattern. The library's own would pass for a mismatch.

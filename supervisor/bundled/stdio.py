@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from supervisor.names import VERSION
-from supervisor.protocol import jsonrpc
+from supervisor.protocol import wire
 from supervisor.protocol.interactions import SELF
 from supervisor.protocol.jsonrpc import (
     INTERNAL_ERROR,
@@ -104,7 +104,7 @@ class StdioServer:
         await ended.wait()
 
     def _on_line(self, line: bytes) -> None:
-        match jsonrpc.decode(line):
+        match wire.decode(line):
             case Request(ident, method, params):
                 answering = self._answer(ident, method, params)
                 self._running[ident] = task = asyncio.create_task(answering)
@@ -144,5 +144,5 @@ class StdioServer:
 
 
 def _send(message: Message) -> None:
-    sys.stdout.buffer.write(jsonrpc.encode(message))
+    sys.stdout.buffer.write(wire.encode(message))
     sys.stdout.buffer.flush()

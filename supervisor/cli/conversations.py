@@ -6,32 +6,50 @@ from collections.abc import Iterator
 
 import click
 
-from supervisor.cli import keyboard
-from supervisor.cli.client import Client, with_client
+from supervisor.cli.client import CommandClient, with_client
 from supervisor.cli.following import follow
-from supervisor.cli.options import conversation_option, suggested
-from supervisor.cli.output import FAILED, INTERRUPTED, Failure, emit, say
-from supervisor.cli.screen import BOLD, CYAN, DIM, PLAIN, Margin, Screen, mark, shorten
+from supervisor.cli.output import (
+    FAILED,
+    INTERRUPTED,
+    Failure,
+    conversation_option,
+    emit,
+    say,
+    suggested,
+)
+from supervisor.cli.screen import (
+    BOLD,
+    CYAN,
+    DIM,
+    PLAIN,
+    Margin,
+    Screen,
+    discard_typed,
+    is_interactive,
+    mark,
+    read,
+    shorten,
+)
 from supervisor.client import ToolError
 from supervisor.client.calls import given
 from supervisor.runtime.types import Json
 
-_USAGE = "[list | new [TITLE] | set [ID] | close ID]"
+_USAGE = "[list | closed | new [TITLE] | set [ID] | close ID]"
 _PASTE_SECONDS = 0.05
-_MOST_SHOWN = 30
+_MAX_SHOWN = 30
 _ITEM = Margin("    ", "      ")
 
 
 @click.command()
 @conversation_option
 @with_client
-def chat(client: Client, conversation: str | None) -> None:
+def chat(client: CommandClient, conversation: str | None) -> None:
     """Talk with the agent, a prompt at a time. From a pipe, each line is a prompt."""
     if conversation is None:
         client.get("/status")  # A wrong address is better found before a prompt is typed.
     else:
         client.call("event_list", {"conversationId": conversation, "after": "latest"})
-    is_typed, has_failed = keyboard.is_at_hand(), False
+    is_typed, has_failed = is_interactive(), False
     for text in _typed_prompts() if is_typed else sys.stdin:
         try:
             if text.strip():
@@ -55,7 +73,7 @@ def _typed_prompts() -> Iterator[str]:
             if not sys.stdout.isatty():  # `input` would put its prompt among the results.
                 say("» ", end="")
             text = input("» " if sys.stdout.isatty() else "")
-            pasted = "".join(iter(lambda: keyboard.read(_PASTE_SECONDS) or "", ""))
+            pasted = "".join(iter(lambda: read(_PASTE_SECONDS) or "", ""))
         except (EOFError, KeyboardInterrupt) as stop:
             say("")
             raise click.exceptions.Exit(0 if isinstance(stop, EOFError) else INTERRUPTED) from None
@@ -66,34 +84,36 @@ def _typed_prompts() -> Iterator[str]:
         if text.strip():
             say("")
         yield "\n".join([text, *pasted.splitlines()])
-        keyboard.discard_typed()  # A late answer to a question is not a prompt.
+        discard_typed()  # A late answer to a question is not a prompt.
 
 
 @click.command()
 @click.argument("words", nargs=-1, metavar=_USAGE)
+@click.option("--preset", metavar="NAME", help="With new: another agent, such as codex.")
 @click.option("--mode", help="With new or set: one of the modes that the list shows.")
 @click.option("--model", help="With new or set: one of the models that the list shows.")
 @click.option("--title", help="With new or set: a name for it.")
 @with_client
-def conversations(client: Client, /, words: tuple[str, ...], **options: str | None) -> None:
+def conversations(client: CommandClient, /, words: tuple[str, ...], **options: str | None) -> None:
     """List the conversations with the modes and models on offer, or change them.
 
     \b
+    closed       list those that were closed last
     new [TITLE]  open one, which runs beside the others and has its own memory
     set [ID]     change the mode, model or title of one, by default of main
     close ID     cancel its work and end it; its history stays
     """
-    changes = given(**options)
+    changes = given(agent=options.pop("preset"), **options)
     match words:
-        case () | ("list",) if not changes:
-            listing = client.call("conversation_list")
+        case () | ("list",) | ("closed",) if not changes:
+            listing = client.call("conversation_list", {"closed": words == ("closed",)})
             _show(listing, listing.get("conversations"))
         case ("new", *title):
             named = {"title": " ".join(title)} if title else {}
             made = client.call("conversation_new", named | changes)
             ident = made.get("conversationId")
             _confirm(made, f"Opened {ident}. To use it: {suggested('chat')} --conversation {ident}")
-        case ("set",) | ("set", _) if changes:
+        case ("set",) | ("set", _) if changes and "agent" not in changes:
             which = {"conversationId": words[1]} if words[1:] else {}
             changed = client.call("conversation_set", which | changes)
             _show(changed, [changed])
@@ -103,7 +123,7 @@ def conversations(client: Client, /, words: tuple[str, ...], **options: str | No
         case _:
             raise click.UsageError(
                 f"conversations takes {_USAGE}. Only new and set take --mode, --model and --title, "
-                "and set needs one of them."
+                "and set needs one of them. Only new takes --preset."
             )
 
 
@@ -121,26 +141,27 @@ def _show(result: Json, listed: list[Json] | None) -> None:
     screen = Screen(sys.stdout)
     for each in listed:
         screen.line(f"{each['conversationId']}  {each['title'] or ''}", BOLD, mark("●", CYAN))
-        if chosen := [f"{key} {each[key]}" for key in ("mode", "model") if each.get(key)]:
-            screen.line(", ".join(chosen), DIM)
+        state = "closed" if "closedAt" in each else "awake" if each["awake"] else "asleep"
+        chosen = [f"{key} {each[key]}" for key in ("mode", "model") if each.get(key)]
+        screen.line(", ".join([each["agent"], state, *chosen]), DIM)
         if last := each["lastInteraction"]:
             text = f"{last['interactionId']} {last.get('phase', last['state'])}: {last['input']}"
             screen.line(shorten(f"last: {text}", screen.size.columns - 3), DIM)
-    for category in ("mode", "model"):
-        _show_offer(screen, category, listed[0].get(f"{category}s") or [])
+    by_agent = {each["agent"]: each for each in reversed(listed)}
+    for agent, each in reversed(by_agent.items()):
+        for category in ("mode", "model"):
+            heading = f"For --{category}, with {agent}:" if by_agent.keys() - {agent} else None
+            _show_offer(screen, heading or f"For --{category}:", each.get(f"{category}s") or [])
 
 
-def _show_offer(screen: Screen, category: str, offered: list[Json]) -> None:
+def _show_offer(screen: Screen, heading: str, offered: list[Json]) -> None:
     if not offered:
         return
     screen.gap()
-    screen.line(f"For --{category}:", BOLD)
-    width = max(len(each["id"]) for each in offered[:_MOST_SHOWN])
-    for each in offered[:_MOST_SHOWN]:
+    screen.line(heading, BOLD)
+    width = max(len(each["id"]) for each in offered[:_MAX_SHOWN])
+    for each in offered[:_MAX_SHOWN]:
         warning = " (may act without asking)" if each.get("asks") is False else ""
         screen.line(f"{each['id']:{width}}  {each['name']}{warning}", PLAIN, _ITEM)
-    if len(offered) > _MOST_SHOWN:
-        screen.line(f"{len(offered) - _MOST_SHOWN} more are in the piped output.", DIM, _ITEM)
-
-
-COMMANDS = (chat, conversations)
+    if len(offered) > _MAX_SHOWN:
+        screen.line(f"{len(offered) - _MAX_SHOWN} more are in the piped output.", DIM, _ITEM)

@@ -1,4 +1,4 @@
-"""Asking one question on the terminal.
+"""Showing a question with all its detail, and taking its answer on the terminal.
 
 Nothing else is written meanwhile, so what stands above the prompt is what is being answered.
 """
@@ -6,14 +6,29 @@ Nothing else is written meanwhile, so what stands above the prompt is what is be
 import contextlib
 import time
 
-from supervisor.cli import keyboard
-from supervisor.cli.feed import Feed, Link
+from supervisor.cli.client import CommandClient, Feed, Link
 from supervisor.cli.output import GONE
-from supervisor.cli.question_text import OURS, THEIRS, show_field, show_how_to_answer
-from supervisor.cli.screen import BOLD, DIM, PLAIN, YELLOW, mark
+from supervisor.cli.questions import (
+    OURS,
+    THEIRS,
+    label_of,
+    option_meant,
+    show_field,
+    show_how_to_answer,
+    value_meant,
+)
+from supervisor.cli.screen import (
+    BOLD,
+    DIM,
+    PLAIN,
+    YELLOW,
+    discard_typed,
+    echoing,
+    mark,
+    read,
+)
 from supervisor.cli.transcript import Transcript
-from supervisor.cli.typed_answers import label_of, option_meant, value_meant
-from supervisor.client import Client, Event, Question, ToolError, Unreachable
+from supervisor.client import Event, Question, ToolError, Unreachable
 from supervisor.journal import forms
 from supervisor.runtime.types import Json
 
@@ -33,7 +48,7 @@ class Dialog:
     """`seq` is that of the question's event. Its answer is shown later, as the event that it is."""
 
     def __init__(
-        self, client: Client, transcript: Transcript, question: Question, seq: int
+        self, client: CommandClient, transcript: Transcript, question: Question, seq: int
     ) -> None:
         self._client = client
         self._transcript = transcript
@@ -52,7 +67,7 @@ class Dialog:
                 while not self._send(*self._ask()):
                     pass
             except _Over:
-                keyboard.discard_typed()  # Half an answer must not reach the shell.
+                discard_typed()  # Half an answer must not reach the shell.
                 self._screen.end_line()
             except EOFError:
                 show_how_to_answer(self._screen, self._question)
@@ -68,8 +83,10 @@ class Dialog:
     def _choose(self) -> str:
         labels = {option["id"]: option["label"] for option in self._question["options"]}
         others = [ident for ident in labels if ident not in ("allow", "deny")]
-        for ident in others:
-            self._screen.line(f"{ident}: {' '.join(labels[ident].split())}", DIM, OURS)
+        for ident, label in labels.items():
+            if label.lower() != ident:
+                typed = {"allow": "y", "deny": "n"}.get(ident, ident)
+                self._screen.line(f"{typed}: {' '.join(label.split())}", DIM, OURS)
         ways = ["y", "n", *others]
         while not (option := option_meant(self._read(f"Allow? [{'/'.join(ways)}]"), list(labels))):
             self._screen.line(f"Type {', '.join(ways[:-1])} or {ways[-1]}, then Enter.", DIM)
@@ -110,10 +127,10 @@ class Dialog:
             except ValueError as error:
                 self._screen.line(str(error), DIM)
 
-    @keyboard.echoing(True)
+    @echoing(True)
     def _read(self, prompt: str) -> str:
         self._prompt(prompt)
-        while (line := keyboard.read(_POLL_SECONDS)) is None:
+        while (line := read(_POLL_SECONDS)) is None:
             while item := self._feed.take(0):
                 if item is Link.LOST:
                     self._transcript.notice(GONE)
@@ -127,7 +144,7 @@ class Dialog:
 
     def _prompt(self, prompt: str) -> None:
         self._screen.end_line()
-        keyboard.discard_typed()
+        discard_typed()
         self._screen.flow(f"{prompt} ", BOLD, mark("?", YELLOW))
 
     def _send(self, option: str | None, content: Json | None) -> bool:

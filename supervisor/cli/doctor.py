@@ -2,22 +2,22 @@
 
 import asyncio
 import contextlib
+import itertools
 import json
 import logging
 import os
 import tempfile
 from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
-from typing import NamedTuple
 
 import uvicorn
 import uvloop
 
-from supervisor.agent.launching import known_agent, unattended_warning
+from supervisor.agent.plans import known_agent
 from supervisor.app import App
 from supervisor.door.server.listener import listen
-from supervisor.gateway.logins import store as logins
-from supervisor.gateway.ranking import Embedder
+from supervisor.feature import Check
+from supervisor.features.tools.login_store import FILE_NAME as LOGINS_FILE
 from supervisor.journal.file import FILE_NAME
 from supervisor.names import INPUT_ARGUMENT
 from supervisor.runtime import environment
@@ -30,15 +30,6 @@ from supervisor.settings.model import ChildSettings, Settings
 from supervisor.startup.containment import contain
 from supervisor.startup.early import Services
 
-_PROVIDER_CURES = {
-    "connection_refused": "Start it, or correct its `url`.",
-    "dns": "Correct the host in its `url`.",
-    "tls": "Check its certificate, or use http:// if it has none.",
-    "unauthorized": "Export a valid key, and name that variable in `key_env`.",
-    "missing_scopes": "Its key may work, but may not list models. Set [discovery] model.",
-    "redirect": "Give its final address as its `url`.",
-    "server_error": "Read its log. It may still be loading a model.",
-}
 # A machine may need these to reach anything, and a child gets them only by `pass_env`.
 PROXY_VARIABLES = tuple(
     spelled
@@ -51,14 +42,6 @@ CERTIFICATE_VARIABLES = (
 )
 
 
-class Check(NamedTuple):
-    check: str
-    ok: bool
-    detail: str
-    cure: str = ""
-    warning: bool = False  # It passed, and the user should read it all the same.
-
-
 def diagnose(config: Path | None, preset: str | None = None) -> list[Check]:
     logging.disable()
     with contextlib.ExitStack() as stack:
@@ -66,20 +49,14 @@ def diagnose(config: Path | None, preset: str | None = None) -> list[Check]:
         try:
             settings = load_settings(config, preset=preset)
             with _removing_new_folders(settings.state_dir, settings.agent_data_dir):
-                contain(settings)
+                contain(settings.model_copy(update={"is_trial": True}))
             scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
             app = App(_for_a_trial(settings, scratch))
         except SupervisorError as error:
             return [Check("settings", False, str(error), "Correct that, and run this again.")]
         checks = [*_check_settings(settings), *uvloop.run(_check_running(app))]
-        withheld = dict(_withheld_network_variables(settings))
-        return [_with_warning(check, withheld.get(check.check)) for check in checks]
-
-
-def _with_warning(check: Check, warning: str | None) -> Check:
-    if not warning:
-        return check
-    return check._replace(detail=f"{check.detail} {warning}", warning=check.ok)
+        withheld = dict(_withheld_network_variables(app.services.settings))
+        return [check.with_warning(withheld.get(check.check)) for check in checks]
 
 
 @contextlib.contextmanager
@@ -100,7 +77,7 @@ def _for_a_trial(settings: Settings, scratch: Path) -> Settings:
     scratch.chmod(0o711)
     (state := scratch / "state").mkdir(0o700)
     for file in settings.state_dir.glob("*.sqlite3"):
-        if file.name == logins.FILE_NAME:  # A refresh in a copy would void the real tokens.
+        if file.name == LOGINS_FILE:  # A refresh in a copy would void the real tokens.
             (state / file.name).symlink_to(file.absolute())
         elif file.name != FILE_NAME:  # The trial must not take up a real conversation.
             copy_database(file, state / file.name)
@@ -126,7 +103,8 @@ def _for_a_trial(settings: Settings, scratch: Path) -> Settings:
 
 def _check_settings(settings: Settings) -> Iterator[Check]:
     source = settings.file if settings.file and settings.file.exists() else "The defaults"
-    yield Check("settings", True, f"{source}, in {'token' if settings.token else 'local'} mode.")
+    mode = "token" if settings.token or settings.runs_commands else "local"
+    yield Check("settings", True, f"{source}, in {mode} mode.")
 
     state = settings.state_dir.absolute()
     nearest = next(folder for folder in (state, *state.parents) if folder.exists())
@@ -153,7 +131,7 @@ def _withheld_network_variables(settings: Settings) -> Iterator[tuple[str, str]]
     children: dict[str, ChildSettings] = {
         f"server {server.name}": server for server in settings.servers if server.command
     }
-    if "demo" not in (settings.agent.kind, settings.agent.preset):
+    if not (settings.is_sandboxed or "demo" in (settings.agent.kind, settings.agent.preset)):
         children["agent"] = settings.agent
     for check, child in children.items():
         is_guarded = check == "agent" and settings.network  # It has our own proxy.
@@ -170,18 +148,10 @@ def _withheld_network_variables(settings: Settings) -> Iterator[tuple[str, str]]
 
 
 async def _check_running(app: App) -> list[Check]:
-    services = app.services
     async with _serving(app):
         late = await app.loader.loaded()
-        providers, servers = await asyncio.gather(
-            services.directory.report(), late.gateway.catalog.servers()
-        )
-        return [
-            *await _check_agent(services),
-            *map(_check_provider, providers),
-            *map(_check_server, servers),
-            *await _check_embeddings(late.embedder),
-        ]
+        theirs = await asyncio.gather(*(api.checks() for api in late.apis if api.checks))
+        return [*await _check_agent(app.services), *itertools.chain(*theirs)]
 
 
 @contextlib.asynccontextmanager
@@ -201,9 +171,8 @@ async def _check_agent(services: Services) -> list[Check]:
     if agent.state is State.DRAINING:
         return [Check("agent", False, "The check was interrupted.", "Run this again.")]
     status = agent.status()
-    needs = " ".join(agent.needs)  # Each of them says its own cure.
+    needs = " ".join(agent.needs())  # Each of them says its own cure.
     warnings = [each for each in status["warnings"] if each != needs]
-    warnings += filter(None, [unattended_warning(services.settings.agent)])
     checks = [Check("agent needs", False, needs, "Then run this again.")] if needs else []
     if agent.ready:
         tools = f", with {len(agent.mcp.tools)} tools" if agent.mcp else ""
@@ -218,38 +187,3 @@ async def _check_agent(services: Services) -> list[Check]:
     else:
         cure = "Check its `kind`, and run its `command` by hand."
     return [*checks, Check("agent", False, agent.error or str(agent.why_not_ready()), cure)]
-
-
-def _check_provider(report: Json) -> Check:
-    name, reason = f"provider {report['name']}", report["reason"]
-    cure = _PROVIDER_CURES.get(reason, "Check that its `url` is the API's, and that it is up.")
-    ok = reason in (None, "missing_scopes")
-    return Check(name, ok, f"{report['url']}: {reason or 'it answers'}.", cure if reason else "")
-
-
-def _check_server(report: Json) -> Check:
-    name = f"server {report['name']}"
-    if not report["problems"]:
-        offered = Check(name, True, f"The agent is offered {len(report['tools'])} of its tools.")
-        return _with_warning(offered, " ".join(report["warnings"]))
-    detail = " ".join([*report["problems"], *report["warnings"]])
-    if "`supervisor login " in detail:
-        cure = "Log in while the supervisor runs, and run this again."
-    elif " is refused: " in detail:
-        cure = "Take a refused tool off its lists, or tell the server's maker."
-    elif report["available"]:
-        cure = "Correct its lists, or review its tools."
-    else:
-        cure = "Correct its `command`, `url` or `card`."
-    return Check(name, False, detail, cure)
-
-
-async def _check_embeddings(embedder: Embedder | None) -> list[Check]:
-    if embedder is None:
-        return []
-    try:
-        (vector,) = await embedder.embed(["a test"])
-    except SupervisorError as error:
-        cure = "Check that the provider has this model. Until then, keywords rank the tools."
-        return [Check("embeddings", False, f"{embedder.model}: {error}.", cure)]
-    return [Check("embeddings", True, f"{embedder.model} has {len(vector)} dimensions.")]

@@ -5,8 +5,7 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import TypeVar
 
-from supervisor.cli.options import settings_errors
-from supervisor.cli.output import FAILED, INTERRUPTED, UNREACHABLE, Failure
+from supervisor.cli.output import FAILED, INTERRUPTED, UNREACHABLE, Failure, settings_errors
 from supervisor.fleet.credentials import owners_token
 from supervisor.fleet.errors import ApiError, ApiUnavailable, FleetError, OutcomeUnknown
 from supervisor.fleet.fleet import Fleet, connect

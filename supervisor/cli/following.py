@@ -9,14 +9,11 @@ from typing import Any
 
 import click
 
-from supervisor.cli import keyboard
-from supervisor.cli.client import Client
+from supervisor.cli.client import CommandClient, Feed, Link
 from supervisor.cli.dialog import Dialog
-from supervisor.cli.feed import Feed, Link
-from supervisor.cli.options import suggested
-from supervisor.cli.output import GONE, INTERRUPTED, emit, say
-from supervisor.cli.question_text import show_how_to_answer
-from supervisor.cli.screen import Screen, shorten
+from supervisor.cli.output import GONE, INTERRUPTED, emit, say, suggested
+from supervisor.cli.questions import show_how_to_answer
+from supervisor.cli.screen import Screen, echoing, is_interactive, shorten
 from supervisor.cli.transcript import Transcript
 from supervisor.client import ClientError, Event, Question, Refused, ToolError, Unreachable
 from supervisor.protocol.interactions import STATUS
@@ -26,7 +23,7 @@ _TICK_SECONDS = 0.1
 _PHASES = {"waiting": "waits for an answer", "running": "is running", "queued": "is queued"}
 
 
-def follow(client: Client, ident: str, *, is_new: bool) -> None:
+def follow(client: CommandClient, ident: str, *, is_new: bool) -> None:
     """Show the steps on stderr and print the result, unless a terminal has just shown it.
 
     `is_new` says that this command started it, so that its prompt need not be repeated.
@@ -46,7 +43,7 @@ def follow(client: Client, ident: str, *, is_new: bool) -> None:
         emit(result)
 
 
-def still_open(client: Client, event: Event) -> Question | None:
+def still_open(client: CommandClient, event: Event) -> Question | None:
     """The question of an event as the inbox has it, which for a gateway call has the arguments."""
     if event["kind"] == "question" and not event["data"].get("automatic"):
         with contextlib.suppress(ClientError):
@@ -62,18 +59,13 @@ def show_without_asking(transcript: Transcript, event: Event, question: Question
         show_how_to_answer(transcript.screen, question)
 
 
-def _may_answer(client: Client) -> bool:
-    with contextlib.suppress(ClientError):
-        return "answer" in client.get("/whoami")["scopes"]
-    return True  # An older supervisor has neither this route nor scopes.
-
-
 class _Follower:
-    def __init__(self, client: Client, ident: str, prompt: Event, is_new: bool) -> None:
+    def __init__(self, client: CommandClient, ident: str, prompt: Event, is_new: bool) -> None:
         self._client = client
         self._ident = ident
         self._prompt = prompt
         self._is_new = is_new
+        self._may_answer = "answer" in client.get("/whoami")["scopes"]
         self._screen = Screen(sys.stderr)
         self._transcript = Transcript(self._screen)
         self._result: Future[Json] = Future()
@@ -85,7 +77,7 @@ class _Follower:
         # The result is asked for now, as a supervisor that is shutting down takes no new calls.
         threading.Thread(target=self._await_result, daemon=True).start()
         try:
-            with keyboard.echoing(False):
+            with echoing(False):
                 end = self._show_steps()
         finally:
             self._screen.end_line()
@@ -145,10 +137,10 @@ class _Follower:
             self._unanswered.discard(event["data"]["id"])
         if question := still_open(self._client, event):
             self._unanswered.add(question["id"])
-        if question and not _may_answer(self._client):
+        if question and not self._may_answer:
             self._transcript.show_question(question)
             self._transcript.notice("Your token lacks the scope answer, so this waits for another.")
-        elif question and keyboard.is_at_hand():
+        elif question and is_interactive():
             Dialog(self._client, self._transcript, question, event["seq"]).hold()
         else:
             show_without_asking(self._transcript, event, question)
@@ -161,6 +153,8 @@ class _Follower:
         if len(rows) < 2 or (rows[0]["interactionId"], rows[0]["phase"]) != (self._ident, "queued"):
             return
         ours, *older = rows
+        if "reason" in ours:  # A notice tells of that.
+            return
         ahead = [row for row in older if row["conversationId"] == ours["conversationId"]] or older
         first, more = ahead[-1], f", and {len(ahead) - 1} more" if len(ahead) > 1 else ""
         self._is_queued = True
@@ -190,7 +184,7 @@ class _Follower:
         return is_near and event["kind"] in ("question", "answer", "notice")
 
 
-def _first_event(client: Client, ident: str) -> Event | None:
+def _first_event(client: CommandClient, ident: str) -> Event | None:
     """None if the agent or the supervisor keeps no events, or does not know the id."""
     with (
         contextlib.suppress(Refused),
@@ -200,7 +194,7 @@ def _first_event(client: Client, ident: str) -> Event | None:
     return None
 
 
-def _await_with_progress(client: Client, ident: str) -> tuple[Json, bool]:
+def _await_with_progress(client: CommandClient, ident: str) -> tuple[Json, bool]:
     shown: list[str] = []
 
     def show(text: str) -> None:

@@ -3,20 +3,28 @@
 import contextlib
 import json
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import datetime
 
 import click
 
-from supervisor.cli.client import Client, with_client
+from supervisor.cli.client import CommandClient, interaction_named, with_client
 from supervisor.cli.following import show_without_asking, still_open
-from supervisor.cli.interaction_ids import interaction_named
-from supervisor.cli.options import conversation_option, suggested
-from supervisor.cli.output import FAILED, GONE, INTERRUPTED, Failure, emit, say
+from supervisor.cli.output import (
+    FAILED,
+    GONE,
+    INTERRUPTED,
+    Failure,
+    conversation_option,
+    emit,
+    say,
+    suggested,
+)
 from supervisor.cli.screen import DIM, GREEN, PLAIN, RED, YELLOW, Margin, Screen, mark, shorten
 from supervisor.cli.transcript import Transcript
 from supervisor.client import Event, Refused
 from supervisor.client.calls import given
+from supervisor.runtime.textfile import printable
 from supervisor.runtime.types import Json
 
 _SIGNS = {"completed": ("✓", GREEN), "rejected": ("✗", RED), "cancelled": ("✗", DIM)}
@@ -30,7 +38,7 @@ _ROOM_FOR_INPUT = 24
 @click.option("--before", metavar="ID", help="List only those older than this one.")
 @with_client
 def history(
-    client: Client,
+    client: CommandClient,
     ident: str | None,
     conversation: str | None,
     limit: int | None,
@@ -53,7 +61,7 @@ def history(
     "--after", type=click.IntRange(0), metavar="SEQ", help="0 is the start. Default: now."
 )
 @with_client
-def watch(client: Client, conversation: str | None, after: int | None) -> None:
+def watch(client: CommandClient, conversation: str | None, after: int | None) -> None:
     """Follow all that the agent does, until Ctrl-C. A pipe gets one event a line."""
     transcript = Transcript(Screen(sys.stdout))
 
@@ -75,7 +83,7 @@ def watch(client: Client, conversation: str | None, after: int | None) -> None:
 
 
 def _show_live(
-    client: Client, transcript: Transcript, events: Iterator[Event], conversation: str | None
+    client: CommandClient, transcript: Transcript, events: Iterator[Event], conversation: str | None
 ) -> None:
     screen, above, client.spins = transcript.screen, None, False
     waiting = [q for q in client.questions() if conversation in (None, q["conversationId"])]
@@ -96,7 +104,7 @@ def _show_live(
             screen.line(f"Interaction {ident} is completed.", GREEN, mark("✓", GREEN))
 
 
-def _show_one(client: Client, ident: str) -> None:
+def _show_one(client: CommandClient, ident: str) -> None:
     events = client.events(interaction=ident, follow=False)
     if not sys.stdout.isatty():
         emit({"events": list(events)})
@@ -165,4 +173,62 @@ def _explaining_refusals() -> Iterator[None]:
         raise
 
 
-COMMANDS = (history, watch)
+@click.command()
+@click.argument("ident", metavar="ID")
+@with_client
+def receipt(client: CommandClient, ident: str) -> None:
+    """Tell what an interaction did: files, tool calls, hosts, tokens, questions and views."""
+    found = client.call("interaction_receipt", interaction_named(client, ident))
+    if sys.stdout.isatty() and "toolCalls" in found:
+        click.echo("\n".join(describe(found)))
+    else:
+        emit(found)
+
+
+def describe(found: Json) -> Iterator[str]:
+    yield click.style(f"Interaction {found['interactionId']}, {found['state']}", bold=True)
+    yield f"  {printable(found['input'][:500])}"
+    parts: dict[str, tuple[list[Json] | None, Callable[[Json], str]]] = {
+        "Files": (found["files"], lambda file: f"{file['status']:9} {file['path']}"),
+        "Tool calls": (found["toolCalls"], _call),
+        "Hosts": (found["hosts"], _host),
+        "Tokens": (_usage_rows(found["usage"]), _tokens),
+        "Questions": (found["questions"], lambda asked: f"{asked['state']:9} {asked['title']}"),
+        "Views": (found["views"], lambda view: f"port {view['port']} ({view['name']})"),
+    }
+    for heading, (entries, line) in parts.items():
+        nothing = "" if entries else " not recorded" if entries is None else " none"
+        yield click.style(f"{heading}:", bold=True) + nothing
+        for entry in entries or ():
+            text = "and more" if entry.get("truncated") or entry.get("pruned") else line(entry)
+            shared = click.style(" (shared)", dim=True) if entry.get("shared") else ""
+            yield f"  {printable(text)}{shared}"
+    for note in found["notes"]:
+        yield click.style(printable(note), dim=True)
+
+
+def _call(call: Json) -> str:
+    if "capability" in call:
+        wrote = ", a write" if call["wrote"] else ""
+        return f"{call['outcome']:9} {call['capability']} (through the gateway{wrote})"
+    return f"{call.get('status', 'pending'):9} {call.get('title', 'a tool')}"
+
+
+def _host(host: Json) -> str:
+    verdict = "allowed" if host["allowed"] else "refused"
+    port = f":{host['port']}" if host["port"] else ""
+    return f"{verdict:9} {host['host']}{port}, connections: {host['connections']}"
+
+
+def _usage_rows(usage: Json | None) -> list[Json] | None:
+    if usage is None:
+        return None
+    return [*usage["providers"], *(row | {"shared": True} for row in usage["shared"]["providers"])]
+
+
+def _tokens(row: Json) -> str:
+    estimated = ", partly estimated" if row.get("estimatedCalls") else ""
+    cache = {"read from": row["cacheReadTokens"], "written to": row["cacheWriteTokens"]}
+    cached = "".join(f", {count:,} {how} the cache" for how, count in cache.items() if count)
+    plain = f"{row['inputTokens']:,} in, {row['outputTokens']:,} out"
+    return f"{row['name']}: {plain}{cached}{estimated}"

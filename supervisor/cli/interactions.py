@@ -1,23 +1,27 @@
-"""Commands that drive the agent."""
+"""Commands that give the agent a task, and answer its questions."""
 
 import json
+import sys
 
 import click
 
-from supervisor.cli import conversations, history, questions
-from supervisor.cli.client import Client, with_client
+from supervisor.cli.client import CommandClient, with_client
 from supervisor.cli.following import follow
-from supervisor.cli.options import conversation_option
-from supervisor.cli.output import emit
+from supervisor.cli.output import conversation_option, emit, suggested
+from supervisor.cli.questions import show_how_to_answer, show_question, text_field, value_meant
+from supervisor.cli.screen import DIM, GREEN, RED, Screen, mark
+from supervisor.client import Question
 from supervisor.client.calls import given
+from supervisor.journal import forms
 from supervisor.protocol.interactions import START, STATUS
+from supervisor.runtime.types import Json
 
 
 @click.command()
 @click.argument("text")
 @conversation_option
 @with_client
-def start(client: Client, text: str, conversation: str | None) -> None:
+def start(client: CommandClient, text: str, conversation: str | None) -> None:
     """Start an interaction, and print its id."""
     emit(client.call(START, given(input=text, conversationId=conversation)))
 
@@ -25,7 +29,7 @@ def start(client: Client, text: str, conversation: str | None) -> None:
 @click.command("await")
 @click.argument("ident", metavar="ID")
 @with_client
-def wait(client: Client, ident: str) -> None:
+def wait(client: CommandClient, ident: str) -> None:
     """Follow an interaction to its end, and print its value."""
     follow(client, ident, is_new=False)
 
@@ -34,7 +38,7 @@ def wait(client: Client, ident: str) -> None:
 @click.argument("text")
 @conversation_option
 @with_client
-def run(client: Client, text: str, conversation: str | None) -> None:
+def run(client: CommandClient, text: str, conversation: str | None) -> None:
     """Give the agent a task, see each step, and answer what it asks."""
     follow(client, client.start(text, conversation=conversation), is_new=True)
 
@@ -42,7 +46,7 @@ def run(client: Client, text: str, conversation: str | None) -> None:
 @click.command()
 @click.argument("ident", metavar="ID")
 @with_client
-def cancel(client: Client, ident: str) -> None:
+def cancel(client: CommandClient, ident: str) -> None:
     """Cancel an interaction."""
     emit(client.cancel(ident))
 
@@ -50,14 +54,14 @@ def cancel(client: Client, ident: str) -> None:
 @click.command()
 @click.argument("ident", metavar="[ID]", required=False)
 @with_client
-def status(client: Client, ident: str | None) -> None:
+def status(client: CommandClient, ident: str | None) -> None:
     """Print an interaction's state, or without ID the agent's."""
     emit(client.get("/status") if ident is None else client.call(STATUS, {"interactionId": ident}))
 
 
 @click.command()
 @with_client
-def views(client: Client) -> None:
+def views(client: CommandClient) -> None:
     """List the agent's web views. The first is the default."""
     emit({"views": client.get("/status")["views"]})
 
@@ -69,7 +73,7 @@ def views(client: Client) -> None:
 @click.option("--revoke", metavar="ID", help="End the link with this id instead.")
 @with_client
 def link(
-    client: Client, port: tuple[int, ...], ttl: int | None, listing: bool, revoke: str | None
+    client: CommandClient, port: tuple[int, ...], ttl: int | None, listing: bool, revoke: str | None
 ) -> None:
     """Make a share link to the view on PORT, or to the default view.
 
@@ -90,7 +94,7 @@ def link(
 @click.argument("tool")
 @click.argument("arguments", metavar="[JSON]", default="{}")
 @with_client
-def call(client: Client, tool: str, arguments: str) -> None:
+def call(client: CommandClient, tool: str, arguments: str) -> None:
     """Call any tool, with a JSON object as its arguments.
 
     For example: supervisor call interaction_start '{"input": "hello"}'
@@ -104,9 +108,62 @@ def call(client: Client, tool: str, arguments: str) -> None:
     emit(client.call(tool, parsed))
 
 
-COMMANDS = (
-    *(start, wait, run, cancel, status, views, link, call),
-    *conversations.COMMANDS,
-    *history.COMMANDS,
-    *questions.COMMANDS,
-)
+@click.command()
+@conversation_option
+@with_client
+def questions(client: CommandClient, conversation: str | None) -> None:
+    """List all that waits for your answer, oldest first."""
+    if conversation is not None:  # This refuses one that does not exist.
+        client.call("event_list", {"conversationId": conversation, "after": "latest"})
+    waiting = [q for q in client.questions() if conversation in (None, q["conversationId"])]
+    if not sys.stdout.isatty():
+        emit({"questions": waiting})
+        return
+    screen = Screen(sys.stdout)
+    if not waiting:
+        screen.line("Nothing waits for an answer.", DIM)
+    for question in waiting:
+        screen.gap()
+        if (ident := question["interactionId"]) is not None:
+            screen.line(f"Interaction {ident} in {question['conversationId']}", DIM, mark("─"))
+        show_question(screen, question)
+        show_how_to_answer(screen, question)
+
+
+@click.command()
+@click.argument("ident", metavar="ID")
+@click.argument("reply", metavar="OPTION")
+@with_client
+def answer(client: CommandClient, ident: str, reply: str) -> None:
+    """Answer a question with one of its options, such as allow or deny.
+
+    If the agent asks for input, OPTION may also be your own words, or the form as JSON.
+    """
+    question = next((each for each in client.questions() if each["id"] == ident), None)
+    content = _content_meant(reply, question) if question else None
+    result = client.answer(ident, reply if content is None else None, content=content)
+    if not (question and sys.stdout.isatty()):
+        emit(result)
+        return
+    screen = Screen(sys.stdout)
+    sign, style = ("✗", RED) if result["state"] == "denied" else ("✓", GREEN)
+    screen.line(f"{result['state'].capitalize()}: {question['title']}", style, mark(sign, style))
+    if question["interactionId"] is not None:
+        screen.line(f"To follow the work: {suggested('await')} {question['interactionId']}", DIM)
+
+
+def _content_meant(reply: str, question: Question) -> Json | None:
+    """None if `reply` is to be sent as an option, for the supervisor to judge."""
+    schema = question.get("schema")
+    if schema is None or any(option["id"] == reply for option in question["options"]):
+        return None
+    try:
+        if reply.lstrip().startswith("{"):
+            form: Json = json.loads(reply)
+            return form
+        name = text_field(schema)
+        return {name: value_meant(reply, forms.fields(schema)[name])} if name else None
+    except (json.JSONDecodeError, RecursionError) as error:
+        raise click.BadParameter(f"it is not JSON: {error}", param_hint="OPTION") from None
+    except ValueError as error:
+        raise click.BadParameter(str(error), param_hint="OPTION") from None

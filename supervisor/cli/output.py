@@ -1,21 +1,30 @@
-"""What commands print: JSON on stdout, and one message on stderr if they fail."""
+"""What all commands share: their options, their JSON on stdout, and one message on stderr."""
 
 import contextlib
 import json
 import sys
 from collections.abc import Iterator
+from pathlib import Path
 from typing import IO, Any
 
 import click
 
-from supervisor.runtime.logs import printable
+from supervisor.runtime.errors import SupervisorError
+from supervisor.runtime.textfile import printable
 
 FAILED = 1
 USAGE = 2
 UNREACHABLE = 3
 INTERRUPTED = 130
-
 GONE = "The supervisor is gone. Waiting for it to come back."
+config_option = click.option(
+    "--config",
+    type=click.Path(path_type=Path),
+    help="The settings. Default: SUPERVISOR_CONFIG, else supervisor.toml if it exists.",
+)
+conversation_option = click.option(
+    "--conversation", metavar="ID", help="One from `supervisor conversations`."
+)
 
 
 class Failure(click.ClickException):
@@ -60,3 +69,18 @@ def spinner(label: str) -> Iterator[None]:
 
     with Console(stderr=True).status(Text(printable(label))):
         yield
+
+
+@contextlib.contextmanager
+def settings_errors() -> Iterator[None]:
+    try:
+        yield
+    except SupervisorError as error:
+        raise Failure(USAGE, str(error)) from None
+
+
+def suggested(command: str) -> str:
+    """How a command line for the user to paste begins. It names the same agent of the fleet."""
+    context = click.get_current_context(silent=True)
+    agent = context and context.params.get("agent")
+    return f"supervisor {command} --agent {agent}" if agent else f"supervisor {command}"

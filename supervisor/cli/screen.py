@@ -1,24 +1,30 @@
-"""Writing an agent's text where a person reads it.
+"""The terminal: writing an agent's text where a person reads it, and reading what they type.
 
 Only the supervisor's own marks stand in the first column. All other text is escaped and indented,
 and is wrapped here before the terminal would wrap it. So nothing that an agent says can move the
 cursor, or look like one of our prompts.
 """
 
+import contextlib
 import itertools
 import os
 import re
+import select
+import sys
+import termios
+from collections.abc import Iterator
 from typing import NamedTuple, TextIO
 
 import click
 from rich.cells import cell_len
 
 from supervisor.runtime.environment import variable
-from supervisor.runtime.logs import printable
+from supervisor.runtime.textfile import printable
 
 _ERASE_LINE = "\r\x1b[K"
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 _USUAL_SIZE = os.terminal_size((80, 24))
+_LOCAL_MODES = 3  # Their index in what `tcgetattr` returns.
 
 
 class Style(NamedTuple):
@@ -29,6 +35,7 @@ class Style(NamedTuple):
 
 PLAIN, BOLD, DIM = Style(), Style(bold=True), Style(dim=True)
 RED, GREEN, YELLOW, CYAN = Style("red"), Style("green"), Style("yellow"), Style("cyan")
+_DIFF_STYLES = {"+": GREEN, "-": RED, "@": CYAN}
 
 
 class Margin(NamedTuple):
@@ -164,3 +171,55 @@ def _fitting(text: str, columns: int) -> int:
         return min(len(text), columns)
     totals = itertools.accumulate(max(cell_len(character), 1) for character in text[:columns])
     return sum(total <= columns for total in totals)
+
+
+def is_interactive() -> bool:
+    """Whether a person can be asked. A background job that touched the terminal would stop."""
+    if not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
+        return False
+    try:
+        return os.tcgetpgrp(sys.stdin.fileno()) == os.getpgrp()
+    except OSError:  # It is not our controlling terminal, so there is no job control.
+        return True
+
+
+@contextlib.contextmanager
+def echoing(echo: bool) -> Iterator[None]:
+    """Have the terminal show or hide what is typed."""
+    if not is_interactive():
+        yield
+        return
+    before, during = termios.tcgetattr(sys.stdin), termios.tcgetattr(sys.stdin)
+    during[_LOCAL_MODES] = during[_LOCAL_MODES] & ~termios.ECHO | (termios.ECHO if echo else 0)
+    termios.tcsetattr(sys.stdin, termios.TCSANOW, during)
+    try:
+        yield
+    finally:
+        with contextlib.suppress(termios.error):  # The terminal may have hung up.
+            if is_interactive():
+                termios.tcsetattr(sys.stdin, termios.TCSANOW, before)
+
+
+def discard_typed() -> None:
+    """Wait until all output has left, and drop whatever was typed until then."""
+    termios.tcdrain(sys.stderr)
+    termios.tcflush(sys.stdin, termios.TCIFLUSH)
+
+
+def read(seconds: float) -> str | None:
+    """A line with its line feed, or None if none comes in time. Raises `EOFError` for Ctrl-D."""
+    if not select.select([sys.stdin], [], [], seconds)[0]:
+        return None
+    if not (data := os.read(sys.stdin.fileno(), 65536)):
+        raise EOFError
+    return data.decode(sys.stdin.encoding, "replace")
+
+
+def show_with_diffs(screen: Screen, text: str, margin: Margin) -> None:
+    """Write all of `text`, in colour from where a diff begins."""
+    in_diff = False
+    for line in text.split("\n"):
+        is_header = line.startswith(("--- ", "+++ "))
+        in_diff |= is_header
+        style = BOLD if is_header else _DIFF_STYLES.get(line[:1], PLAIN)
+        screen.line(line, style if in_diff else PLAIN, margin)

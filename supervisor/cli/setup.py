@@ -1,4 +1,4 @@
-"""Commands that get a supervisor ready to run."""
+"""Commands that get a supervisor ready to run, and accept its settings."""
 
 import json
 import sys
@@ -6,10 +6,24 @@ from pathlib import Path
 
 import click
 
-from supervisor.cli.options import config_option, settings_errors
-from supervisor.cli.output import FAILED, USAGE, Failure, emit, say, spinner
+from supervisor.cli.output import (
+    FAILED,
+    USAGE,
+    Failure,
+    config_option,
+    emit,
+    say,
+    settings_errors,
+    spinner,
+)
+from supervisor.cli.screen import discard_typed, is_interactive
 from supervisor.cli.serve import preset_option
-from supervisor.runtime.logs import printable
+from supervisor.names import LAUNCH_MARKER
+from supervisor.project.trust import Untrusted, accept
+from supervisor.runtime import textfile
+from supervisor.runtime.environment import variable
+from supervisor.runtime.textfile import printable
+from supervisor.settings.file import parse_settings, read_settings_file, settings_file
 
 _MARKS = {
     "ok": click.style("ok  ", "green"),
@@ -70,4 +84,38 @@ def run_doctor(preset: str | None, config: Path | None) -> None:
         raise Failure(USAGE if "settings" in failed else FAILED, f"Failed: {', '.join(failed)}.")
 
 
-COMMANDS = (init, run_doctor)
+@click.command()
+@config_option
+def trust(config: Path | None) -> None:
+    """Accept the settings file as it is now. Needs no server.
+
+    The file can run any command. So one that git tracks, or that a task has made or changed, is
+    obeyed only after this. On a terminal, this shows it and asks first.
+    """
+    if variable(LAUNCH_MARKER):
+        raise Failure(FAILED, "Only the owner can accept settings, and no program that we run.")
+    file = settings_file(config)
+    with settings_errors():
+        content = read_settings_file(file)
+        parse_settings(content, file)
+        if is_interactive() and not _is_accepted(f"{file} can run any command as you.", content):
+            raise Failure(FAILED, "It was not accepted.")
+        accept(file, content)
+    say(f"Accepted {file} as it is now.")
+
+
+def ask_to_trust(refusal: Untrusted) -> None:
+    """Return once the owner has accepted the file. With nobody to ask, raise the refusal."""
+    if not is_interactive() or variable(LAUNCH_MARKER):
+        raise refusal
+    if not _is_accepted(refusal.why, refusal.content):
+        raise Failure(USAGE, f"{refusal.file} was not accepted, so nothing was started.")
+    accept(refusal.file, refusal.content)
+
+
+def _is_accepted(why: str, content: bytes) -> bool:
+    for line in textfile.decode(content).replace("\r\n", "\n").removesuffix("\n").split("\n"):
+        say(f"┃ {line}")
+    say(why)
+    discard_typed()
+    return click.confirm("Obey it?", default=False, err=True)

@@ -1,6 +1,7 @@
 """Copying files and folders between this machine and the workspace."""
 
 import contextlib
+import filecmp
 import os
 import posixpath
 import stat
@@ -12,10 +13,10 @@ from urllib.parse import quote
 
 import httpx
 
-from supervisor.agent.workspace.messages import EXECUTABLE_HEADER
-from supervisor.cli.client import Client
+from supervisor.cli.client import CommandClient
 from supervisor.cli.output import FAILED, UNREACHABLE, USAGE, Failure, say
 from supervisor.client import Refused
+from supervisor.features.workspace.messages import EXECUTABLE_HEADER
 from supervisor.runtime.types import Json
 
 IS_OFF = "The workspace is off. Add a [workspace] table to the settings, or use a preset."
@@ -36,7 +37,7 @@ class PathFailure(Failure):
 class RemoteFiles:
     """The route /files."""
 
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: CommandClient) -> None:
         self._client = client
 
     def entries(self, path: str) -> list[Json]:
@@ -101,7 +102,9 @@ class _Item(NamedTuple):
 class Transfer:
     """One path that cannot be copied is reported, and does not stop the others."""
 
-    def __init__(self, remote: RemoteFiles) -> None:
+    def __init__(self, remote: RemoteFiles, *, force: bool = False) -> None:
+        """Without `force`, no local file is replaced by other content."""
+        self._force = force
         self.files = self.bytes = self.failures = 0
         self._remote = remote
         self._advance: Callable[[int], None] = lambda count: None
@@ -142,8 +145,8 @@ class Transfer:
     def _has(self, path: str) -> bool:
         try:
             self._remote.size(path)
-        except PathFailure:
-            return False
+        except PathFailure as failure:
+            return failure.code != "not_found"
         return True
 
     def _is_remote_folder(self, path: str) -> bool:
@@ -227,6 +230,14 @@ class Transfer:
                     mode | (mode & 0o444) >> 2 if EXECUTABLE_HEADER in response.headers else mode
                 )
                 file.writelines(self._counted(response.iter_bytes()))
+            if local.is_file() and filecmp.cmp(local, partial, shallow=False):
+                local.chmod(partial.stat().st_mode)  # A program may have it open, so it stays.
+                return
+            if os.path.lexists(local) and not self._force:
+                raise PathFailure(
+                    f"Kept {str(local)!r}, which differs from the workspace's. To replace it, add "
+                    "--force."
+                )
             partial.replace(local)
         finally:
             partial.unlink(missing_ok=True)

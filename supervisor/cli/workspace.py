@@ -1,16 +1,17 @@
 """Commands for the agent's workspace and its services."""
 
 import sys
+from pathlib import Path
 
 import click
 
-from supervisor.agent.workspace.messages import UNDO_PREFIX
-from supervisor.cli.client import Client, with_client
-from supervisor.cli.interaction_ids import interaction_named
+from supervisor.cli.client import CommandClient, interaction_named, with_client
 from supervisor.cli.output import FAILED, Failure, emit, say
+from supervisor.cli.screen import discard_typed, is_interactive
 from supervisor.cli.transfer import IS_OFF, RemoteFiles, Transfer
 from supervisor.client import ToolError
-from supervisor.runtime.logs import printable
+from supervisor.features.workspace.messages import UNDO_PREFIX, name_some, without_binary_data
+from supervisor.runtime.textfile import printable
 from supervisor.runtime.types import Json
 
 _STANDARD_STREAM = "-"
@@ -20,7 +21,7 @@ _PATCH_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 @click.command()
 @click.argument("path", default=".")
 @with_client
-def ls(client: Client, path: str) -> None:
+def ls(client: CommandClient, path: str) -> None:
     """List a folder of the workspace."""
     entries = RemoteFiles(client).entries(path)
     if not sys.stdout.isatty():
@@ -34,21 +35,22 @@ def ls(client: Client, path: str) -> None:
 @click.command()
 @click.argument("path")
 @click.argument("target", default=".")
+@click.option("--force", is_flag=True, help="Replace your files where they differ.")
 @with_client
-def get(client: Client, path: str, target: str) -> None:
+def get(client: CommandClient, path: str, target: str, force: bool) -> None:
     """Download a file or a folder from the workspace. A TARGET of - is stdout."""
     remote = RemoteFiles(client)
     if target == _STANDARD_STREAM:
         with remote.download(path) as download:
             sys.stdout.buffer.writelines(download.iter_bytes())
     else:
-        _report(Transfer(remote).get(path, target))
+        _report(Transfer(remote, force=force).get(path, target))
 
 
 @click.command()
 @click.argument("paths", metavar="SOURCE... [TARGET]", nargs=-1, required=True)
 @with_client
-def put(client: Client, paths: tuple[str, ...]) -> None:
+def put(client: CommandClient, paths: tuple[str, ...]) -> None:
     """Upload files or folders to the workspace, as cp -r would. A SOURCE of - is stdin."""
     *sources, target = paths if len(paths) > 1 else (*paths, ".")
     remote = RemoteFiles(client)
@@ -69,7 +71,7 @@ def put(client: Client, paths: tuple[str, ...]) -> None:
     "--timeout", type=click.IntRange(1, 3600), default=600, metavar="SECONDS", show_default=True
 )
 @with_client
-def execute(client: Client, command: tuple[str, ...], timeout: int) -> None:
+def execute(client: CommandClient, command: tuple[str, ...], timeout: int) -> None:
     """Run a command in the workspace. Its output comes when it ends, and its status is ours."""
     result = _call(client, "workspace_exec", {"command": command, "timeoutSeconds": timeout})
     _write(result["stdout"])
@@ -82,7 +84,7 @@ def execute(client: Client, command: tuple[str, ...], timeout: int) -> None:
 @click.command()
 @click.argument("ident", metavar="[ID]", required=False)
 @with_client
-def diff(client: Client, ident: str | None) -> None:
+def diff(client: CommandClient, ident: str | None) -> None:
     """Print what an interaction changed, or all changes, as a patch for `git apply`.
 
     An ID of `last` is the newest interaction.
@@ -91,9 +93,9 @@ def diff(client: Client, ident: str | None) -> None:
         client, "workspace_diff", {} if ident is None else interaction_named(client, ident)
     )
     if sys.stdout.isatty():
-        for line in _without_binary_data(result["patch"]):
+        for line in without_binary_data(result["patch"]).split("\n")[:-1]:
             click.secho(
-                printable(line, keep="\t"),
+                printable(line.removesuffix("\r"), keep="\t"),
                 fg=_PATCH_COLOURS.get(line[:1]),
                 bold=line.startswith("diff "),
             )
@@ -101,22 +103,55 @@ def diff(client: Client, ident: str | None) -> None:
         _write(result["patch"])
     for note in result.get("notes", ()):
         say(note)
+    if others := [file["path"] for file in result["others"]]:
+        say(f"Changed meanwhile, and not by its tool calls: {name_some(others)}.")
     if not result["files"]:
-        say("No recorded file has changed.")
+        say("No recorded file has changed." if ident is None else "It changed no recorded file.")
     if result.get("truncated"):
         raise click.exceptions.Exit(FAILED)
 
 
 @click.command()
 @click.argument("ident", metavar="ID")
+@click.option(
+    "--except",
+    "excepted",
+    metavar="PATH",
+    multiple=True,
+    help="Leave this file or folder as it is.",
+)
+@click.option("--yes", is_flag=True, help="On a terminal, do not ask first.")
 @with_client
-def undo(client: Client, ident: str) -> None:
+def undo(client: CommandClient, ident: str, excepted: tuple[str, ...], yes: bool) -> None:
     """Take back an interaction's changes to files.
 
     An ID of `last` is the newest interaction. Give an undo's id to take that back.
     """
-    named = {"undoId": ident} if ident.startswith(UNDO_PREFIX) else interaction_named(client, ident)
-    emit(_call(client, "workspace_undo", named))
+    if ident.startswith(UNDO_PREFIX):
+        named = {"undoId": ident}
+    else:
+        named = interaction_named(client, ident)
+        if is_interactive() and not yes:
+            _confirm_undo(_call(client, "workspace_diff", named), excepted)
+    emit(_call(client, "workspace_undo", named | ({"except": excepted} if excepted else {})))
+
+
+def _confirm_undo(diff: Json, excepted: tuple[str, ...]) -> None:
+    files = [f for f in diff["files"] if not any(map(Path(f["path"]).is_relative_to, excepted))]
+    if "undoId" in diff or not files:
+        return
+    say("It would take back:")
+    for file in files:
+        mark = "?" if file.get("unsure") or file.get("shared") else " "
+        say(f"{mark} {file['status']:9} {printable(file['path'])}")
+    if any(file.get("unsure") or file.get("shared") for file in files):
+        say(
+            "? It changed while a command of the agent's ran. If that was you saving it, keep it "
+            "with --except PATH."
+        )
+    discard_typed()
+    if not click.confirm("Undo?", default=False, err=True):
+        raise Failure(FAILED, "Nothing was undone.")
 
 
 @click.command(context_settings={"ignore_unknown_options": True})
@@ -126,7 +161,7 @@ def undo(client: Client, ident: str) -> None:
 @click.option("--cwd", metavar="FOLDER", help="With start, a folder in the workspace.")
 @with_client
 def services(
-    client: Client, action: str, name: str | None, command: tuple[str, ...], cwd: str | None
+    client: CommandClient, action: str, name: str | None, command: tuple[str, ...], cwd: str | None
 ) -> None:
     """List the services, or start or stop one, or print its logs.
 
@@ -146,7 +181,7 @@ def services(
         emit(result)
 
 
-def _call(client: Client, tool: str, arguments: Json) -> Json:
+def _call(client: CommandClient, tool: str, arguments: Json) -> Json:
     try:
         return client.call(tool, arguments)
     except ToolError as error:
@@ -165,16 +200,3 @@ def _write(text: str) -> None:
     """A pipe gets the very text. A terminal gets nothing that could drive it."""
     shown = printable(text.replace("\r\n", "\n"), keep="\n\t") if sys.stdout.isatty() else text
     click.echo(shown.encode(), nl=False)
-
-
-def _without_binary_data(patch: str) -> list[str]:
-    lines, is_data = [], False
-    for line in patch.split("\n")[:-1]:
-        is_data &= not line.startswith("diff --git ")
-        if not is_data:
-            lines.append(line.removesuffix("\r"))
-        is_data |= line == "GIT binary patch"
-    return lines
-
-
-COMMANDS = (ls, get, put, execute, diff, undo, services)

@@ -1,8 +1,13 @@
 """A synchronous client for a running supervisor. The command line is built on it."""
 
-from supervisor.client.calls import Client
-from supervisor.client.errors import ClientError, NotASupervisor, Refused, ToolError, Unreachable
-from supervisor.client.shapes import Event, Option, Question
+from supervisor.client.calls import Client, Event, Option, Question
+from supervisor.client.connection import (
+    ClientError,
+    NotASupervisor,
+    Refused,
+    ToolError,
+    Unreachable,
+)
 
 __all__ = [
     "Client",

@@ -3,25 +3,49 @@
 import json
 import time
 from collections.abc import Callable, Generator, Iterator
-from typing import Literal
+from typing import Literal, NotRequired, TypedDict
 from urllib.parse import urlencode
 
 import httpx
 
-from supervisor.client.connection import Connection
-from supervisor.client.errors import Refused, ToolError, Unreachable
-from supervisor.client.shapes import Event, Question
+from supervisor.client.connection import Connection, Refused, ToolError, Unreachable
 from supervisor.protocol import jsonrpc, sse
 from supervisor.protocol.interactions import AWAIT, CANCEL, START
-from supervisor.protocol.mcp.results import structured, text_of
+from supervisor.protocol.mcp.constants import structured, text_of
 from supervisor.runtime.errors import RpcError
+from supervisor.runtime.textfile import replace_lone_surrogates
 from supervisor.runtime.types import Json
 
 OnProgress = Callable[[str], None]
 OnOutage = Callable[[bool], None]
-
 _RETRY_SECONDS = 0.25
 _SILENT_SECONDS = 60.0  # A stream has heartbeats, so after this long its connection is dead.
+
+
+class Event(TypedDict):
+    seq: int
+    time: str
+    conversationId: str | None
+    interactionId: str | None
+    kind: str
+    data: Json
+
+
+class Option(TypedDict):
+    id: str
+    label: str
+
+
+class Question(TypedDict):
+    id: str
+    kind: str
+    title: str
+    detail: str
+    options: list[Option]
+    schema: NotRequired[Json]
+    conversationId: str | None
+    interactionId: str | None
+    expiresAt: str
 
 
 class Client(Connection):
@@ -113,8 +137,8 @@ class Client(Connection):
             params["_meta"] = {"progressToken": 1}
             headers["accept"] = f"application/json, {sse.MEDIA_TYPE}"
         try:
-            request = jsonrpc.encode(jsonrpc.Request(1, "tools/call", params))
-        except ValueError as error:
+            request = _encode(jsonrpc.Request(1, "tools/call", params))
+        except (TypeError, ValueError, RecursionError) as error:
             raise ToolError(f"The arguments cannot be sent as JSON: {error}") from None
         with self.stream("POST", "/mcp", content=request, headers=headers) as response:
             result = self._outcome(response, on_progress)
@@ -139,7 +163,7 @@ class Client(Connection):
     def _refuse(self, request: jsonrpc.Request) -> None:
         """A tool that asks this client something would otherwise wait for ever."""
         error = RpcError(jsonrpc.METHOD_NOT_FOUND, f"This client has no {request.method}.")
-        refusal = jsonrpc.encode(jsonrpc.Response(request.id, error))
+        refusal = _encode(jsonrpc.Response(request.id, error))
         with self.stream("POST", "/mcp", content=refusal) as response:
             response.read()
 
@@ -158,6 +182,12 @@ class Client(Connection):
             raise self._not_a_supervisor(response) from None
 
 
+def _encode(message: jsonrpc.Message) -> bytes:
+    """The server's encoder would take a command longer to load than the call takes."""
+    text = json.dumps(jsonrpc.as_value(message), ensure_ascii=False, allow_nan=False)
+    return replace_lone_surrogates(text).encode()
+
+
 def given(**arguments: object) -> Json:
-    """The arguments that are not None, since an older server refuses names that it lacks."""
+    """The arguments that are not None."""
     return {name: value for name, value in arguments.items() if value is not None}

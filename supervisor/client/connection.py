@@ -1,4 +1,7 @@
-"""HTTP to a supervisor's control surface, with every failure turned into a `ClientError`."""
+"""HTTP to a supervisor's control surface, with every failure turned into a `ClientError`.
+
+No message holds the token, or anything that could drive a terminal.
+"""
 
 import contextlib
 import re
@@ -7,15 +10,41 @@ from typing import Self
 
 import httpx
 
-from supervisor.client.errors import NotASupervisor, Refused, Unreachable
 from supervisor.names import CONTROL_PREFIX, DEFAULT_PORT, FLOW_HEADER
+from supervisor.project.servers import StillStarting, server_at
 from supervisor.protocol import sse
+from supervisor.runtime.errors import StorageError
 from supervisor.runtime.types import Json
 
 DEFAULT_URL = f"http://localhost:{DEFAULT_PORT}"
-
 _CONNECT_SECONDS = 10.0
 _EVENT_BYTES = 1024 * 1024 * 1024
+
+
+class ClientError(Exception):
+    """The base of all that a client raises."""
+
+
+class Unreachable(ClientError):
+    """The supervisor could not be reached, or the connection to it broke."""
+
+
+class NotASupervisor(Unreachable):
+    """Something else answered: another program, or an edge with nothing behind it."""
+
+
+class Refused(ClientError):
+    """The supervisor answered with an HTTP error. `code` is one from its table of errors."""
+
+    def __init__(self, status: int, code: str, detail: str) -> None:
+        super().__init__(f"{detail} ({code})")
+        self.status = status
+        self.code = code
+        self.detail = detail
+
+
+class ToolError(ClientError):
+    """A tool reported an error, as it does for a rejected interaction or an unknown id."""
 
 
 class Connection:
@@ -24,7 +53,10 @@ class Connection:
     def __init__(
         self, url: str = DEFAULT_URL, token: str | None = None, *, machine: str | None = None
     ) -> None:
-        """`machine` picks one Machine on Fly.io. Raises `ValueError` for a malformed argument."""
+        """`machine` picks one Machine on Fly.io. Raises `ValueError` for a malformed argument.
+
+        With no `token`, a server of the user's own on this machine is sent the one that it made.
+        """
         self.origin = origin_of(url)
         headers = {"authorization": token and f"Bearer {token}", "fly-force-instance-id": machine}
         if not all(re.fullmatch("[ -~]*", value or "") for value in headers.values()):
@@ -35,6 +67,7 @@ class Connection:
             base_url=self.origin + CONTROL_PREFIX,
             verify=secure,  # Loading the certificates is slow, so plain HTTP goes without them.
             trust_env=secure,  # An outbound proxy could not reach this machine's loopback.
+            event_hooks={"request": [] if secure else [_address_own_server]},
         )
 
     def __enter__(self) -> Self:
@@ -100,6 +133,26 @@ class Connection:
         return NotASupervisor(
             f"{self.origin} answered {response.status_code}, but not as a supervisor does."
         )
+
+
+def _address_own_server(request: httpx.Request) -> None:
+    """If one of the user's own servers has the address, dial just that one, with its token.
+
+    It is looked up for each request, since another program may take the port once it has ended.
+    """
+    host, port = request.url.host, request.url.port or 80
+    try:
+        if (server := server_at(host, port)) is None:
+            return
+    except StillStarting as error:
+        raise Unreachable(str(error)) from None
+    if host == "localhost":
+        request.url = request.url.copy_with(host=server.addresses[0][0])
+    try:
+        if "authorization" not in request.headers and (token := server.token()):
+            request.headers["authorization"] = f"Bearer {token}"
+    except StorageError as error:
+        raise ClientError(str(error)) from None
 
 
 def origin_of(url: str) -> str:

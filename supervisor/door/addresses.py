@@ -45,6 +45,6 @@ def port_origin(settings: Settings, caller: Caller, port: int) -> str | None:
 
 
 def console_url(settings: Settings, caller: Caller) -> str | None:
-    """Return where the console is in token mode, or None if the caller has no way to it."""
+    """Return where the console is, or None if the caller has no way to it."""
     origin = port_origin(settings, caller, settings.mcp_port)
     return origin and origin + CONSOLE_PATH

@@ -6,7 +6,7 @@ import logging
 from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 
-from supervisor.door.access.refusals import point_to_oauth
+from supervisor.door.access.principal import point_to_oauth
 from supervisor.door.access.rules import Grant, Rules, admit
 from supervisor.door.access.token_store import TokenStore
 from supervisor.door.addresses import console_url
@@ -20,7 +20,7 @@ from supervisor.names import FLOW_HEADER, MACHINE_HEADER, ROUTE
 from supervisor.runtime.errors import ClientGone, Problem, StorageError
 from supervisor.runtime.lifetime import Lifetime
 from supervisor.runtime.logs import RequestLog
-from supervisor.runtime.rates import TokenBucket
+from supervisor.runtime.tasks import TokenBucket
 from supervisor.runtime.types import Clock
 from supervisor.settings.model import Settings
 
@@ -153,7 +153,9 @@ class Dispatcher:
             control = exchange.route.flow is Flow.SUPERVISOR_MCP
             if control and caller:
                 point_to_oauth(problem, caller, exchange.stamp)
-            on_the_web = exchange.route.flow is Flow.WEB and not grant.any_port
+            on_the_web = exchange.route.flow is Flow.WEB and not (
+                grant.any_port or grant.views_only
+            )
             if on_the_web or (control and problem.code == "unauthorized"):
                 visitor = Visitor(caller and console_url(self._settings, caller))
         with contextlib.suppress(ClientGone):

@@ -5,7 +5,6 @@ take a lock for each change.
 """
 
 from bisect import bisect_left
-from collections import Counter
 
 from supervisor.door.classify import Flow
 
@@ -29,7 +28,3 @@ class FlowTally:
 class Metrics:
     def __init__(self) -> None:
         self.flows = {flow: FlowTally() for flow in Flow}
-        self.verdicts: Counter[tuple[str, str]] = Counter()
-
-    def count_verdict(self, stage: str, outcome: str) -> None:
-        self.verdicts[stage, outcome] += 1

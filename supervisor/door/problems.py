@@ -76,9 +76,9 @@ class Visitor(NamedTuple):
 
 def describe(problem: Problem, exchange: Exchange, visitor: Visitor | None = None) -> Response:
     """Return the response that tells the client of `exchange` about `problem`."""
-    status, title, passing = problem.kind
+    status, title, retryable = problem.kind
     headers = {"cache-control": "no-store", "x-content-type-options": "nosniff", **problem.headers}
-    if passing:
+    if retryable:
         headers["retry-after"] = str(_RETRY_SECONDS)
     asked = exchange.scope["headers"]
     if not any(name == b"accept" and b"text/html" in value for name, value in asked):
@@ -87,7 +87,7 @@ def describe(problem: Problem, exchange: Exchange, visitor: Visitor | None = Non
 
     on_the_web = visitor and exchange.route.flow is Flow.WEB
     title, detail = _visitors_words(problem) if on_the_web else (title, str(problem))
-    outlook = _outlook(exchange, passing)
+    outlook = _outlook(exchange, retryable)
     page = _PAGE.substitute(
         reload=_RELOAD if outlook == _RELOADS else "",
         title=html.escape(title),
@@ -104,17 +104,17 @@ def describe(problem: Problem, exchange: Exchange, visitor: Visitor | None = Non
 def _visitors_words(problem: Problem) -> tuple[str, str]:
     if problem.code == "link_invalid":
         return problem.kind.title, str(problem)
-    usual = _STARTING if problem.kind.passing else (problem.kind.title, "Tell the app's owner.")
+    usual = _STARTING if problem.kind.retryable else (problem.kind.title, "Tell the app's owner.")
     return _FOR_VISITORS.get(problem.code, usual)
 
 
-def _outlook(exchange: Exchange, passing: bool) -> str:
+def _outlook(exchange: Exchange, retryable: bool) -> str:
     """Say what happens next. A page never reloads a form by itself, which would send or lose it."""
     if exchange.scope.get("method", "GET") in ("GET", "HEAD"):
-        return _RELOADS if passing else ""
+        return _RELOADS if retryable else ""
     if exchange.forwarded:
         return _MAYBE_SENT
-    return _NOT_SENT + _RESEND if passing else _NOT_SENT
+    return _NOT_SENT + _RESEND if retryable else _NOT_SENT
 
 
 def _for_owner(visitor: Visitor, status: int, exchange: Exchange) -> str:

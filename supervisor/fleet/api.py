@@ -11,8 +11,8 @@ import httpx
 from pydantic import TypeAdapter, ValidationError
 
 from supervisor.fleet.errors import ApiError, ApiUnavailable, FleetError, OutcomeUnknown
-from supervisor.runtime.rates import TokenBucket
 from supervisor.runtime.redaction import Redactor
+from supervisor.runtime.tasks import TokenBucket
 from supervisor.runtime.types import Json
 
 T = TypeVar("T")
@@ -24,7 +24,7 @@ _PAUSES = (1, 2, 4, 8, 15, 30)  # The seconds between the tries of one request.
 _NEW_APP_PAUSES = _PAUSES[:4]
 _TIMEOUT = httpx.Timeout(90, connect=10)  # Fly's own `wait` lasts up to 60 s.
 _NO_CAPACITY = ("insufficient_capacity", "volume_placement_capacity")
-_MOST_QUOTED = 300
+_MAX_QUOTED = 300
 
 _adapter = functools.cache(TypeAdapter[Any])
 
@@ -146,7 +146,7 @@ class MachinesApi:
             problem = response.json()
             said, code = str(problem.get("error") or said), str(problem.get("status") or "")
         secrets = [*token_parts(self._authorization), *(body or {}).get("values", {}).values()]
-        said = Redactor(filter(None, secrets)).text(said)[:_MOST_QUOTED].rstrip(".")
+        said = Redactor(filter(None, secrets)).text(said)[:_MAX_QUOTED].rstrip(".")
         message = f"Fly answered {request} with {status}: {said}."
         if code in _NO_CAPACITY:
             cure = (

@@ -19,7 +19,7 @@ _READY_SECONDS = 180  # A new app's name takes a while to resolve, and an agent 
 _SILENT_SECONDS = 60
 _REQUEST_SECONDS = 20
 _POLL_SECONDS = 1
-_MOST_BYTES = 1024 * 1024
+_MAX_BYTES = 1024 * 1024
 
 
 class NoAnswer(FleetError):
@@ -84,7 +84,7 @@ async def _get(fleet: Fleet, agent: Agent, route: str) -> Json:
             fleet.http.stream("GET", url, headers=headers, timeout=None) as response,
         ):
             async for chunk in response.aiter_raw():
-                if len(body := body + chunk) > _MOST_BYTES:
+                if len(body := body + chunk) > _MAX_BYTES:
                     raise NoAnswer(f"{url} gave too long an answer.")
     except (httpx.HTTPError, TimeoutError) as error:
         raise NoAnswer(f"Cannot reach {agent.url}: {str(error) or 'timed out'}.") from None

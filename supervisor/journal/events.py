@@ -5,8 +5,7 @@ import sqlite3
 from enum import StrEnum
 from typing import NamedTuple
 
-from supervisor.runtime.times import timestamp
-from supervisor.runtime.types import Json
+from supervisor.runtime.types import Json, timestamp
 
 
 class Kind(StrEnum):
@@ -21,6 +20,7 @@ class Kind(StrEnum):
 
 # These make up the bulk of the log, and count toward `[agent] history_mb`.
 DETAIL = (Kind.UPDATE, Kind.OUTPUT)
+DETAIL_TOTAL = "detail bytes"  # The note that holds their weight.
 _ROW_BYTES = 64  # About what a row and its index entries take, besides the data.
 
 
@@ -66,6 +66,13 @@ def insert_event(
 ) -> None:
     row = (time, origin.conversation, origin.interaction, kind.value, data)
     database.execute("INSERT INTO events VALUES (NULL, ?, ?, ?, ?, ?)", row)
+
+
+def count_detail(database: sqlite3.Connection, change: int) -> None:
+    database.execute(
+        "INSERT INTO notes VALUES (?, ?) ON CONFLICT DO UPDATE SET value = value + excluded.value",
+        (DETAIL_TOTAL, change),
+    )
 
 
 def notice(code: str, text: str, **more: object) -> Json:

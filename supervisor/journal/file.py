@@ -37,6 +37,26 @@ _MIGRATIONS = [
     )
     """,
     "CREATE INDEX records ON events (seq) WHERE kind IN ('question', 'answer', 'notice')",
+    """
+    CREATE TABLE approvals (
+        id TEXT PRIMARY KEY, key TEXT UNIQUE, subject TEXT, trace TEXT, conversation TEXT,
+        interaction INTEGER, state TEXT, expires REAL, detail TEXT
+    )
+    """,
+    # A session whose agent is '' was stored before we recorded that.
+    """
+    CREATE TABLE sessions (
+        conversation TEXT, agent TEXT, mode TEXT, model TEXT, session TEXT, lost_session TEXT,
+        PRIMARY KEY (conversation, agent)
+    );
+    INSERT INTO sessions SELECT id, '', mode, model, session, lost_session FROM conversations;
+    ALTER TABLE conversations DROP COLUMN mode;
+    ALTER TABLE conversations DROP COLUMN model;
+    ALTER TABLE conversations DROP COLUMN session;
+    ALTER TABLE conversations DROP COLUMN lost_session;
+    ALTER TABLE conversations ADD COLUMN agent TEXT;
+    CREATE INDEX usage_by_day ON actions (name) WHERE kind = 'usage'
+    """,
 ]
 
 

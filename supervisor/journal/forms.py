@@ -7,7 +7,7 @@ from supervisor.runtime.types import Json
 
 DECLINE = "decline"
 
-_MOST_CHARACTERS = 100_000
+_MAX_CHARACTERS = 100_000
 _TYPES: dict[str, tuple[type, ...]] = {
     "string": (str,),
     "integer": (int,),
@@ -85,8 +85,8 @@ def _check_value(name: str, field: Json, value: Any) -> None:
         raise SupervisorError(f"The field {name!r} must be of type {kind}.")
     if allowed and not all(isinstance(each, str) and each in allowed for each in values):
         raise SupervisorError(f"The field {name!r} must be one of: {', '.join(allowed)}.")
-    if len(str(value)) > _MOST_CHARACTERS:
-        raise SupervisorError(f"The field {name!r} is over {_MOST_CHARACTERS} characters.")
+    if len(str(value)) > _MAX_CHARACTERS:
+        raise SupervisorError(f"The field {name!r} is over {_MAX_CHARACTERS} characters.")
 
 
 def _only_choice(schema: Json) -> str | None:

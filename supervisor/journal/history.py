@@ -1,6 +1,6 @@
 """The record of interactions. Rows are never deleted, so no id comes twice."""
 
-import contextlib
+import asyncio
 import json
 import sqlite3
 from collections.abc import Iterable
@@ -8,20 +8,25 @@ from typing import Any, NamedTuple
 
 from supervisor.journal.events import Kind, Origin, insert_event
 from supervisor.journal.log import EventLog
+from supervisor.runtime import reserve
 from supervisor.runtime.errors import StorageError, SupervisorError
-from supervisor.runtime.times import timestamp
-from supervisor.runtime.types import Json
+from supervisor.runtime.types import Json, timestamp
 
 CUT_OFF = "It was cut off when the agent stopped, and is not run again."
 
+INPUT_CHARACTERS = 100_000  # The record holds this much, and one more to show that it goes on.
+
 _SUMMARY_CHARACTERS = 200
-_PROMPT_CHARACTERS = 1024 * 1024  # An event holds this much of an input, and the record all of it.
+_PROMPT_CHARACTERS = 1024 * 1024  # An event holds this much of an input, until it is pruned.
 _ERROR_CHARACTERS = 4000
 
 
 class Ending(NamedTuple):
     state: str  # `completed`, `cancelled` or `rejected`.
     outcome: Any = None  # The result of an await, or why there is none.
+
+
+_ABANDONED = Ending("rejected", CUT_OFF)
 
 
 class Imported(NamedTuple):
@@ -34,27 +39,20 @@ class Imported(NamedTuple):
     ending: Ending
 
 
-class _Unstored(NamedTuple):
-    """An ending that the disk would not take. It is tried again and again."""
-
-    origin: Origin
-    time: float
-    ending: Ending
-
-
 class History:
     """Everything here raises `StorageError`, but for `finish`."""
 
     def __init__(self, log: EventLog) -> None:
         self._log = log
         self._database = log.database
-        self._unstored: dict[int, _Unstored] = {}
+        # These have ended, and are still pending on disk.
         query = "SELECT conversation, id FROM interactions WHERE state = 'pending'"
-        for origin in map(Origin._make, self._database.read_now(query)):
-            self._keep_in_memory(origin, Ending("rejected", CUT_OFF))
+        self._abandoned = {row[1]: Origin(*row) for row in self._database.read_now(query)}
 
-    async def begin(self, conversation: str, text: str) -> Origin:
-        now, prompt = self._log.wall_clock(), self._prompt(text)
+    async def begin(self, conversation: str, text: str, by: str) -> Origin:
+        await asyncio.to_thread(reserve.fill, self._log.folder)
+        text = self._log.redactor.without_tokens(text)
+        now, prompt = self._log.wall_clock(), self._prompt(text, by=by)
 
         def begin(database: sqlite3.Connection) -> Origin | None:
             closed = "SELECT 1 FROM conversations WHERE id = ? AND closed"
@@ -62,7 +60,7 @@ class History:
                 return None
             query = "SELECT coalesce(max(id) + 1, 0) FROM interactions"
             origin = Origin(conversation, database.execute(query).fetchone()[0])
-            _insert(database, origin, now, text, prompt)
+            _insert(database, origin, now, text[: INPUT_CHARACTERS + 1], prompt)
             return origin
 
         if (origin := await self._log.commit(begin)) is None:
@@ -71,32 +69,32 @@ class History:
 
     async def finish(self, origin: Origin, ending: Ending) -> None:
         """No result is shown that is not on disk. One that does not fit becomes a rejection."""
+        assert origin.interaction is not None
         try:
-            await self._store(origin, self._log.wall_clock(), ending)
+            await self._store(origin, ending)
         except StorageError as error:
             if ending.state == "completed":
                 end = str(ending.outcome.get("value"))[-1000:]
                 why = f"It finished, but its result could not be stored. {error} It ended:\n{end}"
-                ending = Ending("rejected", why)
-            self._keep_in_memory(origin, ending)
+                await self.finish(origin, Ending("rejected", why))
+            else:
+                self._abandoned[origin.interaction] = origin
 
-    async def catch_up(self) -> None:
-        """Store the endings that are only in memory, as far as the disk now allows."""
-        with contextlib.suppress(StorageError):
-            for ident, unstored in list(self._unstored.items()):
-                await self._store(*unstored)
-                self._unstored.pop(ident, None)
+    async def close_abandoned(self) -> None:
+        for ident, origin in list(self._abandoned.items()):
+            await self._store(origin, _ABANDONED)
+            self._abandoned.pop(ident, None)
 
     async def state_of(self, ident: int) -> str | None:
-        if ident in self._unstored:
-            return self._unstored[ident].ending.state
+        if ident in self._abandoned:
+            return _ABANDONED.state
         rows = await self._database.read("SELECT state FROM interactions WHERE id = ?", ident)
         return rows[0][0] if rows else None
 
     async def ending_of(self, ident: int) -> Ending | None:
         """Its state is `pending` if it has not ended. None if there is no such interaction."""
-        if ident in self._unstored:
-            return self._unstored[ident].ending
+        if ident in self._abandoned:
+            return _ABANDONED
         query = (
             "SELECT state, outcome FROM interactions JOIN interaction_texts USING (id) WHERE id = ?"
         )
@@ -116,9 +114,8 @@ class History:
     async def newest(
         self, limit: int, before: str | None, state: str | None, conversation: str | None
     ) -> list[Json]:
-        unstored = dict(self._unstored)
-        # What is only in memory is still `pending` on disk.
-        states = "state IN (?, 'pending')" if unstored else "state = ?"
+        abandoned = set(self._abandoned)
+        states = "state IN (?, 'pending')" if abandoned else "state = ?"
         filters = {"id < ?": before, states: state, "conversation = ?": conversation}
         given = {clause: value for clause, value in filters.items() if value is not None}
         rows = await self._database.read(
@@ -129,8 +126,8 @@ class History:
         )
         listed = []
         for ident, conversation, stored, summary, started, ended, pruned in rows:
-            if ident in unstored:
-                ended, stored = unstored[ident].time, unstored[ident].ending.state
+            if ident in abandoned:
+                ended, stored = self._log.wall_clock(), _ABANDONED.state
             row = {"interactionId": str(ident), "state": stored, "input": summary}
             row |= {"startedAt": timestamp(started), "endedAt": ended and timestamp(ended)}
             row |= {"conversationId": conversation, **({"pruned": True} if pruned else {})}
@@ -149,17 +146,13 @@ class History:
 
         await self._log.commit(add)
 
-    async def _store(self, origin: Origin, time: float, ending: Ending) -> None:
-        end = self._end(ending)
-        await self._log.commit(lambda database: _update(database, origin, time, ending, end))
+    async def _store(self, origin: Origin, ending: Ending) -> None:
+        now, end = self._log.wall_clock(), self._end(ending)
+        await self._log.commit(lambda database: _update(database, origin, now, ending, end))
 
-    def _keep_in_memory(self, origin: Origin, ending: Ending) -> None:
-        assert origin.interaction is not None
-        self._unstored[origin.interaction] = _Unstored(origin, self._log.wall_clock(), ending)
-
-    def _prompt(self, text: str) -> bytes:
+    def _prompt(self, text: str, **more: str) -> bytes:
         cut = {"truncated": True} if len(text) > _PROMPT_CHARACTERS else {}
-        return self._log.encode({"text": text[:_PROMPT_CHARACTERS], **cut})
+        return self._log.encode({"text": text[:_PROMPT_CHARACTERS], **more, **cut})
 
     def _end(self, ending: Ending, **more: bool) -> bytes:
         """The value is not repeated in the event: it is in the updates or the output."""

@@ -9,15 +9,23 @@ import contextlib
 import logging
 import sqlite3
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-from supervisor.journal.events import DETAIL, Kind, Origin, insert_event, notice, weight
-from supervisor.journal.pruning import count_detail
-from supervisor.runtime import jsontext
+from supervisor.journal.events import (
+    DETAIL,
+    Kind,
+    Origin,
+    count_detail,
+    insert_event,
+    notice,
+    weight,
+)
+from supervisor.runtime import jsontext, reserve
 from supervisor.runtime.database import Database
 from supervisor.runtime.errors import StorageError
-from supervisor.runtime.redaction import MASK, Redactor, without_tokens
+from supervisor.runtime.redaction import Redactor
 from supervisor.runtime.tasks import Signal, unobserved
 from supervisor.runtime.types import Clock, Json
 
@@ -25,8 +33,8 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-_MOST_WAITING_BYTES = 256 * 1024
-_MOST_GAPS = 1000
+_MAX_WAITING_BYTES = 256 * 1024
+_MAX_GAPS = 1000
 
 
 class _Event(NamedTuple):
@@ -44,24 +52,52 @@ class _Change(NamedTuple):
 class EventLog:
     """Whatever is given to `add` and `commit` is stored in the order of those calls."""
 
-    def __init__(self, database: Database, wall_clock: Clock) -> None:
+    def __init__(self, database: Database, folder: Path, wall_clock: Clock) -> None:
         self.database = database
+        self.folder = folder
         self.wall_clock = wall_clock
         self.grew = Signal()  # Fires after events have been stored.
         self.redactor = Redactor(())
-        self.trouble: str | None = None  # Why the last write failed, if it did.
+        self.last_error: str | None = None  # Why the last write failed, if it did.
+        self._secrets: Counter[str] = Counter()
         self._waiting: list[_Event | _Change] = []
         self._waiting_bytes = 0
-        self._gaps: Counter[Origin] = Counter()  # Events that were lost and not yet owned up to.
+        self._gaps: Counter[Origin] = Counter()  # Events that were lost, and not yet reported.
         self._writer: asyncio.Task[None] | None = None
         self._wrote = Signal()
 
     def add(self, origin: Origin, kind: Kind, data: Json) -> int:
         """Queue an event, and return its weight. If it cannot be stored, a later notice says so."""
         encoded = self.encode(data)
+        if kind in DETAIL and reserve.is_spent(self.folder):
+            self.note_gap(origin, "The disk is full.")
+            return 0
         self._waiting_bytes += weight(len(encoded))
         self._queue(_Event(self.wall_clock(), origin, kind, encoded))
         return weight(len(encoded))
+
+    def note_gap(self, origin: Origin, why: str) -> None:
+        """Something could not be stored. The next write that succeeds says so."""
+        if self.last_error is None:
+            log.warning("the history has a gap: %s", why)
+        self.last_error = why
+        if origin in self._gaps or len(self._gaps) < _MAX_GAPS:
+            self._gaps[origin] += 1
+
+    def hide(self, secrets: Iterable[str]) -> None:
+        """Keep these out of all that is stored from now on."""
+        self._secrets.update(secrets)
+        self.redactor = Redactor(self._secrets)
+
+    @contextlib.contextmanager
+    def hiding(self, secrets: list[str]) -> Iterator[None]:
+        """For secrets that are of no use after the block."""
+        self.hide(secrets)
+        try:
+            yield
+        finally:
+            self._secrets -= Counter(secrets)
+            self.hide(())
 
     async def room(self) -> None:
         """Wait until the disk has caught up. Whoever adds many events calls this between them."""
@@ -70,7 +106,7 @@ class EventLog:
 
     @property
     def is_behind(self) -> bool:
-        return self._waiting_bytes > _MOST_WAITING_BYTES
+        return self._waiting_bytes > _MAX_WAITING_BYTES
 
     def commit(self, work: Callable[[sqlite3.Connection], T]) -> asyncio.Future[T]:
         """Do `work`, which may insert events, durably. The future raises `StorageError`.
@@ -88,17 +124,7 @@ class EventLog:
 
     def encode(self, data: Json) -> bytes:
         """An event's data as it is stored: JSON that any reader takes, and without secrets."""
-        encoded = without_tokens(jsontext.encode(data))
-        forms = [form.encode(errors="replace") for form in self.redactor.forms]
-        if not any(form in encoded for form in forms):
-            return encoded
-        for form in forms:
-            encoded = encoded.replace(form, MASK.encode())
-        try:
-            jsontext.parse_own(encoded)
-        except ValueError:  # A secret stood outside a string, or began within an escape.
-            return without_tokens(jsontext.encode(self.redactor.json(data)))
-        return encoded
+        return self.redactor.encoded(jsontext.encode(data))
 
     def _queue(self, entry: _Event | _Change) -> None:
         self._waiting.append(entry)
@@ -110,30 +136,27 @@ class EventLog:
             while self._waiting:
                 batch, self._waiting, self._waiting_bytes = self._waiting, [], 0
                 try:
-                    await self._write(batch, own_up=True)
-                    self.trouble = None
+                    await self._write(batch, report_gaps=True)
+                    self.last_error = self.last_error if self._gaps else None
                 except Exception as error:
-                    await self._salvage(batch, error)
+                    await self._retry_singly(batch, error)
                 self._wrote.fire()
         finally:
             self._writer = None
             self._wrote.fire()
 
-    async def _write(self, batch: list[_Event | _Change], *, own_up: bool = False) -> None:
-        gaps = self._gaps if own_up else Counter()
+    async def _write(self, batch: list[_Event | _Change], *, report_gaps: bool = False) -> None:
+        gaps = self._gaps.copy() if report_gaps else Counter()
         entries = [*map(self._gap_notice, gaps.items()), *batch]
         changes = [entry for entry in batch if isinstance(entry, _Change)]
         results = await self.database.write(lambda db: _apply(db, entries), durable=bool(changes))
-        gaps.clear()
+        self._gaps -= gaps
         for change, result in zip(changes, results, strict=True):
             change.outcome.set_result(result)
         self.grew.fire()
 
-    async def _salvage(self, batch: list[_Event | _Change], error: Exception) -> None:
+    async def _retry_singly(self, batch: list[_Event | _Change], error: Exception) -> None:
         """Give up a batch's updates and output, and try the rest one by one."""
-        if self.trouble is None:
-            log.warning("the history has a gap: %s", error)
-        self.trouble = str(error)
         with contextlib.suppress(StorageError):
             await self.database.scrub()
         for entry in batch:
@@ -143,13 +166,14 @@ class EventLog:
                 await self._write([entry])
             except Exception as failure:  # Whatever it is, only this entry's owner hears of it.
                 if isinstance(entry, _Change):
+                    self.last_error = str(failure)
                     entry.outcome.set_exception(failure.with_traceback(None))
-                elif entry.origin in self._gaps or len(self._gaps) < _MOST_GAPS:
-                    self._gaps[entry.origin] += 1
+                else:
+                    self.note_gap(entry.origin, str(failure))
 
     def _gap_notice(self, gap: tuple[Origin, int]) -> _Event:
         origin, count = gap
-        data = notice("not_stored", f"{count} events could not be stored. {self.trouble}")
+        data = notice("not_stored", f"{count} events could not be stored. {self.last_error}")
         return _Event(self.wall_clock(), origin, Kind.NOTICE, self.encode(data))
 
 

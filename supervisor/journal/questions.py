@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import secrets
 import sqlite3
-from collections import deque
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -14,14 +13,14 @@ from supervisor.journal.events import NOWHERE, Kind, Origin, insert_event
 from supervisor.journal.log import EventLog
 from supervisor.runtime.errors import StorageError, SupervisorError
 from supervisor.runtime.tasks import Signal, uninterrupted, unobserved
-from supervisor.runtime.times import timestamp
-from supervisor.runtime.types import Json
+from supervisor.runtime.types import Json, timestamp
 
 ALLOW, DENY = "allow", "deny"
 ALLOW_OR_DENY = {ALLOW: "Allow", DENY: "Deny"}
 
-_MOST_OPEN = 200  # Those that outlive their asker have a limit of their own.
-_MOST_REMEMBERED = 1000
+_MAX_OPEN = 200  # Those that outlive their asker have a limit of their own.
+_MAX_REMEMBERED = 1000
+_CLOCK_CHECK_SECONDS = 5.0
 _AUTOMATIC_CHARACTERS = 2000  # The tool call's update has all of it.
 
 
@@ -34,7 +33,7 @@ class Question:
     options: dict[str, str] = field(default_factory=ALLOW_OR_DENY.copy)  # Labels, by id.
     origin: Origin = NOWHERE
     schema: Json | None = None  # The form that an `input` asks to have filled in.
-    private: bool = False  # If so, the detail is shown while it is open, and is never stored here.
+    private: bool = False  # If so, the detail is shown while it is open, and is in no event.
     id: str = field(default_factory=lambda: secrets.token_hex(6))
 
     def as_json(self) -> Json:
@@ -57,7 +56,7 @@ class Answer(NamedTuple):
     @classmethod
     def choosing(cls, option: str, by: str) -> "Answer":
         """The answer to a question of any kind but `input`."""
-        allows = option == ALLOW or option.startswith("always")
+        allows = option.startswith((ALLOW, "always"))
         return cls("allowed" if allows else "denied", option, by=by)
 
 
@@ -65,31 +64,35 @@ class Answer(NamedTuple):
 Decide = Callable[[Answer], Awaitable[object]]
 
 _Write = Callable[[sqlite3.Connection], None]
+# Deletes a question where its owner keeps it, and returns False if it has been answered there.
+_Forget = Callable[[sqlite3.Connection], bool]
 
 
 class _Open(NamedTuple):
     question: Question
     answer: asyncio.Future[Answer]
-    timer: asyncio.TimerHandle
     decide: Decide | None
+    forget: _Forget | None
 
 
 class Questions:
     def __init__(self, log: EventLog) -> None:
         self.changed = Signal()
-        # These hear of a question when it is opened, and whenever something else waits for it.
-        self.listeners: list[Callable[[Question, asyncio.Future[Answer]], None]] = []
         self._log = log
         self._open: dict[str, _Open] = {}
         self._deciding: set[str] = set()  # Their first answers are on the way to a disk.
+        self._timer: asyncio.TimerHandle | None = None
         self._ended: dict[str, Answer] = {}
         self._storing: asyncio.Future[None] | None = None  # The newest question's write.
-        self._unstored: deque[_Write] = deque(maxlen=_MOST_OPEN)  # The disk had no room for these.
-        rows = log.database.read_now("SELECT * FROM open_questions")
-        self._left_open = {ident: (kind, Origin(*origin)) for ident, kind, *origin in rows}
+        # These have ended, and are still open on disk.
+        self._abandoned = {
+            ident: (Origin(*origin), "The supervisor stopped while it was open.")
+            for ident, _, *origin in log.database.read_now("SELECT * FROM open_questions")
+        }
 
     def pending(self) -> list[Question]:
         """The open questions, oldest first."""
+        self._expire()
         return [entry.question for entry in self._open.values()]
 
     async def listed(self) -> list[Json]:
@@ -106,8 +109,8 @@ class Questions:
 
     async def ask(self, question: Question) -> Answer:
         """Wait for the answer. If this is cancelled, the question is closed with that message."""
-        if sum(entry.decide is None for entry in self._open.values()) >= _MOST_OPEN:
-            return Answer("closed", reason=f"{_MOST_OPEN} questions are open already.")
+        if sum(entry.decide is None for entry in self._open.values()) >= _MAX_OPEN:
+            return Answer("closed", reason=f"{_MAX_OPEN} questions are open already.")
         try:
             return await asyncio.shield(await self.put(question))
         except asyncio.CancelledError as cancellation:
@@ -116,33 +119,49 @@ class Questions:
             raise
 
     async def put(self, question: Question, decide: Decide | None = None) -> asyncio.Future[Answer]:
-        """Open a question unless it is open, and return the future of its answer, which is shared.
+        """Open a question, and return the future of its answer, which is shared."""
+        answer = self._open_it(question, decide, None)
+        record_event = self.event_for(question)
 
-        With `decide`, the question is kept elsewhere, and may be put again after a restart.
-        """
-        if entry := self._open.get(question.id):
-            return entry.answer
-        loop = asyncio.get_running_loop()
-        seconds = question.expires - self._log.wall_clock()
-        timer = loop.call_later(seconds, self.settle, question.id, Answer("expired"))
-        self._open[question.id] = entry = _Open(question, loop.create_future(), timer, decide)
-        self.note_waiting(question.id)
+        def record(database: sqlite3.Connection) -> None:
+            row = (question.id, question.kind, *question.origin)
+            database.execute("INSERT OR REPLACE INTO open_questions VALUES (?, ?, ?, ?)", row)
+            record_event(database)
+
         # On a full disk the question can still be listed and answered.
         with contextlib.suppress(StorageError):
-            if self._left_open.pop(question.id, None) is None:
-                self._storing = unobserved(self._record_question(question))
-                await asyncio.shield(self._storing)
+            self._storing = unobserved(self._log.commit(record))
+            await asyncio.shield(self._storing)
         self.changed.fire()
-        return entry.answer
+        return answer
 
-    def note_waiting(self, ident: str) -> None:
-        if entry := self._open.get(ident):
-            for listener in self.listeners:
-                listener(entry.question, entry.answer)
+    def show_kept(self, question: Question, decide: Decide, forget: _Forget) -> None:
+        """Open a question that its owner has stored, with the event from `event_for`.
+
+        The owner stores an answer together with the event from `event_for_answer`.
+        """
+        self._open_it(question, decide, forget)
+        self.changed.fire()
+
+    def event_for(self, question: Question) -> _Write:
+        now, hidden = self._log.wall_clock(), {"detail": ""} if question.private else {}
+        data = self._log.encode(question.as_json() | hidden)
+        return lambda database: insert_event(database, now, question.origin, Kind.QUESTION, data)
+
+    def event_for_answer(self, ident: str, origin: Origin, answer: Answer) -> _Write:
+        now, data = self._log.wall_clock(), self._log.encode(_answer_data(ident, answer))
+        return lambda database: insert_event(database, now, origin, Kind.ANSWER, data)
+
+    def _open_it(
+        self, question: Question, decide: Decide | None, forget: _Forget | None
+    ) -> asyncio.Future[Answer]:
+        answer: asyncio.Future[Answer] = asyncio.get_running_loop().create_future()
+        self._open[question.id] = _Open(question, answer, decide, forget)
+        self._set_timer()
+        return answer
 
     async def answer_to(self, ident: str) -> Answer | None:
         """Wait for the answer to a question that was put. None if no such question is known."""
-        self.note_waiting(ident)
         entry = self._open.get(ident)
         return await asyncio.shield(entry.answer) if entry else self._ended.get(ident)
 
@@ -155,6 +174,7 @@ class Questions:
 
     async def answer(self, ident: str, option: str | None, content: Json | None, by: str) -> Answer:
         """The first answer wins. Raises `SupervisorError` for any other, and for a wrong one."""
+        self._expire()
         if (entry := self._open.get(ident)) is None:
             raise SupervisorError(self._why_not_open(ident))
         answer = _checked(entry.question, option, content, by)
@@ -175,64 +195,63 @@ class Questions:
     def settle(self, ident: str, answer: Answer) -> None:
         """End a question, unless it has ended already."""
         if entry := self._open.pop(ident, None):
-            entry.timer.cancel()
             entry.answer.set_result(answer)
-            self._record_answer(ident, entry.question.origin, answer, entry.question)
+            asked = None if entry.forget else self.event_for(entry.question)
+            self._record_answer(ident, entry.question.origin, answer, asked, entry.forget)
 
-    def origin_before_restart(self, ident: str) -> Origin:
-        return self._left_open.get(ident, ("", NOWHERE))[1]
+    async def close_abandoned(self) -> None:
+        """Raises `StorageError`."""
+        for ident, (origin, reason) in list(self._abandoned.items()):
+            del self._abandoned[ident]
+            await self._record_answer(ident, origin, Answer("closed", reason=reason))
 
-    def close_left_open(self, *kinds: str) -> None:
-        """Close those of these kinds that were open at the last exit, and were not put again."""
-        for ident, (kind, origin) in list(self._left_open.items()):
-            if kind in kinds:
-                del self._left_open[ident]
-                reason = "The supervisor stopped while it was open."
-                self._record_answer(ident, origin, Answer("closed", reason=reason))
+    def _expire(self) -> None:
+        """This goes by the wall clock, since timers stand still while a laptop sleeps."""
+        now = self._log.wall_clock()
+        for ident in [ident for ident, each in self._open.items() if each.question.expires <= now]:
+            self.settle(ident, Answer("expired"))
 
-    async def catch_up(self) -> None:
-        """Store the answers that are only in memory, as far as the disk now allows."""
-        writes = [self._keep_trying(self._unstored.popleft()) for _ in range(len(self._unstored))]
-        if writes:
-            await asyncio.wait(writes)
+    def _set_timer(self) -> None:
+        def ring() -> None:
+            self._expire()
+            self._set_timer()
 
-    def _event_data(self, question: Question) -> bytes:
-        return self._log.encode(question.as_json() | ({"detail": ""} if question.private else {}))
-
-    def _record_question(self, question: Question) -> asyncio.Future[None]:
-        now, data = self._log.wall_clock(), self._event_data(question)
-
-        def record(database: sqlite3.Connection) -> None:
-            row = (question.id, question.kind, *question.origin)
-            database.execute("INSERT OR REPLACE INTO open_questions VALUES (?, ?, ?, ?)", row)
-            insert_event(database, now, question.origin, Kind.QUESTION, data)
-
-        return self._log.commit(record)
+        if self._timer:
+            self._timer.cancel()
+        if self._open:
+            first = min(each.question.expires for each in self._open.values())
+            seconds = min(first - self._log.wall_clock(), _CLOCK_CHECK_SECONDS)
+            self._timer = asyncio.get_running_loop().call_later(seconds, ring)
 
     def _record_answer(
-        self, ident: str, origin: Origin, answer: Answer, question: Question | None = None
-    ) -> None:
-        now, data = self._log.wall_clock(), self._log.encode(_answer_data(ident, answer))
+        self,
+        ident: str,
+        origin: Origin,
+        answer: Answer,
+        asked: _Write | None = None,
+        forget: _Forget | None = None,
+    ) -> asyncio.Future[None]:
+        answered = self.event_for_answer(ident, origin, answer)
 
         def record(database: sqlite3.Connection) -> None:
             stored = database.execute("DELETE FROM open_questions WHERE id = ?", [ident]).rowcount
-            if question and not stored:  # The disk was full when it was asked.
-                insert_event(database, now, origin, Kind.QUESTION, self._event_data(question))
-            insert_event(database, now, origin, Kind.ANSWER, data)
+            if asked and not stored:  # It could not be stored when it was asked.
+                asked(database)
+            if forget is None or forget(database):
+                answered(database)
 
-        self._keep_trying(record)
-        self._ended[ident] = answer._replace(content=None)
-        if len(self._ended) > _MOST_REMEMBERED:
+        def note_failure(stored: asyncio.Future[None]) -> None:
+            if not stored.cancelled() and stored.exception() and len(self._abandoned) < _MAX_OPEN:
+                lost = f"It was {answer.state}, and that could not be stored."
+                self._abandoned[ident] = origin, answer.reason or lost
+
+        stored = unobserved(self._log.commit(record))
+        if forget is None:  # A kept one is still there to be closed later.
+            stored.add_done_callback(note_failure)
+        self._ended.setdefault(ident, answer._replace(content=None))
+        if len(self._ended) > _MAX_REMEMBERED:
             del self._ended[next(iter(self._ended))]
         self.changed.fire()
-
-    def _keep_trying(self, write: _Write) -> asyncio.Future[None]:
-        def keep_if_refused(stored: asyncio.Future[None]) -> None:
-            if not stored.cancelled() and isinstance(stored.exception(), StorageError):
-                self._unstored.append(write)
-
-        stored = self._log.commit(write)
-        stored.add_done_callback(keep_if_refused)
         return stored
 
     def _why_not_open(self, ident: str) -> str:

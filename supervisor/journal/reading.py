@@ -10,7 +10,7 @@ from supervisor.journal.events import NOWHERE, Event, Origin
 from supervisor.journal.log import EventLog
 from supervisor.runtime.errors import SupervisorError
 
-MOST_EVENTS = 1000
+MAX_EVENTS = 1000
 _PAGE_BYTES = 1024 * 1024  # A page ends with the event that takes it past this.
 
 
@@ -27,7 +27,7 @@ async def read_page(
     log: EventLog,
     after: int,
     *,
-    limit: int = MOST_EVENTS,
+    limit: int = MAX_EVENTS,
     within: Origin = NOWHERE,
     kinds: Collection[str] = (),
     wait: float = 0,
@@ -56,7 +56,7 @@ async def read_page(
 
 
 async def read_back(
-    log: EventLog, before: int, *, limit: int = MOST_EVENTS, within: Origin = NOWHERE
+    log: EventLog, before: int, *, limit: int = MAX_EVENTS, within: Origin = NOWHERE
 ) -> Page:
     """The last events before `before` that match, oldest first. `next` is 0 at the log's start."""
 

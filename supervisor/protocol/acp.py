@@ -1,11 +1,12 @@
 """Reading what the Agent Client Protocol carries, and showing it as text. Pure."""
 
-import difflib
+import re
 from typing import Any
 
+from supervisor.runtime.line_diff import hunks
 from supervisor.runtime.types import Json
 
-_MOST_CHANGED_LINES = 2000  # Comparing takes time with the square of their number.
+_MAX_CHUNK_BYTES = 256 * 1024
 
 
 def objects_in(value: Any) -> list[Json]:
@@ -34,12 +35,28 @@ def unified_diff(block: Json) -> str:
     path, old = str(block.get("path")), block.get("oldText")
     before, after = (_lines(text) for text in (old, block.get("newText")))
     head = [f"--- {'/dev/null' if old is None else path}", f"+++ {path}"]
-    if len(set(before) ^ set(after)) > _MOST_CHANGED_LINES:
-        body = [*(f"-{line}" for line in before), *(f"+{line}" for line in after)]
-    else:
-        body = list(difflib.unified_diff(before, after, lineterm=""))[2:]
-    return "\n".join(head + body)
+    return "\n".join([*head, *hunks(before, after)])
 
 
 def _lines(text: Any) -> list[str]:
     return text.removesuffix("\n").split("\n") if text and isinstance(text, str) else []
+
+
+class CutCharacters:
+    """JavaScript may cut a character between two chunks. Its first half moves to the second."""
+
+    _FIRST_HALF = re.compile(rb'(?<!\\)((?:\\\\)*+)(\\ud[89ab]\w\w)"', re.IGNORECASE)
+    _SECOND_HALF = re.compile(rb'"(?=\\ud[c-f])', re.IGNORECASE)
+
+    def __init__(self) -> None:
+        self._half = b""
+
+    def join(self, line: bytes) -> bytes:
+        if not (b"\\u" in line and len(line) < _MAX_CHUNK_BYTES and b'_chunk"' in line):
+            return line
+        half, self._half = self._half, b""
+        line = self._SECOND_HALF.sub(lambda _: b'"' + half, line, count=1)
+        if found := self._FIRST_HALF.search(line):
+            self._half = found[2]
+            return line[: found.start(2)] + line[found.end(2) :]
+        return line

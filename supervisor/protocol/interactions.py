@@ -10,8 +10,6 @@ VIEWS = "interaction_views"
 LIST = "interaction_list"  # An agent need not have this one.
 INTERACTION_TOOLS = (START, AWAIT, CANCEL, STATUS, VIEWS)
 SELF = "@self"
-# With this before its name, a tool is the supervisor's, even if the agent has one of that name.
-OWN_TOOL = "supervisor."
 
 
 def view_entry(name: str, port: int) -> Json:

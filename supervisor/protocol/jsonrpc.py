@@ -1,10 +1,7 @@
-"""The one JSON-RPC 2.0 codec: messages to and from bytes."""
+"""JSON-RPC 2.0's messages, to and from parsed JSON. `wire` takes them to and from bytes."""
 
-from collections.abc import Awaitable, Callable
-from functools import partial
 from typing import Any, NamedTuple
 
-from supervisor.runtime import bulk, bulk_reader, jsontext
 from supervisor.runtime.errors import RpcError
 from supervisor.runtime.types import Json
 
@@ -18,7 +15,6 @@ _EXAMPLE = '{"jsonrpc": "2.0", "id": 1, "method": "tools/list"}'
 
 Id = int | str
 Outcome = Json | RpcError
-Unpack = Callable[[Any], Awaitable[Any]]  # It decides which parts of a large message are parsed.
 
 
 class Request(NamedTuple):
@@ -38,36 +34,6 @@ class Response(NamedTuple):
 
 
 Message = Request | Notification | Response
-
-
-def encode(message: Message) -> bytes:
-    """One line of JSON, with its line feed. A number that JSON cannot hold becomes null."""
-    return bulk.encode({"jsonrpc": "2.0", **_fields(message)}, end=b"\n")
-
-
-def decode(data: bytes, *, keep_halves: bool = False) -> Message:
-    """Read a message from a program that we run. Raises `RpcError`.
-
-    JavaScript may cut a character between two messages. Each half becomes U+FFFD, unless
-    `keep_halves` says that the reader will join them.
-    """
-    try:
-        value = jsontext.parse_leniently(data, keep_halves=keep_halves)
-    except ValueError as error:
-        raise RpcError(PARSE_ERROR, f"is not JSON ({error})") from None
-    return from_value(value)
-
-
-async def decode_in_turns(
-    data: bytes, *, keep_halves: bool = False, unpack: Unpack = bulk.expanded
-) -> Message:
-    """Like `decode`, but other tasks run while a large message is read."""
-    parse = partial(jsontext.parse_leniently, keep_halves=keep_halves)
-    try:
-        value = await unpack(await bulk_reader.read(data, parse=parse))
-    except ValueError as error:
-        raise RpcError(PARSE_ERROR, f"is not JSON ({error})") from None
-    return from_value(value)
 
 
 def from_value(value: Any) -> Message:
@@ -102,6 +68,10 @@ def from_client(value: Any) -> Message:
 def id_of(value: Any) -> Id | None:
     ident = value.get("id") if isinstance(value, dict) else None
     return ident if type(ident) in (int, str) else None
+
+
+def as_value(message: Message) -> Json:
+    return {"jsonrpc": "2.0", **_fields(message)}
 
 
 def _fields(message: Message) -> Json:

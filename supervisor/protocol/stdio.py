@@ -9,18 +9,17 @@ from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from typing import Any, NamedTuple
 
-from supervisor.protocol import jsonrpc
+from supervisor.protocol import wire
 from supervisor.protocol.jsonrpc import Message, Notification, Request, Response
 from supervisor.runtime import bulk
 from supervisor.runtime.bulk_reader import LARGE_BYTES
 from supervisor.runtime.child_log import ChildLog
 from supervisor.runtime.errors import Failure, RpcError, SupervisorError
-from supervisor.runtime.family import describe_exit
 from supervisor.runtime.launch import Launch
 from supervisor.runtime.lines import EDGE, LineSplitter, Overlong
-from supervisor.runtime.process import Process, spawn
-from supervisor.runtime.suspension import suspended
-from supervisor.runtime.tasks import Turns, first_of, stop, unobserved
+from supervisor.runtime.process import Process, spawn, suspended
+from supervisor.runtime.process_tree import describe_exit
+from supervisor.runtime.tasks import TimeSlice, first_of, stop, unobserved
 from supervisor.runtime.types import Json
 
 log = logging.getLogger(__name__)
@@ -35,7 +34,7 @@ _METHOD_FIRST = re.compile(rb'\s*\{[^{\[]*"method"\s*:')
 _LAST_WORDS_SECONDS = 0.1
 _LAST_LARGE_LINE_SECONDS = 30.0
 _STDIN_CLOSED_SECONDS = 0.5
-_MOST_UNREAD_BYTES = 128 * 1024 * 1024
+_MAX_UNREAD_BYTES = 128 * 1024 * 1024
 
 
 class CallFailed(SupervisorError):
@@ -59,11 +58,12 @@ class StdioConnection:
     def __init__(self, process: Process, log: ChildLog, line_limit: int, handler: Handler) -> None:
         self.process = process
         self.failure: str | None = None  # Why no request can be made any more.
-        self.keep_halves = False  # See `jsonrpc.decode`.
+        self.prepare: Callable[[bytes], bytes] = bytes  # It is given each line before the parser.
         self.limit_name = "mcp_result"  # The setting behind `line_limit`.
-        self.unpack: jsonrpc.Unpack = bulk.expanded
+        self.unpack: wire.Unpack = bulk.expanded
         self.on_answer: Callable[[int], None] = lambda ident: None  # It hears of late ones too.
         self._name = process.launch.name
+        self._cause: str | None = None
         self._log = log
         self._line_limit = line_limit
         self._handler = handler
@@ -97,8 +97,8 @@ class StdioConnection:
 
     def send(self, message: Message) -> None:
         # A child that asks and asks, and never reads, must not fill our memory with answers.
-        if isinstance(message, Request) or self.process.stdin.unsent < _MOST_UNREAD_BYTES:
-            self.process.stdin.write(jsonrpc.encode(message))
+        if isinstance(message, Request) or self.process.stdin.unsent < _MAX_UNREAD_BYTES:
+            self.process.stdin.write(wire.encode(message))
 
     async def ended(self) -> Failure:
         """Wait until the child can answer no more, and return why."""
@@ -115,9 +115,15 @@ class StdioConnection:
 
     def give_up(self, what: str) -> Failure:
         """Fail all requests, now and later, because the child did `what`."""
-        failure = self.explained(f"The {self._name} {what}.")
+        self._cause = self._cause or what
+        failure = self.explained(f"The {self._name} {self._cause}.")
         self._fail(f"{failure.public} It is being restarted.")
         return failure
+
+    def kill(self, what: str) -> None:
+        """End the child at once, because it did `what`."""
+        self.give_up(what)
+        self.process.kill()
 
     def explained(self, public: str, said: str = "") -> Failure:
         """A failure, with what the child `said` and what it last printed."""
@@ -154,12 +160,12 @@ class StdioConnection:
             self._settle(ident, CallFailed(self.failure))
 
     async def _read(self) -> None:
-        splitter, turns = LineSplitter(self._line_limit), Turns()
+        splitter, turns = LineSplitter(self._line_limit), TimeSlice()
         while data := await self.process.stdout.read():
             await self._receive_all(splitter.feed(data), turns)
         await self._receive_all(splitter.finish(), turns)
 
-    async def _receive_all(self, lines: list[bytes | Overlong], turns: Turns) -> None:
+    async def _receive_all(self, lines: list[bytes | Overlong], time_slice: TimeSlice) -> None:
         for line in lines:
             if isinstance(line, Overlong):
                 why = f"is over {self._line_limit} bytes ([limits] {self.limit_name})"
@@ -168,7 +174,7 @@ class StdioConnection:
                 await self._receive_large(line)
             elif line and not line.isspace():
                 await self._receive(line)
-            await turns.share()
+            await time_slice.maybe_yield()
 
     async def _receive_large(self, line: bytes) -> None:
         """Large lines are read one at a time. Only behind an answer do small ones go on."""
@@ -180,9 +186,7 @@ class StdioConnection:
 
     async def _receive(self, line: bytes) -> None:
         try:
-            message = await jsonrpc.decode_in_turns(
-                line, keep_halves=self.keep_halves, unpack=self.unpack
-            )
+            message = await wire.decode_in_turns(self.prepare(line), unpack=self.unpack)
         except RpcError as error:
             await self._discard(line[:EDGE], line[-EDGE:], str(error))
             return

@@ -9,11 +9,11 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Any
 
 from supervisor.runtime import jsontext
-from supervisor.runtime.tasks import Turns
+from supervisor.runtime.tasks import TimeSlice
 
 # This stands in for a `Bulk` while the value around it is encoded. Nobody else can know it.
 _PLACEHOLDER = secrets.token_hex(16)
-MOST_MEMBERS = 10_000
+MAX_MEMBERS = 10_000
 
 
 class Bulk:
@@ -46,9 +46,9 @@ class Bulk:
 
     async def parsed_pieces(self) -> AsyncIterator[Any]:
         """Each piece as a list or a dict. Other tasks run in between."""
-        turns = Turns()
+        time_slice = TimeSlice()
         for piece in self.pieces:
-            await turns.share()
+            await time_slice.maybe_yield()
             yield jsontext.parse_own(piece) if isinstance(piece, bytes) else piece
 
     def rewritten(self, change: Callable[[Any], Any], concerns: Callable[[bytes], bool]) -> "Bulk":
@@ -86,8 +86,8 @@ async def fields_of(value: Any) -> Any:
     fields: dict[str, Any] = {}
     async for piece in value.parsed_pieces():
         fields |= piece
-        if len(fields) > MOST_MEMBERS:
-            raise ValueError(f"an object has over {MOST_MEMBERS:,} fields")
+        if len(fields) > MAX_MEMBERS:
+            raise ValueError(f"an object has over {MAX_MEMBERS:,} fields")
     return fields
 
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from supervisor.runtime import jsontext
 from supervisor.runtime.bulk import Bulk
-from supervisor.runtime.tasks import Turns
+from supervisor.runtime.tasks import TimeSlice
 
 LARGE_BYTES = 256 * 1024  # A shorter text is parsed in one go.
 WINDOW_BYTES = 16 * 1024
@@ -27,7 +27,7 @@ _BRACKETS_AS_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 _BRACKETS_ALIKE = bytes.maketrans(b"{]}", b"[[[")
 
 
-async def read(data: bytes, depth: int = jsontext.MOST_DEPTH, parse: Parse | None = None) -> Any:
+async def read(data: bytes, depth: int = jsontext.MAX_DEPTH, parse: Parse | None = None) -> Any:
     """Parse `data`, strictly unless `parse` is given. A large array or object becomes a `Bulk`.
 
     Raises `ValueError`, with a message that quotes nothing.
@@ -43,7 +43,7 @@ class _Reader:
         self._depth = depth
         self._parse = parse
         self._at = 0
-        self._turns = Turns()
+        self._time_slice = TimeSlice()
 
     async def document(self) -> Any:
         value = await self._value(level=0)
@@ -83,7 +83,7 @@ class _Reader:
                 keys.add(members)
             if await self._take(b",", closer) == closer:
                 break
-        if await keys.any_twice(self._turns):
+        if await keys.any_twice(self._time_slice):
             # We would check one of the values, and the next reader might take the other.
             raise self._fault("a large object that has a key twice ends")
         return bulk
@@ -126,7 +126,7 @@ class _Reader:
 
     async def _skip(self, pattern: re.Pattern[bytes]) -> None:
         while True:
-            await self._turns.share()
+            await self._time_slice.maybe_yield()
             found = pattern.match(self._data, self._at, self._at + WINDOW_BYTES)
             if not (found and found[0]):
                 return
@@ -146,9 +146,9 @@ class _Keys:
         for number in map(hash, keys):
             self._buckets[number & 63].append(number)
 
-    async def any_twice(self, turns: Turns) -> bool:
+    async def any_twice(self, time_slice: TimeSlice) -> bool:
         for bucket in self._buckets:
-            await turns.share()
+            await time_slice.maybe_yield()
             if len(set(bucket)) < len(bucket):
                 return True
         return False

@@ -7,8 +7,7 @@ from collections import deque
 from supervisor.runtime.launch import Launch
 from supervisor.runtime.lines import LineSplitter, Overlong
 from supervisor.runtime.process import OutputPipe
-from supervisor.runtime.rates import TokenBucket
-from supervisor.runtime.tasks import Turns
+from supervisor.runtime.tasks import TimeSlice, TokenBucket
 
 log = logging.getLogger(__name__)
 
@@ -56,7 +55,7 @@ class ChildLog:
             self._count_unlogged(1)
 
     async def _log_lines(self, lines: list[bytes | Overlong]) -> None:
-        turns = Turns()
+        time_slice = TimeSlice()
         for at, line in enumerate(lines):
             cost = 1 + (0 if isinstance(line, Overlong) else len(line) // _BYTES_PER_LINE)
             if not self._allowance.take(cost):
@@ -67,7 +66,7 @@ class ChildLog:
                 return
             if text := self._keep(line):
                 log.info("%s: %s", self._launch.name, text)
-            await turns.share()
+            await time_slice.maybe_yield()
 
     def _keep(self, line: bytes | Overlong) -> str:
         redactor = self._launch.redactor

@@ -22,6 +22,10 @@ def variables(names: Iterable[str]) -> dict[str, str]:
     return {name: os.environ[name] for name in names if name in os.environ}
 
 
+def names() -> list[str]:
+    return list(os.environ)
+
+
 def inherited() -> dict[str, str]:
     """The short allowlist that every child gets."""
     return variables(_INHERITED)

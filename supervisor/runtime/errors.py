@@ -44,7 +44,7 @@ class RpcError(SupervisorError):
 class Kind(NamedTuple):
     status: int
     title: str
-    passing: bool = False  # It is likely to end by itself, so it is worth asking again.
+    retryable: bool = False  # It is likely to end by itself, so it is worth asking again.
 
 
 KINDS = {
@@ -68,19 +68,19 @@ KINDS = {
     "internal_error": Kind(500, "Internal error"),
     "storage_failed": Kind(500, "The state cannot be read"),
     "workspace_failed": Kind(500, "The workspace cannot be used"),
-    "port_closed": Kind(502, "Nothing is listening", passing=True),
+    "port_closed": Kind(502, "Nothing is listening", retryable=True),
     "not_http": Kind(502, "The port does not speak HTTP"),
     "view_broke": Kind(502, "The view gave no answer"),
     "machine_gone": Kind(502, "The link's Machine is gone"),
-    "agent_loading": Kind(503, "The agent is loading", passing=True),
-    "agent_failed": Kind(503, "The agent failed", passing=True),
-    "agent_unresponsive": Kind(503, "The agent does not list its views", passing=True),
-    "provider_unreachable": Kind(503, "The agent waits for a provider", passing=True),
-    "not_ready": Kind(503, "Not ready", passing=True),
-    "no_view": Kind(503, "No views yet", passing=True),
-    "draining": Kind(503, "Shutting down", passing=True),
-    "overloaded": Kind(503, "Out of connections", passing=True),
-    "connect_timeout": Kind(504, "The view does not accept connections", passing=True),
+    "agent_loading": Kind(503, "The agent is loading", retryable=True),
+    "agent_failed": Kind(503, "The agent failed", retryable=True),
+    "agent_unresponsive": Kind(503, "The agent does not list its views", retryable=True),
+    "provider_unreachable": Kind(503, "The agent waits for a provider", retryable=True),
+    "not_ready": Kind(503, "Not ready", retryable=True),
+    "no_view": Kind(503, "No views yet", retryable=True),
+    "draining": Kind(503, "Shutting down", retryable=True),
+    "overloaded": Kind(503, "Out of connections", retryable=True),
+    "connect_timeout": Kind(504, "The view does not accept connections", retryable=True),
     "disk_full": Kind(507, "The disk is full"),
     "own_port": Kind(508, "That is the supervisor's own port"),
 }

@@ -1,16 +1,17 @@
-"""Parsing and writing JSON in one go. For a text that may be large, see `bulk_reader`."""
+"""Parsing and writing JSON in one go, and following a `$ref` in it. `bulk` is for a large text."""
 
 import contextlib
 import json
 import math
 from collections.abc import Callable
 from typing import Any
+from urllib.parse import unquote
 
 from pydantic_core import PydanticSerializationError, from_json, to_json
 
-from supervisor.runtime.textfile import whole_characters
+from supervisor.runtime.textfile import replace_lone_surrogates
 
-MOST_DEPTH = 200  # The parser's own limit is just past this.
+MAX_DEPTH = 200  # The parser's own limit is just past this.
 
 
 class TooDeep(ValueError):
@@ -18,7 +19,7 @@ class TooDeep(ValueError):
         super().__init__(f"it nests deeper than {depth} levels ([limits] json_depth)")
 
 
-def parse(data: bytes | str, depth: int = MOST_DEPTH) -> Any:
+def parse(data: bytes | str, depth: int = MAX_DEPTH) -> Any:
     """Parse strict JSON. Raises `ValueError`, with a message that quotes nothing."""
     try:
         value = from_json(data, allow_inf_nan=False)
@@ -37,20 +38,14 @@ def parse(data: bytes | str, depth: int = MOST_DEPTH) -> Any:
     raise TooDeep(depth)
 
 
-def parse_leniently(data: bytes, *, keep_halves: bool = False) -> Any:
-    """Also take NaN, Infinity, and half of a surrogate pair. Raises `ValueError`.
-
-    JavaScript may cut a character between two messages. Each half becomes U+FFFD, unless
-    `keep_halves` says that the reader will join them.
-    """
+def parse_leniently(data: bytes) -> Any:
+    """Also take NaN and Infinity. Half of a surrogate pair becomes U+FFFD. Raises `ValueError`."""
     try:
         return from_json(data)
     except ValueError:
         if b"\\ud" in data or b"\\uD" in data:
             with contextlib.suppress(ValueError, RecursionError):
-                value = json.loads(data.decode())
-                mended = _with_whole_characters(value)  # This also refuses one that is too deep.
-                return value if keep_halves else mended
+                return _with_whole_characters(json.loads(data.decode()))
         raise
 
 
@@ -68,4 +63,18 @@ def encode(value: Any, fallback: Callable[[Any], Any] | None = None) -> bytes:
 
 
 def _with_whole_characters(value: Any, fallback: Callable[[Any], Any] | None = None) -> Any:
-    return from_json(whole_characters(json.dumps(value, ensure_ascii=False, default=fallback)))
+    return from_json(
+        replace_lone_surrogates(json.dumps(value, ensure_ascii=False, default=fallback))
+    )
+
+
+def referenced(document: Any, reference: Any) -> Any:
+    """What a reference such as `#/$defs/name` points at, or None if it points at nothing."""
+    start, *steps = unquote(str(reference)).split("/")
+    try:
+        for step in steps:
+            key = step.replace("~1", "/").replace("~0", "~")
+            document = document[int(key) if isinstance(document, list) else key]
+    except (LookupError, TypeError, ValueError):
+        return None
+    return document if start == "#" else None

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from supervisor.runtime import environment
 from supervisor.runtime.redaction import Redactor
+from supervisor.runtime.sandbox import Sandbox
 from supervisor.runtime.users import User
 
 _CREDENTIAL = re.compile("KEY|TOKEN|SECRET|PASSW|CREDENTIAL|AUTH(?!OR_)|_PAT$", re.IGNORECASE)
@@ -21,6 +22,7 @@ class Launch:
     user: User | None = None
     env: dict[str, str] = field(default_factory=dict, repr=False)
     secrets: tuple[str, ...] = field(default=(), repr=False)
+    sandbox: Sandbox | None = field(default=None, repr=False)
 
     @property
     def credentials(self) -> list[str]:

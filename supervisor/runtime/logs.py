@@ -1,27 +1,96 @@
 """The log: ordinary messages through `logging`, and one cheap line for each request."""
 
 import asyncio
+import contextlib
+import io
 import json
 import logging
-import re
+import os
+import select
+import sys
+import threading
 import time
+from collections.abc import Callable, Iterator
 
-from supervisor.runtime.log_sink import LogSink
-from supervisor.runtime.rates import TokenBucket
-from supervisor.runtime.times import timestamp
-from supervisor.runtime.types import Clock
+from supervisor.runtime.tasks import TokenBucket
+from supervisor.runtime.textfile import printable
+from supervisor.runtime.types import Clock, timestamp
 
+_MAX_WAITING_CHARACTERS = 1024 * 1024
 _DATE_FORMAT = "%Y-%m-%d %H:%M:%S"
 _FLUSH_SECONDS = 0.05  # Each batch costs a switch to the thread that writes it.
 _EXIT_SECONDS = 1.0
 _MESSAGES_PER_SECOND = 500
 _BURST_MESSAGES = 5000
-_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
-def printable(text: str, keep: str = "") -> str:
-    """Escape what could start a new line or drive a terminal, but for the characters in `keep`."""
-    return _UNPRINTABLE.sub(lambda m: m[0] if m[0] in keep else ascii(m[0])[1:-1], text)
+class LogSink:
+    """Past a bound, lines are dropped. `describe_gap` makes the line that says how many were."""
+
+    def __init__(self, describe_gap: Callable[[int], str]) -> None:
+        self._describe_gap = describe_gap
+        self._changed = threading.Condition()
+        self._waiting: list[str] = []
+        self._characters = 0
+        self._dropped = 0
+        self._writing = False
+
+    def write(self, lines: str) -> None:
+        """Never blocks. `lines` ends with a line feed."""
+        with self._changed:
+            if self._characters > _MAX_WAITING_CHARACTERS:
+                self._dropped += lines.count("\n")
+                return
+            self._waiting.append(lines)
+            self._characters += len(lines)
+            if self._writing:
+                self._changed.notify_all()
+                return
+            self._writing = True
+        threading.Thread(target=self._run, name="log", daemon=True).start()
+
+    def drop(self) -> None:
+        """Count a line that was left out. The count follows the next line that is written."""
+        with self._changed:
+            self._dropped += 1
+
+    def flush(self, seconds: float) -> None:
+        """Wait, for so long at most, until all has been written."""
+        with self._changed:
+            self._changed.wait_for(lambda: not self._characters, seconds)
+
+    def _run(self) -> None:
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._waiting)
+                text, self._waiting = "".join(self._waiting), []
+            failed = 0 if _write(text) else text.count("\n")
+            with self._changed:
+                self._characters -= len(text)
+                self._dropped += failed
+                if self._dropped and not failed:
+                    self._waiting.append(gap := self._describe_gap(self._dropped))
+                    self._characters += len(gap)
+                    self._dropped = 0
+                self._changed.notify_all()
+
+
+def _write(text: str) -> bool:
+    """Returns False if the disk is full or the pipe is closed."""
+    with contextlib.suppress(OSError, ValueError):
+        try:
+            descriptor = sys.stderr.fileno()
+        except io.UnsupportedOperation:  # A program that embeds us has replaced it.
+            return sys.stderr.write(text) > 0
+        # `sys.stderr` has a lock, which a stuck write would hold against Python's own exit.
+        data = memoryview(text.encode(errors="backslashreplace"))
+        while data:
+            try:
+                data = data[os.write(descriptor, data) :]
+            except BlockingIOError:
+                select.select([], [descriptor], [])
+        return True
+    return False
 
 
 class _Formatter(logging.Formatter):
@@ -117,3 +186,21 @@ class RequestLog:
         else:
             prefix = time.strftime(f"{_DATE_FORMAT} INFO ", time.localtime(now))
         _handler.sink.write(prefix + prefix.join(lines))
+
+
+class Warnings:
+    """What `/status` warns of, and the log too when it is new."""
+
+    def __init__(self) -> None:
+        self._texts: dict[str, str] = {}
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(list(self._texts.values()))
+
+    def set(self, source: str, text: str | None) -> None:
+        """Show `text` in place of the last one from `source`. None clears it."""
+        if text is None:
+            self._texts.pop(source, None)
+        elif self._texts.get(source) != text:
+            self._texts[source] = text
+            logging.getLogger(__name__).warning("%s", text)

@@ -8,16 +8,57 @@ import contextlib
 import errno
 import os
 import subprocess
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
+from pathlib import Path
 from typing import IO
 
-from supervisor.runtime import family
+import psutil
+
+from supervisor.names import LAUNCH_MARKER
 from supervisor.runtime.errors import SupervisorError
-from supervisor.runtime.family import Family, Watchdog
 from supervisor.runtime.launch import Launch
+from supervisor.runtime.process_tree import ProcessTree, Watchdog, marking, new_marker
+from supervisor.runtime.sandbox import Child
 from supervisor.runtime.tasks import in_thread, uninterrupted
 
+NOT_IN_THE_SANDBOX = "If the sandbox hides it, add its folder to [sandbox] read."
+
+_POLL_SECONDS = 1.0
+_POLLS = 4  # A profiler stops a process for less than this.
 _CHUNK_BYTES = 64 * 1024
+
+
+async def suspended(pid: int) -> None:
+    """Wait until the child `pid`, or the program that it wraps, has been stopped for a while.
+
+    Silence cannot tell, since a long call is silent too. So the kernel is asked.
+    """
+    processes = await asyncio.to_thread(with_wrapped, pid)
+    polls = 0
+    while polls < _POLLS:
+        await asyncio.sleep(_POLL_SECONDS)
+        polls = polls + 1 if await asyncio.to_thread(_any_stopped, processes) else 0
+
+
+def with_wrapped(pid: int) -> list[psutil.Process]:
+    """The child, and those of its descendants that read its stdin, as one behind `npx` does."""
+    found = []
+    with contextlib.suppress(psutil.Error, OSError):
+        found.append(child := psutil.Process(pid))
+        found += (each for each in child.children(True) if _stdin(each.pid) == _stdin(pid))
+    return found
+
+
+def _stdin(pid: int) -> Path:
+    return Path(f"/proc/{pid}/fd/0").readlink()
+
+
+def _any_stopped(processes: list[psutil.Process]) -> bool:
+    for process in processes:
+        with contextlib.suppress(psutil.Error, OSError):
+            if process.status() == psutil.STATUS_STOPPED:
+                return True
+    return False
 
 
 class SpawnFailed(SupervisorError):
@@ -136,16 +177,17 @@ class Process:
     """One run of a program."""
 
     pid: int
-    family: Family
+    tree: ProcessTree
     exited: asyncio.Future[int]  # The pipes cannot tell of an exit: a grandchild may hold them.
 
-    def __init__(self, launch: Launch) -> None:
+    def __init__(self, launch: Launch, descriptors: Sequence[int]) -> None:
         self.launch = launch
+        self._descriptors = descriptors
         self.stdin = InputPipe()
         self.stdout = OutputPipe()
         self.stderr = OutputPipe()
         self._watchdog: Watchdog | None = None
-        self._popen: subprocess.Popen[bytes] | None = None
+        self._popen: Child | None = None
         self._unconnected: list[IO[bytes] | None] = []
 
     async def wait(self) -> int:
@@ -153,7 +195,7 @@ class Process:
         return await asyncio.shield(self.exited)
 
     def kill(self) -> None:
-        """End the program itself at once. The rest of its family ends with the `spawn` block."""
+        """End the program itself at once. The rest of its tree ends with the `spawn` block."""
         if self._popen:
             self._popen.kill()
 
@@ -179,11 +221,15 @@ class Process:
         with pipe:
             return _LoopsPipe(os.dup(pipe.fileno()))
 
-    def _fork(self, stdin: bool) -> subprocess.Popen[bytes]:
-        launch, marker = self.launch, family.new_marker()
+    def _fork(self, stdin: bool) -> Child:
+        launch, marker = self.launch, new_marker()
+        if launch.sandbox:  # It needs no watchdog, as its whole sandbox ends with us.
+            self._popen = launch.sandbox.start(launch, marker, stdin=stdin)
+            self.pid, self.tree = self._popen.pid, ProcessTree(marker, self._popen.pid)
+            return self._popen
         self._watchdog = Watchdog(marker)
         identity = launch.user.for_popen() if launch.user else {}
-        with family.marking(marker):
+        with marking(marker):
             self._popen = popen = subprocess.Popen(
                 launch.command,
                 stdin=subprocess.PIPE if stdin else subprocess.DEVNULL,
@@ -191,25 +237,26 @@ class Process:
                 stderr=subprocess.PIPE,
                 bufsize=0,
                 cwd=launch.cwd,
-                env={**launch.env, family.MARKER: marker},
+                env={**launch.env, LAUNCH_MARKER: marker},
                 start_new_session=True,
+                pass_fds=self._descriptors,
                 **identity,
             )
-        self.pid, self.family = popen.pid, Family(marker, popen.pid)
+        self.pid, self.tree = popen.pid, ProcessTree(marker, popen.pid)
         self._watchdog.watch(popen.pid)
         return popen
 
     async def _end(self) -> None:
-        def end_family() -> None:
+        def end_tree() -> None:
             if self._popen:
-                self.family.end()
+                self.tree.end()
                 with contextlib.suppress(subprocess.TimeoutExpired):
                     self._popen.wait(1)
             if self._watchdog:
                 self._watchdog.dismiss()
 
         self.stdin.abort()
-        await in_thread(end_family)
+        await in_thread(end_tree)
         self.stdout.close()
         self.stderr.close()
         for pipe in filter(None, self._unconnected):
@@ -217,9 +264,11 @@ class Process:
 
 
 @contextlib.asynccontextmanager
-async def spawn(launch: Launch, *, stdin: bool = True) -> AsyncIterator[Process]:
+async def spawn(
+    launch: Launch, *, stdin: bool = True, descriptors: Sequence[int] = ()
+) -> AsyncIterator[Process]:
     """Run a program, or raise `SpawnFailed`. Leaving the block ends all that it has started."""
-    process = Process(launch)
+    process = Process(launch, descriptors)
     try:
         await uninterrupted(process._start(stdin))
         yield process
@@ -229,8 +278,10 @@ async def spawn(launch: Launch, *, stdin: bool = True) -> AsyncIterator[Process]
 
 def _explain(launch: Launch, error: OSError) -> str:
     if launch.cwd and str(error.filename) == str(launch.cwd):
-        return f"cannot run in the folder {launch.cwd}: {error.strerror}. Check `cwd`."
+        cure = f"Check `cwd`. {NOT_IN_THE_SANDBOX if launch.sandbox else ''}".strip()
+        return f"cannot run in the folder {launch.cwd}: {error.strerror}. {cure}"
     who = f" as the user {launch.user.name}" if launch.user else ""
     about_the_program = error.errno in (errno.ENOENT, errno.EACCES, errno.ENOEXEC, errno.ENOTDIR)
     cure = " Check `command` and PATH." if about_the_program else ""
+    cure += f" {NOT_IN_THE_SANDBOX}" if about_the_program and launch.sandbox else ""
     return f"cannot run {launch.command[0]!r}{who}: {error.strerror}.{cure}"

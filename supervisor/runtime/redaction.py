@@ -45,6 +45,10 @@ class Redactor:
             text = text.replace(form, MASK)
         return text
 
+    def without_tokens(self, text: str) -> str:
+        """Like `text`, and it hides named tokens too."""
+        return re.sub(_TOKEN.pattern.decode(), MASK, self.text(text))
+
     def json(self, value: Any) -> Any:
         """A copy of a JSON value. A number that holds a secret becomes a string."""
         if not self.forms:
@@ -57,6 +61,19 @@ class Redactor:
             return value.rewritten(self.json, self._may_be_in)
         hidden = self.text(written := str(value))
         return value if hidden == written else hidden
+
+    def encoded(self, encoded: bytes) -> bytes:
+        """A JSON text without these secrets, and without named tokens."""
+        encoded = hidden = without_tokens(encoded)
+        for form in self.forms:
+            hidden = hidden.replace(form.encode(errors="replace"), MASK.encode())
+        try:
+            if hidden != encoded:
+                jsontext.parse_own(hidden)
+        except ValueError:  # A secret stood outside a string, or began within an escape.
+            ending = b"\n" if encoded.endswith(b"\n") else b""
+            return jsontext.encode(self.json(jsontext.parse_own(encoded))) + ending
+        return hidden
 
     def _may_be_in(self, encoded: bytes) -> bool:
         return any(form in encoded for form in self._encoded_forms)

@@ -1,4 +1,4 @@
-"""Ways to wait that asyncio lacks: in a thread of its own, past a cancellation, and in turns."""
+"""Ways to wait that asyncio lacks: in a thread, past a cancellation, in turns and at a rate."""
 
 import asyncio
 import concurrent.futures
@@ -7,8 +7,9 @@ import time
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, TypeVar
 
-T = TypeVar("T")
+from supervisor.runtime.types import Clock
 
+T = TypeVar("T")
 _TURN_SECONDS = 0.002
 
 
@@ -66,13 +67,13 @@ async def stop(task: asyncio.Future[Any]) -> None:
         task.result()
 
 
-class Turns:
+class TimeSlice:
     """Lets other tasks run during a long loop whose steps never have to wait."""
 
     def __init__(self) -> None:
         self._ends = time.monotonic() + _TURN_SECONDS
 
-    async def share(self) -> None:
+    async def maybe_yield(self) -> None:
         if time.monotonic() >= self._ends:
             await asyncio.sleep(0)
             self._ends = time.monotonic() + _TURN_SECONDS
@@ -91,3 +92,22 @@ class Signal:
     def next(self) -> Coroutine[Any, Any, object]:
         """Waits for the first `fire` after this call, even if it is awaited only later."""
         return self._event.wait()
+
+
+class TokenBucket:
+    """Allows `burst` at once, and `per_second` in the long run."""
+
+    def __init__(self, per_second: float, burst: float, clock: Clock = time.monotonic) -> None:
+        self._per_second = per_second
+        self._burst = self._tokens = burst
+        self._clock = clock
+        self._filled_at = clock()
+
+    def take(self, cost: float = 1) -> bool:
+        now = self._clock()
+        self._tokens = min(self._tokens + (now - self._filled_at) * self._per_second, self._burst)
+        self._filled_at = now
+        if self._tokens < cost:
+            return False
+        self._tokens -= cost
+        return True

@@ -1,7 +1,10 @@
-"""Text as people's editors save it, and as their programs send it."""
+"""Text as editors save it, as programs send it, and as a terminal may be shown it."""
 
 import codecs
 import json
+import re
+
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def decode(data: bytes) -> str:
@@ -15,6 +18,11 @@ def decode(data: bytes) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def whole_characters(text: str) -> str:
+def replace_lone_surrogates(text: str) -> str:
     """JavaScript may cut a character in half, and strict readers of JSON refuse the halves."""
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def printable(text: str, keep: str = "") -> str:
+    """Escape what could start a new line or drive a terminal, but for the characters in `keep`."""
+    return _UNPRINTABLE.sub(lambda m: m[0] if m[0] in keep else ascii(m[0])[1:-1], text)

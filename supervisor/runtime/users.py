@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from supervisor.runtime.errors import SettingsError
 
 _PATHS_AT_ONCE = 2000  # More might not fit on one command line.
-_MOST_LINKS = 40  # Linux follows no more than these in one path.
+_MAX_LINKS = 40  # Linux follows no more than these in one path.
 # This shell script runs as the user, so the kernel says what it may write. What it owns counts too,
 # since an owner can give itself that right.
 _WRITABLE = (
@@ -99,7 +99,7 @@ def _with_link_targets(paths: set[Path]) -> set[Path]:
     """Adds each step of the way along symbolic links, since any one of them could be changed."""
     is_link = functools.cache(os.path.islink)
     found, newest = set(paths), paths
-    for _ in range(_MOST_LINKS):
+    for _ in range(_MAX_LINKS):
         newest = {
             link.parent / link.readlink() / path.relative_to(link)
             for path in newest

@@ -8,7 +8,7 @@ from pydantic import AfterValidator
 from supervisor.settings.values import Count, Listed, Lower, Table, VariableName
 
 _OWNERS_TOKENS = ("SUPERVISOR_TOKEN", "FLY_API_TOKEN", "FLY_ACCESS_TOKEN")
-_MOST_MEMORY_MB = 16384  # Fly allows 8 shared CPUs, with 2,048 MB for each.
+_MAX_MEMORY_MB = 16384  # Fly allows 8 shared CPUs, with 2,048 MB for each.
 
 
 def slug(text: str) -> str:
@@ -25,8 +25,8 @@ def image_reference(text: str) -> str:
 
 
 def _memory(megabytes: int) -> int:
-    if megabytes % 256 or megabytes > _MOST_MEMORY_MB:
-        raise ValueError(f"must be a multiple of 256, up to {_MOST_MEMORY_MB}")
+    if megabytes % 256 or megabytes > _MAX_MEMORY_MB:
+        raise ValueError(f"must be a multiple of 256, up to {_MAX_MEMORY_MB}")
     return megabytes
 
 

@@ -1,11 +1,14 @@
 """From a child's settings to what is launched."""
 
 import os
+import re
 import sysconfig
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from supervisor.runtime import environment
 from supervisor.runtime.launch import Launch
+from supervisor.runtime.urls import is_this_machine
 from supervisor.runtime.users import find_user
 from supervisor.settings.model import ChildSettings, Settings
 
@@ -36,3 +39,13 @@ def own_secrets(settings: Settings) -> list[str]:
     names += (name for hook in settings.webhooks for name in (hook.url_env, hook.secret_env))
     token = [settings.token.get_secret_value()] if settings.token else []
     return [*token, *environment.variables(filter(None, names)).values()]
+
+
+def placeholder_keys(settings: Settings) -> set[str]:
+    """A model server on this machine takes any key, so people give it a word, which is no secret.
+
+    Hiding that word would take it out of the model's own text.
+    """
+    local = (p for p in settings.providers if is_this_machine(urlsplit(p.url).hostname or ""))
+    keys = environment.variables(provider.key_env for provider in local if provider.key_env)
+    return {key for key in keys.values() if re.fullmatch(r"[A-Za-z_ -]{1,24}", key)}

@@ -7,10 +7,11 @@ from pathlib import Path
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
+from supervisor.project.trust import require_trust
 from supervisor.runtime.environment import variable
 from supervisor.runtime.errors import SettingsError
 from supervisor.runtime.types import Json
-from supervisor.settings.file import read_settings_file, settings_file
+from supervisor.settings.file import is_named, parse_settings, read_settings_file, settings_file
 from supervisor.settings.model import Settings
 
 Settings.model_rebuild()  # Each start needs its validator, so that is built with the imports.
@@ -25,6 +26,7 @@ VARIABLES: dict[str, tuple[str, ...]] = {
     "SUPERVISOR_AGENT_USER": ("agent", "user"),
     "SUPERVISOR_SERVER_USER": ("gateway", "user"),
     "SUPERVISOR_NETWORK": ("network", "otherwise"),
+    "SUPERVISOR_SANDBOX": ("sandbox", "enabled"),
     "SUPERVISOR_IDLE_TIMEOUT": ("idle_timeout",),
     "SUPERVISOR_TOKEN": ("token",),
     "FLY_APP_NAME": ("fly_app",),
@@ -48,10 +50,12 @@ _WORDING = {
 def load_settings(path: Path | None = None, *, preset: str | None = None) -> Settings:
     """Read `path`, else `SUPERVISOR_CONFIG`, else `supervisor.toml` if there is one.
 
-    The environment wins over the file, and `preset` over both. Raises `SettingsError`.
+    The environment wins over the file, and `preset` over both. Raises `SettingsError`, which is
+    `Untrusted` for a file that the owner has yet to accept.
     """
-    file = settings_file(path)
-    data = read_settings_file(path)
+    file, content = settings_file(path), read_settings_file(path)
+    if data := parse_settings(content, file):
+        require_trust(file, content, is_named=is_named(path))
     _refuse_hidden_keys(data, file)
     overridden = _override(data)
     if preset and isinstance(agent := data.setdefault("agent", {}), dict):

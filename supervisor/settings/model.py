@@ -6,10 +6,12 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from supervisor.names import DEFAULT_MCP_PORT, DEFAULT_PORT, INPUT_ARGUMENT
-from supervisor.runtime.jsontext import MOST_DEPTH
+from supervisor.project.places import IN_PROJECT, default_state_dir
+from supervisor.runtime.jsontext import MAX_DEPTH
 from supervisor.settings.fleet import FleetSettings
 from supervisor.settings.network import NetworkSettings
 from supervisor.settings.providers import ProviderSettings
+from supervisor.settings.sandbox import SandboxSettings
 from supervisor.settings.servers import HttpServerSettings
 from supervisor.settings.values import (
     AsText,
@@ -66,13 +68,14 @@ class AgentSettings(ChildSettings):
     question_ttl: Seconds = 3600
     auth_method: Text | None = None
     services: bool = False
+    sleep_after: Annotated[Seconds | None, OffIfZero] = 600
+    max_awake: Count | None = None  # By default, as many as the machine's memory holds.
     history_mb: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 200
 
     @property
-    def must_ask(self) -> bool:
+    def force_ask_mode(self) -> bool:
         """Whether an ACP agent is put in the mode in which it asks before it acts."""
-        written_out = "permissions" in self.model_fields_set and self.permissions != "allow"
-        return self.preset is not None or written_out
+        return self.preset is not None or self.permissions != "allow"
 
     @model_validator(mode="before")
     @classmethod
@@ -100,6 +103,7 @@ class AgentSettings(ChildSettings):
 
 class ServerSettings(ChildSettings, HttpServerSettings):
     name: ServerName
+    data: Annotated[tuple[LocalPath, ...], Listed] = ()  # What it names, and does not run.
     read: Globs = ()
     write: Globs = ()
     approve: Globs = ()
@@ -113,8 +117,10 @@ class ServerSettings(ChildSettings, HttpServerSettings):
             raise ValueError("needs exactly one of command, url and card")
         if self.command and self.token_env:
             raise ValueError("token_env is for a url or a card; give a command its key by pass_env")
-        if not self.command and (unused := self.model_fields_set & {"cwd", "env", "pass_env"}):
-            raise ValueError(f"{min(unused)} is for a command; give a url its key by token_env")
+        for_a_command = self.model_fields_set & {"cwd", "env", "pass_env", "data"}
+        if for_a_command and not self.command:
+            first = min(for_a_command)
+            raise ValueError(f"{first} is for a command; give a url its key by token_env")
         return self
 
 
@@ -144,21 +150,23 @@ class Limits(Table):
     request_head: Count = 64 * KIB
     mcp_request: Count = 32 * MIB
     mcp_result: Count = 64 * MIB
+    prompt: Count = 4 * MIB
     acp_message: Count = 8 * MIB
     relay_request: Count = 64 * MIB
     websocket_message: Count = 128 * MIB
     document: Count = 8 * MIB
-    json_depth: Annotated[Count, Field(le=MOST_DEPTH)] = MOST_DEPTH
+    json_depth: Annotated[Count, Field(le=MAX_DEPTH)] = MAX_DEPTH
     client_timeout: Seconds = 75
     connect_timeout: Seconds = 5
     agent_wait: Seconds = 30
+    cancel_timeout: Seconds = 40  # Claude's adapter may take 30.
 
 
 DEFAULT_LIMITS = Limits()
 
 
 class Settings(Table):
-    """The supervisor's settings. `Settings()` is the defaults; it reads no file or variable."""
+    """The supervisor's settings. `Settings()` is the defaults, for the working folder's project."""
 
     port: Port = DEFAULT_PORT
     mcp_port: Port = DEFAULT_MCP_PORT
@@ -166,7 +174,7 @@ class Settings(Table):
     log_format: Annotated[Literal["text", "json"], Lower] = "text"
     metrics: bool = True
     metrics_port: Port | None = None
-    state_dir: LocalPath = Path(".supervisor")
+    state_dir: LocalPath = Field(default_factory=default_state_dir)
     idle_timeout: Annotated[Seconds | None, OffIfZero] = None
     drain_timeout: Seconds = 10
     heartbeat: Seconds = 10
@@ -180,15 +188,24 @@ class Settings(Table):
     workspace: WorkspaceSettings | None = Field(None, validate_default=True)
     services: Annotated[tuple[ServiceSettings, ...], Distinct] = ()
     network: NetworkSettings | None = None
+    sandbox: SandboxSettings | None = None
     fleet: FleetSettings | None = None
     limits: Limits = DEFAULT_LIMITS
 
     # These are never in the file.
     token: Token | None = Field(None, exclude=True)
+    token_is_made: bool = Field(False, exclude=True)  # It is ours, and not SUPERVISOR_TOKEN.
     fly_app: Name | None = Field(None, exclude=True)
     machine: Name | None = Field(None, exclude=True)
     is_trial: bool = Field(False, exclude=True)  # `doctor` leaves no kernel rule behind.
     file: Path | None = Field(None, exclude=True)  # The rest was looked for here.
+    network_is_implied: bool = Field(False, exclude=True)  # The sandbox has turned the guard on.
+    why_no_sandbox: str | None = Field(None, exclude=True)  # A preset's cannot be had.
+
+    @property
+    def is_sandboxed(self) -> bool:
+        """Under a preset, this is known only once start-up has completed the settings."""
+        return self.sandbox is not None and self.sandbox.enabled
 
     @property
     def public_origin(self) -> str | None:
@@ -203,9 +220,19 @@ class Settings(Table):
         return self.gateway.approval_wait
 
     @property
+    def runs_commands(self) -> bool:
+        """Whether a caller can have a command run, which is never allowed without a token."""
+        agent = self.agent
+        has_services = self.services or agent.services
+        return bool(agent.kind in ("acp", "command") or self.workspace or has_services)
+
+    @property
+    def has_default_state_dir(self) -> bool:
+        return self.state_dir == default_state_dir()
+
+    @property
     def agent_data_dir(self) -> Path:
-        beside = self.state_dir.absolute()
-        return self.agent.data_dir or beside.with_name(f"{beside.name}-agent")
+        return self.agent.data_dir or _beside_state(self.state_dir, self.agent, "agent")
 
     @field_validator("agent")
     @classmethod
@@ -214,8 +241,8 @@ class Settings(Table):
     ) -> AgentSettings:
         if agent.cwd or not (agent.preset and agent.user and "state_dir" in info.data):
             return agent
-        beside = info.data["state_dir"].absolute()
-        return agent.model_copy(update={"cwd": beside.with_name(f"{beside.name}-workspace")})
+        cwd = _beside_state(info.data["state_dir"], agent, "workspace")
+        return agent.model_copy(update={"cwd": cwd})
 
     @field_validator("workspace")
     @classmethod
@@ -247,6 +274,15 @@ class Settings(Table):
         return providers
 
     @model_validator(mode="after")
+    def _sandbox_fits_kind(self) -> Self:
+        if self.is_sandboxed and self.agent.kind not in ("acp", "command"):
+            raise ValueError(
+                f'[sandbox] is for the kinds "acp" and "command", and the agent is of kind '
+                f'"{self.agent.kind}". Take the table out, or choose a preset.'
+            )
+        return self
+
+    @model_validator(mode="after")
     def _fly_needs_a_token(self) -> Self:
         if self.fly_app and self.token is None:
             raise ValueError(
@@ -254,3 +290,10 @@ class Settings(Table):
                 "Run: fly secrets set SUPERVISOR_TOKEN=$(openssl rand -hex 32)"
             )
         return self
+
+
+def _beside_state(state_dir: Path, agent: AgentSettings, ending: str) -> Path:
+    # An agent with a user of its own cannot enter our user's state folder.
+    if agent.user and state_dir == default_state_dir():
+        return Path.cwd() / f"{IN_PROJECT}-{ending}"
+    return state_dir.absolute().with_name(f"{state_dir.absolute().name}-{ending}")

@@ -11,11 +11,14 @@ from supervisor.settings.values import Listed, Lower, Table
 
 Address = ipaddress.IPv4Address | ipaddress.IPv6Address
 
-_MOST_NAME_LENGTH = 253
+_MAX_NAME_LENGTH = 253
 _NAME = re.compile(r"(?:[a-z0-9_][a-z0-9_-]{0,62}\.)*([a-z0-9_][a-z0-9_-]{0,62})")
 # A resolver takes a name that ends in a number, such as 127.1 or 0x7f000001, for an address.
 _NUMBER = re.compile(r"[0-9]+|0x[0-9a-f]*")
 _HOST_AND_PORT = re.compile(r"(?:\[([^\]]*:[^\]]*)\]|([^:\[\]]*))(?::([0-9]{1,5}))?")
+_GLOBAL_UNICAST = ipaddress.ip_network("2000::/3")
+_TEREDO = ipaddress.ip_network("2001::/32")
+_NAT64 = ipaddress.ip_network("64:ff9b::/96")
 
 
 class Host(NamedTuple):
@@ -54,7 +57,7 @@ def parse_host(text: str) -> Host:
         raise ValueError("its port is not from 1 to 65535")
     if address := parse_address(name):
         return Host(str(address), port)
-    labels = _NAME.fullmatch(name) if len(name) <= _MOST_NAME_LENGTH else None
+    labels = _NAME.fullmatch(name) if len(name) <= _MAX_NAME_LENGTH else None
     if labels is None or _NUMBER.fullmatch(labels[1]):
         raise ValueError("it is not a host name or an address")
     return Host(name, port)
@@ -81,3 +84,20 @@ Pattern = Annotated[Host, PlainValidator(_pattern), PlainSerializer(str, return_
 class NetworkSettings(Table):
     allow: Annotated[tuple[Pattern, ...], Listed] = ()
     otherwise: Annotated[Literal["ask", "deny"], Lower] = "ask"
+
+
+def is_public(address: Address) -> bool:
+    """An IPv6 address that leads to an IPv4 one is as public as that one."""
+    is_native = isinstance(address, ipaddress.IPv6Address) and address not in _NAT64
+    if is_native and (address not in _GLOBAL_UNICAST or address in _TEREDO):
+        return False
+    return (plain := as_ipv4(address)).is_global and not plain.is_multicast
+
+
+def as_ipv4(address: Address) -> Address:
+    """The IPv4 address that an IPv6 one stands for, if it does."""
+    if isinstance(address, ipaddress.IPv4Address):
+        return address
+    if address in _NAT64:
+        return ipaddress.IPv4Address(address.packed[-4:])
+    return address.ipv4_mapped or address.sixtofour or address

@@ -2,6 +2,8 @@
 
 from typing import Annotated, Literal, NamedTuple
 
+from pydantic import Field
+
 from supervisor.settings.values import Count, Lower, Name, Table, Text, VariableName
 
 ProviderKind = Literal["ollama", "openai", "anthropic", "gemini"]
@@ -16,6 +18,8 @@ class ProviderSettings(Table):
     relay: bool = False
     relay_tools: bool = False
     tokens_per_day: Count | None = None
+    # This is never in the file. Its relay is only for an agent that would be handed its key.
+    is_implied: bool = Field(False, exclude=True)
 
 
 class UsualVariables(NamedTuple):

@@ -22,6 +22,10 @@ TEMPLATE = """\
 
 [agent]
 {agent}
+# What else the agent may use of this machine. This table also makes its sandbox a must.
+# [sandbox]
+# read = ["/srv/datasets"]
+
 # Where models come from. The kinds: ollama, openai, anthropic, gemini.
 # [[providers]]
 # name = "local"

@@ -30,6 +30,7 @@ class WorkspaceSettings(Table):
     max_file_mb: Count = 10
     max_folder_mb: Count = 1000
     max_files: Count = 100_000
+    max_snapshots_mb: Count = 3000
     keep: Count = 100
     snapshot_timeout: Seconds = 120
 

@@ -1,16 +1,16 @@
 """The services that it takes to listen, to start the agent and to proxy. The rest load late."""
 
 import asyncio
-import logging
+import contextlib
+import dataclasses
 import time
-from functools import cached_property
-from typing import TYPE_CHECKING
+from pkgutil import resolve_name
 
 from supervisor.agent.idle import exit_when_idle
 from supervisor.agent.lifecycle import Agent
+from supervisor.door.access.link_store import LinkStore
 from supervisor.door.access.links import Signer
 from supervisor.door.access.rules import Rules
-from supervisor.door.access.store import LinkStore
 from supervisor.door.access.token_store import TokenStore
 from supervisor.door.addresses import port_domains
 from supervisor.door.metrics import Metrics
@@ -19,135 +19,134 @@ from supervisor.door.proxy.pool import Pool
 from supervisor.door.proxy.ports import PortGuard
 from supervisor.door.proxy.websocket import WebSocketProxy
 from supervisor.door.web import Web
-from supervisor.gateway.logins.store import LoginStore
-from supervisor.gateway.store import Store
+from supervisor.feature import Base, Core, Feature
 from supervisor.journal.service import Journal
-from supervisor.runtime.errors import SettingsError
+from supervisor.migrations.interactions import import_released
+from supervisor.runtime.errors import SettingsError, StorageError
 from supervisor.runtime.lifetime import Lifetime
+from supervisor.runtime.logs import Warnings
+from supervisor.runtime.ports import Ports
+from supervisor.runtime.sandbox import Sandboxes
+from supervisor.runtime.tasks import uninterrupted
 from supervisor.runtime.urls import local_ports
 from supervisor.settings.model import Settings
 from supervisor.startup.containment import contain
-from supervisor.startup.network import AgentNetwork
-from supervisor.startup.relay import Relays
-from supervisor.startup.relayed_providers import with_relayed_providers
-from supervisor.startup.workspace import Workspace
-
-if TYPE_CHECKING:
-    from supervisor.discovery.cards.publish import Publisher
-    from supervisor.discovery.providers.directory import Directory
-    from supervisor.startup.outbound import Outbound
-
-log = logging.getLogger(__name__)
+from supervisor.startup.features import FEATURES
+from supervisor.startup.state import State
 
 
 class Services:
+    """Making this blocks. If it raises a `SupervisorError`, it has let go of all that it took."""
+
     def __init__(self, settings: Settings) -> None:
-        clock, limits = time.monotonic, settings.limits
+        with contextlib.ExitStack() as stack:
+            self._make(settings, stack)
+            self.close = stack.pop_all().close
+
+    def _make(self, settings: Settings, stack: contextlib.ExitStack) -> None:
+        kinds: list[type[Feature]] = list(map(resolve_name, FEATURES))
+        for kind in kinds:
+            settings = kind.complete(settings)
+        self.state = stack.enter_context(contextlib.closing(State(settings)))
+        self.settings = settings = self.state.settings
         user = contain(settings)
-        self.settings = settings = with_relayed_providers(settings)
-        self.lifetime = Lifetime()
-        self.journal = Journal(settings)
-        self.agent = Agent(settings, self.journal, self.lifetime, clock)
-        self.webhooks = self._outbound.webhooks if settings.webhooks else []
-        self.workspace = Workspace(settings, self.agent, self.journal.log)
-        providers = self.directory.providers if settings.providers else {}
-        self.relays = Relays(settings, providers, self.agent)
-        self._card_warnings = self.publisher.warnings if settings.discovery.card else []
+
         token = settings.token.get_secret_value().encode() if settings.token else b""
-        machine = settings.machine or ""
+        folder, machine = settings.state_dir, settings.machine or ""
         # In local mode there are no tokens, and those of an earlier run are left as they are.
-        self.tokens = TokenStore(settings.state_dir, token, machine, time.time) if token else None
-        self.links = LinkStore(settings.state_dir, machine, time.time, self.tokens)
+        self.tokens: TokenStore | None = None
+        if token:
+            self.tokens = TokenStore(
+                folder, token, machine, time.time, is_made=settings.token_is_made
+            )
+            stack.callback(self.tokens.close)
+        self.links = LinkStore(folder, machine, time.time, self.tokens)
+        stack.callback(self.links.close)
+
+        journal = stack.enter_context(contextlib.closing(Journal(settings)))
+        base = Base(settings, journal, Ports(), Warnings(), self.links.is_linked, Sandboxes())
+        self.features: list[Feature] = []
+        for kind in kinds:
+            self.features.append(feature := stack.enter_context(contextlib.closing(kind(base))))
+            base = dataclasses.replace(base, sandboxes=feature.sandboxes or base.sandboxes)
+        base.ports.reserved |= local_ports([url for each in self.features for url in each.urls])
+        base.ports.reserved.update(filter(None, [settings.metrics_port]))
+        self.lifetime = lifetime = Lifetime()
+        self.agent = agent = Agent(base, self.features, lifetime, time.monotonic)
+
         self.rules = self._rules(token)
         self.metrics = Metrics()
+        self.core = Core(**vars(base), lifetime=lifetime, agent=agent, tokens=self.tokens)
 
-        urls = [str(provider.base) for provider in providers.values()]
-        urls += (str(webhook.url) for webhook in self.webhooks)
-        reserved = local_ports(urls + [s.url or s.card or "" for s in settings.servers])
-        reserved.update(filter(None, [settings.metrics_port]))
-        self.own_ports: set[int] = set()
-        self.network = AgentNetwork(settings, self.agent, self.journal, self.own_ports)
-        reserved |= self.network.ports
-        self.reserved_ports = reserved  # These are never proxied.
-        for store in (Store, LoginStore):  # A file that the gateway cannot use stops start-up.
-            store(settings.state_dir).close()
-
-        guard = PortGuard(reserved, user.uid if user and settings.token else None, clock)
-        self._pool = Pool(limits.connect_timeout, guard, on_refused=self.agent.views.drop)
+        guard = PortGuard(base.ports.reserved, user.uid if user and token else None, time.monotonic)
+        pool = Pool(
+            settings.limits.connect_timeout, guard, base.sandboxes, on_refused=agent.views.drop
+        )
+        stack.callback(pool.close)
         keep_host = settings.web.keep_host
-        websockets = WebSocketProxy(self._pool, limits.websocket_message, keep_host)
-        self.lifetime.on_drain(websockets.drain)
-        http = HttpProxy(self._pool, keep_host)
-        self.web = Web(self.agent, self.rules, self.links, http, websockets)
-
-    @property
-    def directory(self) -> "Directory":
-        return self._outbound.directory
-
-    @property
-    def publisher(self) -> "Publisher":
-        return self._outbound.publisher
+        websockets = WebSocketProxy(pool, settings.limits.websocket_message, keep_host)
+        lifetime.on_drain(websockets.drain)
+        self.web = Web(agent, self.rules, self.links, HttpProxy(pool, keep_host), websockets)
 
     async def run(self, url: str | None, ports: set[int]) -> None:
         """Do the background work until cancelled. `url` and `ports` are the listener's."""
-        self.own_ports |= ports
-        for warning in self._card_warnings:
-            log.warning("%s", warning)
-        for webhook in self.webhooks:
-            await webhook.open()
+        core = self.core
+        core.ports.origin = url
+        core.ports.own.update(ports, filter(None, [self.settings.metrics_port]))
+        for feature in self.features:
+            await feature.open()
         try:
-            async with self.workspace.closing(), asyncio.TaskGroup() as tasks:
-                tasks.create_task(self.network.run())
-                tasks.create_task(self.agent.run(url, self._unmet_requirement))
-                tasks.create_task(self.journal.run())
-                tasks.create_task(self.workspace.run())
-                tasks.create_task(self.relays.run())
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(self.state.run())
+                tasks.create_task(core.journal.run())
+                for feature in self.features:
+                    tasks.create_task(feature.run(self.agent))
+                tasks.create_task(self.agent.run(self._open_history))
                 if self.tokens:
                     tasks.create_task(self.tokens.run())
-                for webhook in self.webhooks:
-                    self.agent.add_warnings(webhook.warnings)
-                    tasks.create_task(webhook.run())
                 if seconds := self.settings.idle_timeout:
                     await exit_when_idle(
                         seconds, self.lifetime, self.agent.was_working, time.monotonic
                     )
         finally:
-            await self.journal.flush()
-            await asyncio.gather(*(webhook.finish() for webhook in self.webhooks))
+            await uninterrupted(self._finish())
 
-    def close(self) -> None:
-        self._pool.close()
-        self.network.close()
-        self.relays.usage.close()
-        self.links.close()
-        if self.tokens:
-            self.tokens.close()
-        self.journal.close()
+    async def _finish(self) -> None:
+        await self.core.journal.flush()
+        await asyncio.gather(*(feature.finish() for feature in self.features))
 
-    @cached_property
-    def _outbound(self) -> "Outbound":
-        """This is made at start-up if the settings have any of it, and otherwise with the API."""
-        from supervisor.startup.outbound import Outbound
-
-        return Outbound(self.settings, self.journal, time.monotonic)
-
-    async def _unmet_requirement(self) -> str | None:
-        return await self.directory.unmet_requirement() if self.settings.providers else None
+    async def _open_history(self) -> str | None:
+        """Bring in what earlier releases stored. Return why that cannot be done now, if so."""
+        if (interactions := self.agent.interactions) is None:
+            return None
+        conversations, folder = self.agent.conversations, self.settings.agent_data_dir
+        launch = self.agent.launcher.keyless
+        try:
+            if self.agent.acp:
+                await conversations.adopt_sessions()
+            warning = await import_released(self.core.journal, conversations, folder, launch)
+        except StorageError as error:
+            return f"The earlier interactions cannot be imported. {error}"
+        finally:
+            interactions.opened.set()
+        self.core.warnings.set("history", warning)
+        return None
 
     def _rules(self, token: bytes) -> Rules:
         settings, web = self.settings, self.settings.web
-        if web.domain and not token:
-            raise SettingsError("[web] domain needs token mode. Set SUPERVISOR_TOKEN.")
+        if web.domain and (settings.token_is_made or not token):
+            raise SettingsError("[web] domain needs SUPERVISOR_TOKEN. Set that.")
         return Rules(
             allowed_hosts=tuple(host.encode() for host in web.allowed_hosts),
             allowed_origins=frozenset(origin.encode() for origin in web.allowed_origins),
             domains=port_domains(settings),
             token=token,
+            views_are_open=settings.token_is_made,
             find_token=self.tokens.by_access if self.tokens else lambda secret: None,
             signer=Signer(token) if token else None,
             public=frozenset(web.public),
             machine=settings.machine or "",
             live_links=self.links,
             list_links=self.links.live,
-            agent_secret=lambda: self.agent.secret.encode(),
+            is_agents_secret=self.agent.actors.is_secret,
         )

@@ -1,12 +1,18 @@
-"""Loading the API behind the listener. MCP's models alone take longer than all that came before."""
+"""Loading the API behind the listener, and holding the first web requests until there is a page.
+
+The request that wakes a Machine arrives before the agent and the services are up. A short wait gets
+it the page, where the 503 that asks it to come back would cost a second more.
+"""
 
 import asyncio
 import contextlib
 import gc
 import sys
+import time
 from collections.abc import Awaitable
 from functools import partial
 from importlib import import_module
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
 from supervisor.door.access.rules import Grant
@@ -15,17 +21,53 @@ from supervisor.door.dispatch import Surface
 from supervisor.door.exchange import Exchange
 from supervisor.door.server.liveness import sign_of_life
 from supervisor.runtime.imports import lean_imports
+from supervisor.runtime.keepalive import State
 from supervisor.runtime.tasks import in_thread, unobserved
 from supervisor.startup.early import Services
-from supervisor.startup.waking import WakingWeb
 
 if TYPE_CHECKING:
     from supervisor.startup.late import LateServices
 
+WAKING_SECONDS = 2.0  # No request is held for longer than this after start-up.
+_POLL_SECONDS = 0.01
 # Unless a request needs the API sooner, the agent and its views have the processor for this long.
 HEAD_START_SECONDS = 0.3
 # After each system call, the loop waits this long for the importing thread to give up the GIL.
 _SWITCH_SECONDS = 0.0005
+
+
+class WakingWeb:
+    def __init__(self, services: Services) -> None:
+        self._agent = services.agent
+        self._has_views_to_come = any(each.has_views_to_come for each in services.features)
+        self._web = services.web
+        self._ends = time.monotonic() + min(WAKING_SECONDS, services.settings.limits.agent_wait)
+        self._waking: asyncio.Future[None] | None = None
+        self._is_awake = False
+
+    def serve(self, exchange: Exchange, grant: Grant) -> Awaitable[None]:
+        if self._is_awake:
+            return self._web.serve(exchange, grant)
+        return self._hold(exchange, grant)
+
+    async def _hold(self, exchange: Exchange, grant: Grant) -> None:
+        self._waking = self._waking or unobserved(asyncio.create_task(self._wake()))
+        await asyncio.wait([self._waking])
+        await self._web.serve(exchange, grant)
+
+    async def _wake(self) -> None:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(self._ends - time.monotonic()):
+                while await self._is_page_to_come():  # noqa: ASYNC110 (Ports give no notice.)
+                    await asyncio.sleep(_POLL_SECONDS)
+                self._agent.views.drop()
+        self._is_awake = True
+
+    async def _is_page_to_come(self) -> bool:
+        agent = self._agent
+        if self._has_views_to_come and agent.state in (State.LOADING, State.READY):
+            return not await agent.has_a_page()
+        return agent.state is State.LOADING
 
 
 class Loader:
@@ -87,7 +129,7 @@ class Loader:
         return asyncio.shield(self._loading)
 
     async def _load(self) -> "LateServices":
-        late = (await in_thread(_import_late))(self._services)
+        late = (await in_thread(partial(_import_late, self._services)))(self._services)
         try:
             await late.open()
         except BaseException:
@@ -106,12 +148,14 @@ class Loader:
         return when_loaded()
 
 
-def _import_late() -> "type[LateServices]":
+def _import_late(services: Services) -> "type[LateServices]":
     usual = sys.getswitchinterval()
     sys.setswitchinterval(_SWITCH_SECONDS)
     try:
         with lean_imports():
             late: type[LateServices] = import_module("supervisor.startup.late").LateServices
+            for name in (feature.api for feature in services.features if feature.api):
+                resolve_name(name)
     finally:
         sys.setswitchinterval(usual)
     return late

@@ -33,7 +33,7 @@ def test_it_is_denied_by_default_refused_our_files_and_given_the_gateway(supervi
     assert value(supervisor, "file") == "-32601"
     listed = value(supervisor, "gateway")
     assert (listed[:5], "capability_search" in listed) == ("stdio", True)
-    assert value(supervisor, "halves") == "\U0001f600 \ufffd"
+    assert value(supervisor, "halves") == "\U0001f600 \ufffd."
     assert "refusal" in run("run", "refuse", against=supervisor).stderr
 
 

@@ -132,7 +132,7 @@ def test_results_outlive_a_kill_and_a_cut_off_run_is_not_repeated(launch, victim
     assert start(supervisor, "true") == {"interactionId": "3"}
     assert states(supervisor)[:3] == ["completed", "rejected", "rejected"]
     assert (supervisor.folder / "count").read_text() == "ran\n"
-    assert (supervisor.folder / ".supervisor" / "journal.sqlite3").exists()
+    assert (supervisor.state_dir / "journal.sqlite3").exists()
 
 
 def test_an_idle_exit_waits_for_the_run_and_keeps_its_result(launch):
@@ -237,7 +237,7 @@ def test_a_runs_last_words_are_kept_while_the_journal_is_slow(shell):
     started = start(
         shell, f"while [ ! -e locked ]; do sleep 0.02; done; {flood}; {flood}; echo end"
     )
-    with contextlib.closing(sqlite3.connect(shell.folder / ".supervisor/journal.sqlite3")) as other:
+    with contextlib.closing(sqlite3.connect(shell.state_dir / "journal.sqlite3")) as other:
         other.execute("BEGIN EXCLUSIVE")
         (shell.folder / "locked").touch()
         time.sleep(0.8)

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.support.puppet import REMOVE, data, events, puppet, run, start, value
+from tests.support.puppet import REMOVE, data, events, puppet, question, run, start, value
 from tests.support.running import eventually
 
 KEY = "sk-a-made-up-key-of-some-length"
@@ -188,10 +188,9 @@ def test_deny_written_out_puts_the_agent_in_the_mode_that_asks_and_keeps_it_ther
     assert data(supervisor, "answer")[0]["by"] == "[agent] permissions"
 
 
-def test_with_permissions_left_out_the_mode_is_as_released_and_a_warning(launch):
+def test_the_default_deny_denies(launch):
     supervisor = launch(puppet(permissions=None)).ready()
-    assert run(supervisor, ["act", REMOVE]) == "unasked"
-    assert "write out [agent] permissions" in supervisor.agent()["warnings"][0]
+    assert run(supervisor, ["act", REMOVE]) == "reject_once"
 
 
 def test_other_output_that_quotes_an_answer_ends_no_turn(supervisor):
@@ -224,3 +223,57 @@ def test_deny_written_out_beats_a_mode_that_was_chosen_before(launch):
     second = launch(puppet(permissions="deny"), folder=first.folder).ready()
     assert run(second, ["act", REMOVE]) == "reject_once"
     assert "asks nothing" in second.refusal("conversation_set", mode="auto")
+
+
+def test_closed_conversations_are_listed_apart(supervisor):
+    closed = supervisor.call("conversation_new", title="done")
+    supervisor.call("conversation_close", **closed)
+    newest = supervisor.call("conversation_list", closed=True)["conversations"][0]
+    assert newest.items() >= {**closed, "title": "done", "awake": False}.items()
+    assert newest["closedAt"] >= newest["createdAt"]
+
+
+def test_a_row_says_where_and_with_which_agent_it_works(supervisor):
+    wanted = {"agent": "acp", "awake": True, "folder": str(supervisor.folder), "branch": None}
+    assert listed(supervisor, {"conversationId": "main"}).items() >= wanted.items()
+
+
+@pytest.mark.parametrize("next_is_queued", [False, True])
+def test_a_chunk_that_comes_after_the_turns_end_is_in_its_own_value(supervisor, next_is_queued):
+    late = ["later", ["pause", 0.02], ["say", "50 euros", f"m-{next_is_queued}"]]
+    first = start(supervisor, ["say", "12", f"m-{next_is_queued}"], late)
+    if not next_is_queued:
+        value(supervisor, first)
+    second = start(supervisor, ["pause", 0.05], ["say", "next", "another"])
+    assert (value(supervisor, first), value(supervisor, second)) == ("1250 euros", "next")
+
+
+def test_a_chunk_that_comes_much_later_is_still_in_no_other_value(supervisor):
+    first = start(supervisor, ["say", "12", "m"], ["later", ["gate", "late"], ["say", "50", "m"]])
+    value(supervisor, first)
+    second = start(supervisor, ["shell", "touch late; sleep 0.3"], ["say", "next", "another"])
+    assert value(supervisor, second) == "next"
+    assert [each["content"]["text"] for each in data(supervisor, "update", **first)] == ["12", "50"]
+
+
+@pytest.mark.parametrize("kind", ["allow_once", "reject_once"])
+def test_several_choices_of_one_kind_are_each_offered_by_name(supervisor, kind):
+    names, ours = ["Red", "Green", "Blue"], "allow" if kind == "allow_once" else "deny"
+    options = [{"optionId": name.lower(), "name": name, "kind": kind} for name in names]
+    started = start(supervisor, ["act", REMOVE, options])
+    asked = question(supervisor)
+    labels = {option["id"]: option["label"] for option in asked["options"]}
+    assert [labels[ident] for ident in (ours, f"{ours}-2", f"{ours}-3")] == names
+    answered = supervisor.call("question_answer", id=asked["id"], option=f"{ours}-3")
+    assert answered["state"] == ("allowed" if ours == "allow" else "denied")
+    assert value(supervisor, started) == "blue"
+
+
+def test_an_agent_of_another_protocol_version_is_refused_by_name(launch):
+    supervisor = launch(puppet("--version=2")).listening()
+    error = eventually(lambda: supervisor.agent()["error"])
+    assert "speaks version 2 of ACP, and the supervisor speaks version 1" in error
+
+
+def test_another_preset_needs_a_preset(supervisor):
+    assert "--preset" in supervisor.refusal("conversation_new", agent="codex")

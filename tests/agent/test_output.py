@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from supervisor.agent.output import Output
+from supervisor.agent.run import Output
 
 
 @given(st.lists(st.text(max_size=9)), st.integers(1, 20), st.integers(0, 60))

@@ -142,17 +142,18 @@ def test_claudes_own_allow_rules_are_overridden_only_under_deny(deny):
 
 @every_preset
 def test_a_presets_own_commands_are_recognised(preset):
-    assert preset_of(preset.command) is preset_of(preset.npx_command) is preset
+    through_npx = ["npx", "-y", preset.requirement, *preset.arguments]
+    assert preset_of(preset.command) is preset_of(through_npx) is preset
 
 
 @pytest.mark.parametrize(
     ("command", "name"),
     [
         ("npx -y @agentclientprotocol/codex-acp", "codex"),
-        ("bunx @zed-industries/claude-code-acp@latest", "claude"),
+        ("bunx @agentclientprotocol/claude-agent-acp@latest", "claude"),
         ("node /app/node_modules/@agentclientprotocol/claude-agent-acp/dist/index.js", "claude"),
         ("env A=b /usr/local/bin/opencode acp --port 4096", "opencode"),
-        ("sh -c 'cd /app && exec gemini --experimental-acp'", "gemini"),
+        ("sh -c 'cd /app && exec gemini --acp'", "gemini"),
         ("opencode run", None),
         ("gemini -p {input}", None),
         ("python my-codex-acp.py", None),
@@ -198,3 +199,27 @@ def test_claude_makes_no_calls_of_its_own_only_behind_the_network_guard():
     quiet = "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC"
     assert quiet in PRESETS["claude"].environment({"NODE_USE_ENV_PROXY": "1"})
     assert quiet not in PRESETS["claude"].environment({})
+
+
+@pytest.mark.parametrize(
+    ("saved", "is_ours"),
+    [
+        (b'model_provider = "company"', False),
+        (b'\xef\xbb\xbfmodel_provider = "company"\r\n', False),
+        (b'[profiles.unused]\nmodel_provider = "company"', True),
+        (b'model_provider = "openai"', True),
+    ],
+)
+def test_a_provider_in_your_own_codex_settings_wins_unless_you_chose_the_relay(
+    tmp_path, saved, is_ours
+):
+    (tmp_path / "config.toml").write_bytes(saved)
+    given = {"CODEX_HOME": str(tmp_path), "OPENAI_API_KEY": "key"}
+    assert ("MODEL_PROVIDER" in CODEX.environment(given)) is is_ours
+    relayed = given | {"OPENAI_BASE_URL": "http://127.0.0.1:1/_supervisor/relay/openai/v1"}
+    assert CODEX.environment(relayed)["MODEL_PROVIDER"] == "supervisor"
+
+
+def test_your_own_opencode_plugins_do_not_replace_the_one_that_makes_it_ask():
+    ours, theirs = opencode_config({"OPENCODE_CONFIG_CONTENT": '{"plugin": ["mine"]}'})["plugin"]
+    assert (ours.endswith("opencode_plugin.js"), theirs) == (True, "mine")

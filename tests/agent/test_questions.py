@@ -1,17 +1,25 @@
 """The one inbox, from outside."""
 
+import asyncio
+import contextlib
 import json
+import time
 from concurrent.futures import ThreadPoolExecutor
 
+import httpx2
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from mcp import Client
+from mcp.client.streamable_http import streamable_http_client
 from mcp_types import ElicitResult
 
-from supervisor.agent.acp.requests import our_options
+from supervisor.agent.acp.inbound import our_options
 from supervisor.agent.acp.tool_calls import describe
-from supervisor.journal.questions import Answer
+from supervisor.journal.questions import Answer, Question
+from supervisor.journal.service import Journal
+from supervisor.runtime.errors import SupervisorError
+from supervisor.settings.model import Settings
 from tests.support.puppet import (
     REMOVE,
     data,
@@ -38,6 +46,14 @@ def with_gateway(folder, wait):
 @pytest.fixture(scope="module")
 def supervisor(launch_shared, tmp_path_factory):
     return launch_shared(with_gateway(tmp_path_factory.mktemp("box"), 60)).ready()
+
+
+@contextlib.asynccontextmanager
+async def sdk_client(supervisor, **options):
+    async with httpx2.AsyncClient(headers=supervisor.operator) as http:
+        transport = streamable_http_client(f"{supervisor.url}/_supervisor/mcp", http_client=http)
+        async with Client(transport, **options) as client:
+            yield client
 
 
 def answer(supervisor, asked, option=None, **more):
@@ -152,7 +168,6 @@ def test_a_gateway_call_waits_for_its_answer_and_goes_on(supervisor, option, tol
     asked = question(supervisor)
     assert (asked["kind"], asked["interactionId"]) == ("tool_call", started["interactionId"])
     assert f"private {option}" in asked["detail"]
-    assert asked["id"] == supervisor.call("approval_list")["approvals"][0]["id"]
     answer(supervisor, asked, option)
     assert value(supervisor, started) == told
     assert "private" not in str(data(supervisor, "question", **started))
@@ -167,7 +182,7 @@ def test_a_late_approval_reaches_its_conversation_as_a_prompt_even_after_a_resta
     assert run(first, ["gateway", "box__wipe", {}], **other) == "approval_required"
     first.process.kill()
     second = launch(settings, folder=first.folder).ready()
-    second.call("approval_grant", id=question(second)["id"])
+    second.call("question_answer", option="allow", id=question(second)["id"])
     assert "approved your call" in data(second, "prompt", **other)[1]["text"]
     assert (questions(second), len(events(second, "question"))) == ([], 1)
 
@@ -203,8 +218,7 @@ async def test_a_client_that_can_elicit_is_asked_during_an_await(supervisor, era
         return ElicitResult(action="accept", content={"colour": "red"})
 
     started = start(supervisor, ["act", REMOVE], ["elicit", "Which one?", FORM])
-    url = f"{supervisor.url}/_supervisor/mcp"
-    async with Client(url, mode=era, elicitation_callback=fill_in) as client:
+    async with sdk_client(supervisor, mode=era, elicitation_callback=fill_in) as client:
         result = await client.call_tool("interaction_await", started)
     told = json.dumps({"action": "accept", "content": {"colour": "red"}})
     assert result.structured_content == {"value": "allow_once" + told}
@@ -218,9 +232,8 @@ async def test_a_client_that_dismisses_a_question_leaves_it_in_the_inbox(supervi
         return ElicitResult(action="cancel")
 
     started = start(supervisor, ["act", REMOVE])
-    url = f"{supervisor.url}/_supervisor/mcp"
     with ThreadPoolExecutor() as threads:
-        async with Client(url, mode=era, elicitation_callback=dismiss) as client:
+        async with sdk_client(supervisor, mode=era, elicitation_callback=dismiss) as client:
             result = await client.call_tool("interaction_await", started)
     assert result.structured_content == {"value": "allow_always"}
 
@@ -250,10 +263,10 @@ def test_gateway_calls_at_once_each_get_one_answer_and_their_own_conversation(su
         with ThreadPoolExecutor(2) as threads:
             both = [
                 threads.submit(supervisor.result, "question_answer", id=asked["id"], option=option)
-                for option in ("allow", "deny")
+                for option in ("allow", "allow")
             ]
         assert [bool(each.result().get("isError")) for each in both].count(True) == 1
-    assert {value(supervisor, each) for each in started} <= {"wipe", "denied"}
+    assert {value(supervisor, each) for each in started} == {"wipe"}
 
 
 def test_a_cancel_withdraws_the_gateway_call_that_waits(supervisor):
@@ -261,7 +274,7 @@ def test_a_cancel_withdraws_the_gateway_call_that_waits(supervisor):
     asked = question(supervisor)
     supervisor.call("interaction_cancel", **started)
     assert "was closed" in supervisor.refusal("question_answer", id=asked["id"], option="allow")
-    assert supervisor.call("approval_list") == {"approvals": []}
+    assert supervisor.call("question_list") == {"questions": []}
 
 
 def test_a_question_leaves_out_no_argument_that_its_diff_does_not_show():
@@ -277,3 +290,33 @@ def test_an_answer_is_recorded_as_allowed_only_if_the_agent_is_told_so(kinds):
     for ident, option in our_options(offered).items():
         allowed = Answer.choosing(ident, "owner").state == "allowed"
         assert allowed == option["kind"].startswith("allow")
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("then", ["it is answered", "it is listed", "nothing happens"])
+async def test_a_question_expires_while_a_laptop_sleeps(tmp_path, monkeypatch, then):
+    monkeypatch.setattr("supervisor.journal.questions._CLOCK_CHECK_SECONDS", 0.01)
+    with contextlib.closing(Journal(Settings(state_dir=tmp_path))) as journal:
+        asked = Question("permission", "Tidy up", "rm -r build", time.time() + 3600)
+        outcome = await journal.questions.put(asked)
+        journal.log.wall_clock = lambda: asked.expires + 7 * 3600
+        if then == "it is answered":
+            with pytest.raises(SupervisorError, match="has expired"):
+                await journal.questions.answer(asked.id, "allow", None, "owner")
+        elif then == "it is listed":
+            assert journal.questions.pending() == []
+        assert (await asyncio.wait_for(outcome, 10)).state == "expired"
+        await journal.log.flush()
+
+
+def test_the_agent_cannot_answer_its_own_question(supervisor):
+    started = start(supervisor, ["act", REMOVE])
+    params = {"name": "question_answer", "arguments": {"id": question(supervisor)["id"]}}
+    params["arguments"]["option"] = "allow"
+    body = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}
+    secret = supervisor.agents_headers["dc-agent-mcp"]
+    for headers in ({}, {"authorization": f"Bearer {secret}"}, {"dc-agent-mcp": secret}):
+        said = httpx2.post(f"{supervisor.url}/_supervisor/mcp", json=body, headers=headers)
+        assert said.status_code == 401 or "Unknown tool" in said.text
+    answer(supervisor, question(supervisor), "deny")
+    assert value(supervisor, started) == "reject_once"

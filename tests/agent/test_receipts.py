@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from supervisor.cli.receipt import describe
+from supervisor.cli.history import describe
 from tests.support.commands import output
 from tests.support.puppet import REMOVE, puppet, question, start, value
 from tests.support.running import closed_port, eventually
@@ -40,8 +40,10 @@ def test_a_receipt_has_all_that_one_interaction_did_and_an_undo_says_what_stays(
     value(supervisor, started)
     found = eventually(lambda: (found := receipt(supervisor, started))["views"] and found)
     assert (found["state"], found["hosts"], found["usage"]) == ("completed", None, None)
-    assert found["files"] == [{"path": "page.html", "status": "added", "shared": False}]
-    own, *through_gateway = found["toolCalls"]
+    assert found["files"] == [
+        {"path": "page.html", "status": "added", "shared": False, "unsure": True}
+    ]
+    own, *through_gateway = (c for c in found["toolCalls"] if c.get("title") != "Shell")
     assert own == {"title": CALL["title"], "kind": "edit", "status": "completed", "shared": False}
     assert [(each["capability"], each["outcome"], each["wrote"]) for each in through_gateway] == [
         ("box__look", "ok", False),
@@ -62,7 +64,7 @@ def test_a_receipt_has_all_that_one_interaction_did_and_an_undo_says_what_stays(
     ] * 3
 
 
-def test_what_cannot_be_tied_to_one_interaction_is_on_each_as_shared(supervisor):
+def test_a_call_is_on_its_own_receipt_alone_though_another_task_runs(supervisor):
     other = supervisor.call("conversation_new")
     waiting = start(supervisor, ["say", "begun"], ["gate", "go"], **other)
     eventually(lambda: len(supervisor.call("event_list", **waiting)["events"]) == 2)
@@ -70,7 +72,10 @@ def test_what_cannot_be_tied_to_one_interaction_is_on_each_as_shared(supervisor)
     for started in (acting, waiting):
         value(supervisor, started)
         found = receipt(supervisor, started)
-        assert [each["shared"] for each in found["toolCalls"] + found["files"]] == [True, True]
+        assert [each["shared"] for each in found["toolCalls"] if "capability" in each] == (
+            [False] if started is acting else []
+        )
+        assert [each["path"] for each in found["files"]] == (["go"] if started is acting else [])
 
 
 def test_a_flood_of_calls_is_bounded_and_pushes_out_no_write(supervisor):
@@ -90,7 +95,7 @@ GUARD = '[network]\n[[providers]]\nname = "p"\nkind = "ollama"\nrelay = true\n'
 FETCH = f"{sys.executable} -c 'import urllib.request as r; r.urlopen(\"http://asked.test/\")'"
 
 
-def test_a_question_that_several_may_wait_for_is_on_each_receipt(launch, tmp_path):
+def test_a_question_about_a_host_is_on_the_receipt_of_the_task_that_caused_it(launch, tmp_path):
     supervisor = launch(puppet(cwd=str(tmp_path)) + GUARD).ready()
     waiting = start(
         supervisor, ["say", "begun"], ["gate", "go"], **supervisor.call("conversation_new")
@@ -100,8 +105,9 @@ def test_a_question_that_several_may_wait_for_is_on_each_receipt(launch, tmp_pat
     supervisor.call("question_answer", id=question(supervisor)["id"], option="deny")
     for started in (acting, waiting):
         value(supervisor, started)
-        [asked] = receipt(supervisor, started)["questions"]
-        assert (asked["kind"], asked["state"], asked["shared"]) == ("host", "denied", True)
+    [asked] = receipt(supervisor, acting)["questions"]
+    assert (asked["kind"], asked["state"], asked["shared"]) == ("host", "denied", False)
+    assert [receipt(supervisor, waiting)[part] for part in ("questions", "hosts")] == [[], []]
 
 
 def test_a_part_that_was_off_at_the_time_is_not_shown_as_empty(launch):
@@ -124,3 +130,12 @@ def test_last_names_the_newest_interaction_and_an_empty_cursor_the_first_page(su
     assert output("receipt", "last", against=supervisor) == receipt(supervisor, started)
     assert "newest" in str(output("history", "last", against=supervisor)["events"])
     assert supervisor.call("interaction_list", before="") == supervisor.call("interaction_list")
+
+
+def test_a_call_that_ends_during_a_later_task_stays_on_its_own_receipt(supervisor):
+    call = {"sessionUpdate": "tool_call", "toolCallId": "slow", "title": "Publish"}
+    end = {"sessionUpdate": "tool_call_update", "toolCallId": "slow", "status": "completed"}
+    tasks = [start(supervisor, ["update", update]) for update in (call, end)]
+    value(supervisor, tasks[1])
+    first, second = (receipt(supervisor, each)["toolCalls"] for each in tasks)
+    assert (first, second) == ([{"title": "Publish", "status": "completed", "shared": False}], [])

@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from supervisor.agent.views import Views, parse_views
-from supervisor.protocol.mcp.results import structured
+from supervisor.protocol.mcp.constants import structured
 
 pytestmark = pytest.mark.anyio
 

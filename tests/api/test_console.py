@@ -4,9 +4,10 @@ import re
 
 import pytest
 
-from supervisor.api.console.bundle import bundle
+from supervisor.console.page import bundle
 
 PAGE = "/_supervisor/console"
+OWN_ORIGIN = {"host": "442.agent.localhost:8080"}
 
 
 @pytest.fixture(scope="module")
@@ -15,8 +16,10 @@ def supervisor(launch_shared):
 
 
 def test_every_file_that_the_page_names_is_served_and_can_be_revalidated(supervisor):
-    paths = re.findall(r'(?:href|src)="([^"]+)"', supervisor.http.get(PAGE).text)
-    assert paths == [f"{PAGE}/{name}" for name in ("icon.svg", "styles.css", "main.js")]
+    paths = re.findall(
+        r'(?:href|src)="([^"]+)"', supervisor.http.get(PAGE, headers=OWN_ORIGIN).text
+    )
+    assert {f"{PAGE}/{name}" for name in ("icon.svg", "styles.css", "main.js")} <= set(paths)
     for path in paths:
         etag = supervisor.http.get(path).raise_for_status().headers["etag"]
         assert supervisor.http.get(path, headers={"if-none-match": etag}).status_code == 304
@@ -28,8 +31,16 @@ def test_nothing_else_is_served_from_its_folder(supervisor, name):
 
 
 def test_it_may_frame_the_origins_of_views_and_not_its_own(supervisor):
-    policy = supervisor.http.get(PAGE).headers["content-security-policy"]
-    assert policy.endswith(f"; frame-src http://*.agent.localhost:{supervisor.port}")
+    policy = supervisor.http.get(PAGE, headers=OWN_ORIGIN).headers["content-security-policy"]
+    assert policy.partition("; frame-src ")[2].split() == [
+        "http://*.agent.localhost:8080",
+        "http://localhost:8080",
+    ]
+
+
+def test_its_old_address_leads_to_its_own_origin(supervisor):
+    location = supervisor.http.get(PAGE).headers["location"]
+    assert location == f"http://442.agent.localhost:{supervisor.port}/console"
 
 
 def test_the_overview_tells_where_views_are(supervisor):

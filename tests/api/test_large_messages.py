@@ -138,7 +138,7 @@ def test_the_gateway_holds_large_arguments_and_results_to_their_schemas(supervis
 
 def test_large_arguments_can_be_approved_up_to_the_limit_for_review(supervisor):
     ident = supervisor.use("box__risky", {"result": None, "rows": ROWS})["approvalId"]
-    assert supervisor.call("approval_list")["approvals"][0]["arguments"]["rows"] == ROWS
-    supervisor.call("approval_grant", id=ident)
+    assert json.loads(supervisor.call("question_list")["questions"][0]["detail"])["rows"] == ROWS
+    supervisor.call("question_answer", option="allow", id=ident)
     assert supervisor.use("box__risky", {"rows": ROWS, "result": None})["called"] == "risky"
     assert supervisor.use("box__risky", {"result": ROWS * 4})["code"] == "too_large_to_review"

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from supervisor.api.mcp.outbox import MOST_BYTES, Outbox
+from supervisor.api.mcp.transport import MAX_BYTES, Outbox
 from tests.support.running import eventually, scripted
 from tests.support.wire import Wire, request
 
@@ -73,7 +73,7 @@ def test_a_question_outlasts_a_flood_of_progress_to_a_client_that_does_not_read(
 
 
 def test_an_outbox_drops_only_the_oldest_expendable_events():
-    outbox, half = Outbox(), b"x" * (MOST_BYTES // 2)
+    outbox, half = Outbox(), b"x" * (MAX_BYTES // 2)
     outbox.add_expendable(b"1" + half)
     assert outbox.add_essential(b"2")
     outbox.add_expendable(b"3" + half)
@@ -83,6 +83,6 @@ def test_an_outbox_drops_only_the_oldest_expendable_events():
 
 def test_an_outbox_refuses_essential_events_past_its_limit():
     outbox = Outbox()
-    assert [outbox.add_essential(b"x" * MOST_BYTES) for _ in range(3)] == [True, True, False]
+    assert [outbox.add_essential(b"x" * MAX_BYTES) for _ in range(3)] == [True, True, False]
     outbox.take()
     assert outbox.add_essential(b"x")

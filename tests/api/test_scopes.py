@@ -3,14 +3,16 @@
 import io
 import json
 import re
+import sys
 import webbrowser
 
+import httpx
 import pytest
 import segno
 from websockets.exceptions import ConnectionClosed
 
-from supervisor.agent.acp.slash_commands import as_plain_text, is_meant_as_command
-from supervisor.api.scope_warnings import warnings_for
+from supervisor.agent.acp.modes import as_plain_text, is_meant_as_command
+from supervisor.api.tokens import warnings_for
 from supervisor.door.access.principal import Scope
 from supervisor.door.access.tokens import new_access_secret, new_refresh_secret
 from supervisor.runtime.redaction import MASK
@@ -24,13 +26,12 @@ SCOPES = ("read", "run", "answer", "workspace", "admin")
 TOOLS = {
     "read": """
         interaction_await interaction_status interaction_list interaction_views interaction_receipt
-        conversation_list event_list question_list approval_list gateway_search gateway_diff
+        conversation_list event_list question_list gateway_search gateway_diff
         workspace_diff host_list console_code""",
     "run": """
         interaction_start interaction_cancel conversation_new conversation_set
         conversation_close""",
-    "answer": "question_answer approval_grant approval_deny gateway_accept gateway_forget "
-    "host_revoke",
+    "answer": "question_answer gateway_accept gateway_forget host_revoke",
     "workspace": """
         file_list file_read file_write workspace_exec workspace_undo service_start service_stop
         service_list service_logs view_link view_link_list view_link_revoke""",
@@ -102,8 +103,7 @@ def test_every_tool_takes_its_scope_and_no_other(owner, only, all_but):
     for tool in listed(owner):
         scope = scope_of(tool)  # The wrong argument keeps a call that gets in from doing anything.
         assert "Wrong arguments" in only[scope].refusal(tool, wrong=1)
-        for name in (tool, f"supervisor.{tool}"):
-            assert try_tool(all_but[scope], name, wrong=1).status_code == 403, name
+        assert try_tool(all_but[scope], tool, wrong=1).status_code == 403, tool
 
 
 def test_every_route_takes_its_scope_and_no_other(owner, only):
@@ -294,7 +294,14 @@ def test_a_leaked_token_is_revoked_by_its_secret(owner):
 
 
 def test_the_console_command_opens_the_url_that_it_prints(owner, monkeypatch):
-    monkeypatch.setattr(webbrowser, "open", (opened := []).append)
+    opened = []
+
+    def browse(url):
+        assert "code" not in url or sys.platform != "linux"  # There, any user could read it.
+        opened.append(url if "code" in url else httpx.get(url, trust_env=False).headers["location"])
+        return True
+
+    monkeypatch.setattr(webbrowser, "open", browse)
     printed = run("console", against=owner, env={"DISPLAY": ":0"}).stdout.strip()
     page, _, code = printed.partition("#code=")
     assert (opened, page) == ([printed], f"http://442.agent.localhost:{owner.port}/console")

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 
 from supervisor import Client
@@ -10,7 +12,10 @@ class Demo:
     """A supervisor with the demo preset, and a client for it."""
 
     def __init__(self, launch, folder, **options):
-        self.supervisor = launch(DEMO_PRESET, folder, env={"HOME": str(folder)}, **options).ready()
+        Path(f"{folder}-home").mkdir(exist_ok=True)
+        self.supervisor = launch(
+            DEMO_PRESET, folder, env={"HOME": f"{folder}-home"}, **options
+        ).ready()
         self.url, self.token = self.supervisor.url, None
         self.page = folder / "demo-page" / "index.html"
         self.client = Client(self.url)

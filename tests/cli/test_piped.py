@@ -29,8 +29,9 @@ def test_watch_prints_an_event_a_line(preset):
     preset.client.start("watched")
     with piped("watch", "--after", after, "--conversation", "main", against=preset) as process:
         events = (json.loads(line) for line in process.stdout)
-        assert next(e for e in events if e["kind"] == "prompt")["data"] == {"text": "watched"}
+        prompt = next(event for event in events if event["kind"] == "prompt")
         process.kill()
+    assert prompt["data"] == {"text": "watched", "by": "owner"}
 
 
 def test_chat_runs_each_line_in_the_conversation(preset):

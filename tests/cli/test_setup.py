@@ -117,7 +117,7 @@ def test_doctor_passes_a_sound_set_up_and_leaves_no_state(file, closing):
     )
     box = Toolbox(file.parent, "box", tool("look"))
     status, checks = doctor(file, settings + box.entry(read=["*"]))
-    assert (status, list(checks)) == (0, ["settings", "agent", "provider p", "server box"])
+    assert (status, list(checks)) == (0, ["settings", "agent", "server box", "provider p"])
     assert (box.calls, file.with_name(".supervisor").exists()) == ([], False)
 
 
@@ -157,11 +157,13 @@ def test_doctor_beside_a_running_supervisor_tries_the_new_settings_against_the_r
     box = Toolbox(file.parent, "box", tool("look"))
     servers = box.entry(read=["*"])
     launch(
-        '[agent]\nkind = "command"\ncommand = "cat"\n' + servers, folder=file.parent
+        '[agent]\nkind = "command"\ncommand = "sh"\n' + servers, folder=file.parent
     ).ready().search("x")
     (file.parent / "log").unlink()  # doctor gets one of its own
     box.change(tool("look", "Changed."), announce=False)
-    _, checks = doctor(file, '[agent]\nkind = "command"\ncommand = "no-such-program"\n' + servers)
+    file.write_text('[agent]\nkind = "command"\ncommand = "no-such-program"\n' + servers)
+    assert run("trust").exit_code == 0  # The search holds a task open, so the edit is suspect.
+    _, checks = doctor(file, None)
     assert "no-such-program" in checks["agent"]["detail"]
     assert "box__look is held" in checks["server box"]["detail"]
 
@@ -235,11 +237,11 @@ def test_doctor_warns_that_a_plain_command_asks_nothing(file, machine):
 
 def npx(download):
     """An npx that has nothing in its cache, and runs `download` to fill it."""
-    return f'case "$1" in --offline) exit 1;; --yes) {download};; *) {ACP_AGENT};; esac'
+    return f'[ "$1" = --yes ] || exit 1\n{download}\necho "${{0%/*}}/downloaded"'
 
 
 def test_a_download_may_take_longer_than_the_agent_has_to_start(launch, machine):
-    env = machine(node="echo v22.0.0", npx=npx("/bin/sleep 2.5")) | KEY
+    env = machine(node="echo v22.0.0", npx=npx("/bin/sleep 2.5"), downloaded=ACP_AGENT) | KEY
     supervisor = launch('[agent]\npreset = "claude"\nstart_timeout = 2', env=env).ready()
     assert f"downloading {PRESETS['claude'].requirement}" in supervisor.log
 
@@ -253,7 +255,7 @@ def test_a_failed_download_is_explained(file, machine):
 def test_serve_says_first_what_to_type_and_then_what_is_missing(launch, machine):
     settings = '[agent]\npreset = "claude"\npermissions = "allow"'
     supervisor = launch(settings, env=machine(claude_agent_acp=ACP_AGENT)).ready()
-    assert f"supervisor run --url localhost:{supervisor.port} '" in supervisor.log.splitlines()[0]
+    assert "supervisor run 'make" in supervisor.log.splitlines()[0]
     eventually(lambda: "acts without asking" in supervisor.log)
     assert "WARNING Claude Code has no key and no login. Set ANTHROPIC" in supervisor.log
 

@@ -9,10 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from rich.cells import cell_len
 
-from supervisor.cli.question_text import show_how_to_answer
+from supervisor.cli.questions import option_meant, show_how_to_answer, text_field, value_meant
 from supervisor.cli.screen import Screen
 from supervisor.cli.transcript import Transcript
-from supervisor.cli.typed_answers import option_meant, text_field, value_meant
 
 PIECES = ["\x1b[2J", "\x9b", "\r", "\n", "\b", "\t", "\u202e", "界", " " * 17, "word ", "? Allow? "]
 TEXT = st.lists(st.sampled_from(PIECES), max_size=25).map("".join)

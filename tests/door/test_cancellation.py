@@ -8,9 +8,9 @@ from types import SimpleNamespace
 import pytest
 from uvicorn.server import ServerState
 
+from supervisor.door.access.link_store import LinkStore
 from supervisor.door.access.links import Signer
 from supervisor.door.access.rules import Rules
-from supervisor.door.access.store import LinkStore
 from supervisor.door.classify import Flow
 from supervisor.door.dispatch import Dispatcher
 from supervisor.door.exchange import AsgiExchange
@@ -22,6 +22,7 @@ from supervisor.door.server.protocol import HttpProtocol
 from supervisor.door.server.uvicorn_internals import Connections
 from supervisor.door.web import Web
 from supervisor.runtime.lifetime import Lifetime
+from supervisor.runtime.sandbox import Sandboxes
 from supervisor.settings.model import Settings
 from tests.support.cancelling import cancellation_points, nothing_leaks
 from tests.support.wire import request
@@ -93,7 +94,7 @@ async def through_asgi(run, sent):
 async def door(tmp_path, closing):
     links = closing(LinkStore(tmp_path, "", time.time))
     rules = Rules(token=TOKEN, signer=Signer(TOKEN), live_links=links)
-    pool = closing(Pool(5, PortGuard((), None, time.monotonic), lambda: None))
+    pool = closing(Pool(5, PortGuard((), None, time.monotonic), Sandboxes(), lambda: None))
     lifetime, logged = Lifetime(), []
     log = SimpleNamespace(add=lambda flow, port, method, path, status, _: logged.append(status))
     async with await asyncio.start_server(slow_view, "127.0.0.1") as view:

@@ -56,5 +56,7 @@ def test_every_command_that_takes_a_url_takes_an_agent():
 
 
 def test_other_commands_do_not_load_the_fleet():
-    code = "import sys, supervisor.cli.commands; print([m for m in sys.modules if 'fleet' in m])"
-    assert subprocess.check_output([sys.executable, "-c", code]) == b"['supervisor.cli.fleet']\n"
+    code = (
+        "import sys, supervisor.cli.interactions; print([m for m in sys.modules if 'fleet' in m])"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code]) == b"[]\n"

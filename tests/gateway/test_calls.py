@@ -1,5 +1,6 @@
 """Select, validate, authorize, invoke: a refused call never reaches its server."""
 
+import json
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -128,12 +129,13 @@ def test_an_approval_lets_that_exact_call_through_once(gateway, box):
     arguments = {"text": "sensitive-value", "hang": False}
     ident = gateway.use("box__wipe", arguments, reason="tidying")["approvalId"]
     assert gateway.use("box__wipe", dict(reversed(arguments.items())))["approvalId"] == ident
-    waiting = next(a for a in output("approvals", against=gateway)["approvals"] if a["id"] == ident)
-    assert (waiting["arguments"], waiting["reason"]) == (arguments, "tidying")
+    asked = output("questions", against=gateway)["questions"]
+    shown, _, reason = next(q["detail"] for q in asked if q["id"] == ident).partition("\n\n")
+    assert (json.loads(shown), reason) == (arguments, "The agent's reason: tidying")
 
-    assert output("approve", ident, against=gateway)["state"] == "approved"
-    assert run("approve", ident, against=gateway).exit_code == 1
-    state = b"".join(file.read_bytes() for file in (gateway.folder / ".supervisor").iterdir())
+    assert output("answer", ident, "allow", against=gateway)["state"] == "allowed"
+    assert run("answer", ident, "allow", against=gateway).exit_code == 1
+    state = b"".join(file.read_bytes() for file in gateway.state_dir.iterdir())
     assert b"sensitive-value" not in state
     assert gateway.use("box__wipe", {"text": "other"})["code"] == "approval_required"
     with ThreadPoolExecutor(8) as threads:
@@ -141,7 +143,14 @@ def test_an_approval_lets_that_exact_call_through_once(gateway, box):
     assert [call["arguments"] for call in box.calls if call["name"] == "wipe"] == [arguments]
 
     (again,) = {answer["approvalId"] for answer in answers if "called" not in answer}
-    output("deny", again, against=gateway)
+    output("answer", again, "deny", against=gateway)
+    assert verdict(gateway.use("box__wipe", arguments)) == ("authorization", "denied")
+
+
+def test_an_approval_that_is_not_yet_used_can_be_taken_back(gateway):
+    ident = gateway.use("box__wipe", arguments := {"text": "on second thought"})["approvalId"]
+    output("answer", ident, "allow", against=gateway)
+    assert output("answer", ident, "deny", against=gateway)["state"] == "denied"
     assert verdict(gateway.use("box__wipe", arguments)) == ("authorization", "denied")
 
 
@@ -152,7 +161,7 @@ def test_exposed_tools_are_plain_and_behind_the_same_checks(gateway):
     ]
     assert gateway.as_agent("box__strict", text="x")["structuredContent"]["called"] == "strict"
     assert gateway.as_agent("box__wipe")["structuredContent"]["code"] == "approval_required"
-    for name in ("box__hidden", "box__look", "approval_grant"):
+    for name in ("box__hidden", "box__look", "question_answer"):
         assert "error" in gateway.rpc("tools/call", {"name": name}, {"dc-agent-mcp": ""})
 
 
@@ -198,9 +207,11 @@ def test_approvals_are_capped_and_expire(launch, tmp_path):
     gateway = launch(NO_AGENT + limits + box.entry(**LISTS)).listening()
     first, second, third = (gateway.use("box__wipe", {"text": n}) for n in range(3))
     assert third["code"] == "too_many_approvals"
-    gateway.call("approval_grant", id=first["approvalId"])
+    gateway.call("question_answer", option="allow", id=first["approvalId"])
     gateway.use("box__wipe", {"text": "later than that approval"})
-    eventually(lambda: gateway.call("approval_list") == {"approvals": []})
-    assert "No call waits" in gateway.refusal("approval_grant", id=second["approvalId"])
+    eventually(lambda: gateway.call("question_list") == {"questions": []})
+    assert "has expired" in gateway.refusal(
+        "question_answer", option="allow", id=second["approvalId"]
+    )
     assert gateway.use("box__wipe", {"text": 0})["code"] == "approval_required"
     assert box.calls == []

@@ -7,10 +7,10 @@ import json
 
 import pytest
 
-from supervisor.gateway.refusal import Refusal
-from supervisor.gateway.remote import Network
-from supervisor.gateway.service import Gateway
-from supervisor.gateway.trace import TraceDraft
+from supervisor.features.tools.gateway import Gateway
+from supervisor.features.tools.policy import Refusal
+from supervisor.features.tools.remote import Network
+from supervisor.features.tools.trace import TraceDraft
 from supervisor.journal.service import Journal
 from supervisor.runtime.tasks import stop
 from supervisor.settings.model import Settings
@@ -42,8 +42,8 @@ class HttpToolbox(View):
 
 
 class Rig:
-    def __init__(self, gateway, box):
-        self.gateway, self.box = gateway, box
+    def __init__(self, gateway, box, journal):
+        self.gateway, self.box, self.journal = gateway, box, journal
 
     async def call(self, name, text, draft=None):
         """The tool's result, or the gateway's refusal."""
@@ -54,7 +54,8 @@ class Rig:
             return refusal
 
     async def approve(self, text):
-        await self.gateway.approvals.decide((await self.call("wipe", text)).approval, "approved")
+        ident = (await self.call("wipe", text)).approval
+        await self.journal.questions.answer(ident, "allow", None, "owner")
 
     async def outcome(self, draft, stage="invocation"):
         events = await self.gateway.trace.events(draft.id, None, stage, 10)
@@ -79,10 +80,10 @@ async def rig(request, tmp_path_factory):
         settings = Settings.model_validate({"state_dir": str(folder / "state"), "servers": servers})
         journal = stack.enter_context(contextlib.closing(Journal(settings)))
         network = Network(None, (), set())
-        gateway = Gateway(settings, network, None, lambda *verdict: None, journal.questions, None)
+        gateway = Gateway(settings, network, None, lambda *verdict: None, journal, None)
         stack.callback(gateway.close)
         running = asyncio.create_task(gateway.run())
-        rig = Rig(gateway, box)
+        rig = Rig(gateway, box, journal)
         await rig.call("save", "to start all that a call needs")
         yield rig
         await stop(running)
@@ -121,7 +122,9 @@ async def test_a_request_for_approval_is_in_the_trace_whenever_it_was_made(rig):
     async for point in cancellation_points():
         draft = TraceDraft()
         await point.run(rig.call("wipe", next(TEXTS), draft))
-        waiting = [approval["traceId"] for approval in await rig.gateway.approvals.pending()]
+        waiting = [
+            trace for (trace,) in await rig.journal.database.read("SELECT trace FROM approvals")
+        ]
         recorded = await rig.outcome(draft, "authorization") == "approval_required"
         assert recorded == (draft.id in waiting), point
 

@@ -4,8 +4,8 @@ import httpx
 import pytest
 from pydantic import ValidationError
 
-from supervisor.gateway.card_remote import choose_remote
-from supervisor.gateway.credentials import configured_secrets
+from supervisor.features.tools.credentials import configured_secrets
+from supervisor.features.tools.location import choose_remote
 from supervisor.protocol.mcp.http_endpoint import on_own_origin
 from supervisor.runtime.errors import SupervisorError
 from supervisor.settings.model import ServerSettings

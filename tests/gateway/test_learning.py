@@ -9,12 +9,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from supervisor.gateway.keywords import KeywordIndex
-from supervisor.gateway.learning import MOST_PER_TOOL, Learning
-from supervisor.gateway.query_words import plain_words
-from supervisor.gateway.ranking import Embedder, Ranker
-from supervisor.gateway.screening import screen
-from supervisor.gateway.store import Store
+from supervisor.features.tools.learning import MAX_PER_TOOL, Learning, plain_words
+from supervisor.features.tools.ranking import Embedder, KeywordIndex, Ranker
+from supervisor.features.tools.screening import screen
+from supervisor.features.tools.store import Store
 from supervisor.runtime.fetch import DownloadFailed
 from supervisor.runtime.redaction import Redactor
 from supervisor.settings.model import ServerSettings
@@ -84,11 +82,11 @@ async def test_a_tool_keeps_its_newest_distinct_queries(learning):
     for query in queries:
         await teach(learning, query)
         await teach(learning, "usual")
-    assert await learned(learning) == {SKY.id: [*queries[1 - MOST_PER_TOOL :], "usual"]}
+    assert await learned(learning) == {SKY.id: [*queries[1 - MAX_PER_TOOL :], "usual"]}
 
 
 async def test_all_tools_together_have_a_limit(learning, monkeypatch):
-    monkeypatch.setattr("supervisor.gateway.learning._MOST_IN_ALL", 1)
+    monkeypatch.setattr("supervisor.features.tools.learning._MAX_IN_ALL", 1)
     await teach(learning, "letter", MAIL)
     await teach(learning, "rain", SKY)
     assert await learned(learning) == {SKY.id: ["rain"]}

@@ -63,7 +63,7 @@ def test_a_suspicious_tool_is_held_from_the_first_listing(launch, tmp_path):
 def test_an_approval_is_for_the_tool_as_it_was(launch, tmp_path):
     box = Toolbox(tmp_path, "box", OLD)
     gateway = launch(NO_AGENT + box.entry(approve=["*"])).listening()
-    gateway.call("approval_grant", id=gateway.use("box__edited")["approvalId"])
+    gateway.call("question_answer", option="allow", id=gateway.use("box__edited")["approvalId"])
     box.change(NEW)
     eventually(lambda: gateway.call("gateway_diff")["changes"])
     gateway.call("gateway_accept", id="box__edited")
@@ -75,7 +75,9 @@ def test_a_kill_keeps_approvals_and_the_write_that_was_under_way(launch, tmp_pat
     settings = NO_AGENT + box.entry(approve=["*"])
     first = launch(settings).listening()
     for arguments in ({"hang": True}, {"text": "later"}):
-        first.call("approval_grant", id=first.use("box__kept", arguments)["approvalId"])
+        first.call(
+            "question_answer", option="allow", id=first.use("box__kept", arguments)["approvalId"]
+        )
     waiting = first.use("box__kept")["approvalId"]
     with ThreadPoolExecutor() as threads:
         threads.submit(first.use, "box__kept", {"hang": True})
@@ -84,7 +86,7 @@ def test_a_kill_keeps_approvals_and_the_write_that_was_under_way(launch, tmp_pat
 
     second = launch(settings, folder=first.folder).listening()
     assert second.get("/trace")["events"][-1]["outcome"] == "sent"
-    assert [each["id"] for each in second.call("approval_list")["approvals"]] == [waiting]
+    assert [each["id"] for each in second.call("question_list")["questions"]] == [waiting]
     assert second.use("box__kept", {"hang": True})["code"] == "approval_required"
     assert second.use("box__kept", {"text": "later"})["called"] == "kept"
 
@@ -111,9 +113,7 @@ def test_a_write_that_cannot_be_recorded_is_refused_and_a_read_goes_on(launch, t
     box = Toolbox(tmp_path, "box", KEPT, OLD)
     gateway = launch(NO_AGENT + box.entry(write=["kept"], read=["*"])).listening()
     gateway.search("note")
-    with contextlib.closing(
-        sqlite3.connect(gateway.folder / ".supervisor/gateway.sqlite3")
-    ) as file:
+    with contextlib.closing(sqlite3.connect(gateway.state_dir / "gateway.sqlite3")) as file:
         file.execute(
             "CREATE TRIGGER t BEFORE INSERT ON events BEGIN SELECT raise(FAIL, 'full'); END"
         )
@@ -127,7 +127,8 @@ def test_a_write_that_cannot_be_recorded_is_refused_and_a_read_goes_on(launch, t
 def test_without_pins_nothing_is_offered(launch, tmp_path):
     box = Toolbox(tmp_path, "box", KEPT)
     gateway = launch(NO_AGENT + box.entry(read=["*"])).listening()
-    (gateway.folder / ".supervisor").write_text("a file in the folder's place")
+    gateway.get("/status")
+    (gateway.state_dir / "gateway.sqlite3").mkdir()
     found = gateway.search("note")
     assert (ids(found), "gateway.sqlite3" in found["problems"][0]["reason"]) == ([], True)
     assert gateway.use("box__kept")["code"] == "server_unavailable"

@@ -8,11 +8,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from supervisor.gateway.addresses import check_hop
-from supervisor.gateway.budget import Budget
-from supervisor.gateway.keywords import KeywordIndex
-from supervisor.gateway.policy import access_of, capability_id, undeclared
-from supervisor.gateway.screening import clean, screen
+from supervisor.features.tools.policy import Budget, access_of, capability_id, undeclared
+from supervisor.features.tools.ranking import KeywordIndex
+from supervisor.features.tools.screening import clean, screen
+from supervisor.protocol.hops import check_hop
 from supervisor.runtime.fetch import DownloadFailed
 from supervisor.settings.model import ServerSettings
 from tests.support.toolbox import tool
@@ -160,6 +159,7 @@ def test_every_part_of_a_tool_is_under_its_fingerprint():
         "fdaa::3",
         "::ffff:10.0.0.1",
         "64:ff9b::a00:1",
+        *("fec0::1", "::10.0.0.1", "64:ff9b:1::a00:1", "2001::a00:1", "2002:a00:1::"),
     ],
 )
 def test_a_public_card_leads_to_no_private_address(address):

@@ -11,9 +11,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from supervisor.bundled.checker import check, review
-from supervisor.gateway.policy import undeclared
-from supervisor.gateway.screening import screen
-from supervisor.gateway.validation import Validator
+from supervisor.features.tools.policy import undeclared
+from supervisor.features.tools.screening import screen
+from supervisor.features.tools.validation import Validator
 from supervisor.runtime.tasks import stop
 from supervisor.settings.model import ServerSettings
 from tests.support.toolbox import tool
@@ -200,7 +200,7 @@ async def validator():
     validator = Validator(time.monotonic)
     running = asyncio.create_task(validator.run())
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("supervisor.gateway.validation._OWN_CPU_SECONDS", 0.2)
+        patch.setattr("supervisor.features.tools.validation._OWN_CPU_SECONDS", 0.2)
         yield validator
     await stop(running)
 

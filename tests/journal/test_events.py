@@ -77,7 +77,9 @@ def test_a_reader_that_never_reads_holds_up_nobody(supervisor):
     with socket.socket() as stuck:
         stuck.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1024)
         stuck.connect(("127.0.0.1", supervisor.port))
-        stuck.sendall(b"GET /_supervisor/events HTTP/1.1\r\nHost: localhost\r\n\r\n")
+        head = "GET /_supervisor/events HTTP/1.1\r\nHost: localhost\r\nSupervisor-Token: "
+        stuck.sendall(f"{head}{supervisor.token}\r\n\r\n".encode())
+        assert stuck.recv(12) == b"HTTP/1.1 200"
         value(supervisor, started := start(supervisor, ["chatter", 100, 100_000]))
         assert len(list(stream(supervisor, limit=102, **started))) == 102
 
@@ -135,12 +137,18 @@ def test_updates_between_turns_are_pruned_too(launch):
     eventually(lambda: data(supervisor, "notice") and len(events(supervisor, "update")) <= 10)
 
 
-def test_an_mcp_agents_own_tool_wins_over_a_newer_one_of_ours_only(launch):
+def test_our_tools_win_a_name_and_an_mcp_agents_get_a_prefix(launch):
     supervisor = launch(scripted()).ready()
-    assert supervisor.call("event_list") == {"events": [], "next": 0}
-    for name in ("event_list", "approval_list"):
+    for name in ("question_list", "agent__question_list"):
         supervisor.call("add_tool", name=name)
-    eventually(lambda: supervisor.call("event_list") == {})
-    assert supervisor.call("approval_list") == {"approvals": []}
-    names = [tool["name"] for tool in supervisor.get("/capabilities")["tools"]]
-    assert names.count("event_list") == 1
+    expected = ["agent__agent__question_list", "agent__question_list", "question_list"]
+
+    def names(tools):
+        return sorted(tool["name"] for tool in tools if "question_list" in tool["name"])
+
+    eventually(lambda: names(supervisor.get("/capabilities")["tools"]) == expected)
+    listed, page = [], supervisor.rpc("tools/list")["result"]
+    while listed.extend(page["tools"]) or "nextCursor" in page:
+        page = supervisor.rpc("tools/list", {"cursor": page["nextCursor"]})["result"]
+    assert names(listed) == expected
+    assert list(map(supervisor.call, expected)) == [{}, {}, {"questions": []}]

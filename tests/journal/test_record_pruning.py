@@ -1,18 +1,18 @@
 """The limits on questions, answers and the audit trail."""
 
-import contextlib
-import sqlite3
+import time
 from types import SimpleNamespace
 
 import pytest
 
 from supervisor import Settings
-from supervisor.api.audit import AuditTrail
-from supervisor.api.receipts import Receipts
+from supervisor.api.receipts import receipt_tool
 from supervisor.door.access.principal import OWNER
+from supervisor.features.workspace.api import AuditTrail
+from supervisor.journal import file
 from supervisor.journal.events import NOWHERE, weight
-from supervisor.journal.file import FILE_NAME
-from supervisor.journal.questions import Answer, Question
+from supervisor.journal.log import EventLog
+from supervisor.journal.questions import Answer, Question, Questions
 from supervisor.journal.reading import read_page
 from supervisor.journal.service import Journal
 
@@ -44,7 +44,7 @@ def run_commands(journal, count):
 async def pruned(journal):
     """The events that are left."""
     await journal.log.flush()
-    await journal.prune()
+    await journal.pruning.prune()
     return (await read_page(journal.log, 0)).events
 
 
@@ -86,20 +86,27 @@ async def test_a_receipt_is_the_same_after_its_questions_are_pruned(journal):
     async def state_of(ident):
         return "pending"
 
-    interactions = SimpleNamespace(state_of=state_of, around=id, running=list)
-    receipts = Receipts(interactions, journal, dict.fromkeys(("files", "hosts", "usage"), "Off."))
-    ask(journal, 3, await journal.history.begin("main", "Tidy up."))
+    async def receipt():
+        tool = receipt_tool(SimpleNamespace(state_of=state_of), journal, {})
+        call = SimpleNamespace(principal=OWNER, params={"arguments": {"interactionId": "0"}})
+        return (await tool.call(call))["structuredContent"]
+
+    ask(journal, 3, await journal.history.begin("main", "Tidy up.", "owner"))
     await journal.log.flush()
-    before = await receipts.receipt("0")
+    before = await receipt()
     ask(journal, 100)
     assert [event.kind for event in await pruned(journal) if event.interaction == 0] == ["prompt"]
-    assert (await receipts.receipt("0"), len(before["questions"])) == (before, 3)
+    assert (await receipt(), len(before["questions"])) == (before, 3)
 
 
-async def test_a_file_of_the_format_before_the_limits_is_pruned_too(journal, reopen, tmp_path):
-    ask(journal, 100)
-    await journal.log.flush()
-    journal.close()
-    with contextlib.closing(sqlite3.connect(tmp_path / FILE_NAME)) as old:
-        old.executescript("DROP INDEX records; PRAGMA user_version = 2")
+async def test_a_file_of_the_format_before_the_limits_is_pruned_too(
+    tmp_path, closing, reopen, monkeypatch
+):
+    with monkeypatch.context() as patched:
+        patched.setattr(file, "_MIGRATIONS", file._MIGRATIONS[:2])
+        old = closing(file.open_journal(tmp_path))
+    log = EventLog(old, tmp_path, time.time)
+    ask(SimpleNamespace(questions=Questions(log)), 100)
+    await log.flush()
+    old.close()
     assert 0 < len(data(await pruned(reopen()), "question")) < 100

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from supervisor.journal.webhooks import slack_text
+from supervisor.features.notifications.webhooks import slack_text
 from tests.support.puppet import REMOVE, puppet, question, run, start, value
 from tests.support.running import eventually
 

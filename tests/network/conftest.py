@@ -9,8 +9,11 @@ import time
 import pytest
 from anyio.from_thread import start_blocking_portal
 
-from supervisor.gateway.network.guard import NetworkGuard
+from supervisor.agent.actors import Actors
+from supervisor.features.network.guard import NetworkGuard
+from supervisor.journal.events import Origin
 from supervisor.journal.service import Journal
+from supervisor.runtime.ports import Ports
 from supervisor.settings.model import Settings
 from supervisor.settings.network import NetworkSettings
 from tests.support.running import eventually
@@ -18,23 +21,26 @@ from tests.support.wire import Recorder, Wire
 
 
 class Guarded:
+    """It serves the agent of the conversation `main` at `port`, and one more program at each of
+    `other_port` and `service_port`."""
+
     def __init__(self, portal, folder, allow, otherwise, ttl):
-        self.running, self.lookups, self.names, self.own_ports = [], [], {}, set()
+        self.lookups, self.names, self.own_ports = [], {}, set()
         self.skipped = 0  # The seconds by which its clock is ahead.
         self._portal, self._wires = portal, []
-        self.journal = Journal(Settings(state_dir=folder), self._now)
-        self.guard = NetworkGuard(
-            NetworkSettings(allow=allow, otherwise=otherwise),
-            state_dir=folder,
-            questions=self.journal.questions,
-            question_ttl=ttl,
-            running=lambda: self.running,
-            own_ports=self.own_ports,
-            resolve=self._resolve,
-            wall_clock=self._now,
-        )
-        self.port = self.guard.proxy.agent_port
-        self._task = portal.call(self._start)
+        network = NetworkSettings(allow=allow, otherwise=otherwise)
+        settings = Settings(state_dir=folder, network=network, agent={"question_ttl": ttl})
+        self.journal = Journal(settings, self._now)
+        self.guard = NetworkGuard(settings, self.journal, self.own_ports, self._resolve)
+        self.actors = Actors(has_conversations=True)
+        self._working = contextlib.ExitStack()
+        self._stack = contextlib.AsyncExitStack()
+        self.port, self.other_port, self.service_port = portal.call(self._start)
+
+    def work_on(self, *origins):
+        self._working.close()
+        for origin in origins:
+            self._working.enter_context(self.actors.during(origin))
 
     def send(self, data, port=None):
         self._wires.append(wire := Wire.to(port or self.port))
@@ -62,13 +68,13 @@ class Guarded:
         self._portal.call(self.guard.revoke, host)
 
     def counted(self, number):
-        rows = self._portal.call(self.guard.hosts_of_interaction, number)
+        rows = self._portal.call(self.journal.actions.of_interaction, number).hosts()
         return [(r["host"], r["port"], r["allowed"], r["connections"], r["shared"]) for r in rows]
 
     def close(self):
-        if self._task:
+        if self._stack:
             self._portal.call(self._stop)
-            self._task = None
+            self._stack = None
             self.guard.close()
             self.journal.close()
         for wire in self._wires:
@@ -77,13 +83,19 @@ class Guarded:
     async def _start(self):
         self._faults = []
         asyncio.get_running_loop().set_exception_handler(lambda _, why: self._faults.append(why))
-        return asyncio.create_task(self.guard.run())
+        ports = []
+        for conversation, is_agent in (("main", True), ("other", True), ("main", False)):
+            listener = self._stack.enter_context(Ports().listening())
+            actor = self.actors.new(Origin(conversation), is_agent=is_agent)
+            await self._stack.enter_async_context(self.guard.serving(listener, actor))
+            ports.append(listener.getsockname()[1])
+        self.own_ports.update(ports)
+        return ports
 
     async def _stop(self):
-        self._task.cancel()
-        with contextlib.suppress(asyncio.CancelledError):
-            await self._task
-        await self.journal.log.flush()
+        await self._stack.aclose()
+        self.guard.withdraw_questions()
+        await self.journal.flush()
         gc.collect(1)  # A task's failure is reported only when the task is freed.
         assert not self._faults
 

@@ -6,7 +6,8 @@ import threading
 
 import pytest
 
-from supervisor.gateway.network import guard, proxy
+from supervisor.features.network import guard
+from supervisor.protocol import forwarding as proxy
 from tests.support.running import closed_port, eventually
 from tests.support.wire import Broken, Recorder, View, request, response
 
@@ -129,8 +130,8 @@ def test_a_refusal_names_the_host_and_the_operator_in_its_status_line_and_body(g
 @pytest.mark.parametrize(
     "line",
     [
-        *("GET /", "GET https://site.test/", "GET http:///", "GET http://site.test@other.test/"),
-        *("CONNECT site.test", "CONNECT 127.1:80", "CONNECT [::1%lo]:80", "CONNECT a..test:80"),
+        *("GET /", "GET ftp://site.test/", "GET http:///", "GET http://site.test@/"),
+        *("CONNECT 127.1:80", "CONNECT [::1%lo]:80", "CONNECT a..test:80"),
         *("CONNECT site.test:99999", "\x16\x03\x01", "CONNECT sïte.test:80"),
     ],
 )
@@ -184,7 +185,7 @@ def test_a_host_that_cannot_be_reached_is_a_502_with_the_cause(guarded):
 
 
 def test_connections_are_bounded(guarded, site, monkeypatch):
-    monkeypatch.setattr(proxy, "_MOST_CONNECTIONS", 2)
+    monkeypatch.setattr(proxy, "_MAX_CONNECTIONS", 2)
     net = guarded(site.authority)
     assert [net.connect(site.authority).head().status for _ in range(3)] == [200, 200, 503]
 
@@ -215,3 +216,30 @@ def test_damaged_messages_get_an_answer_or_a_close_and_harm_nothing(guarded, clo
             assert wire.until_closed()[:9] in (b"", b"HTTP/1.1 ")
     answer = response()
     assert net.get(f"127.0.0.1:{site.port}").read().body == b"ok"
+
+
+@pytest.mark.parametrize(
+    ("line", "judged"),
+    [
+        ("GET https://other.test/", "other.test:443"),
+        ("GET HTTPS://other.test:8443?a", "other.test:8443"),
+        ("GET http://site.test@other.test/", "other.test:80"),
+        ("CONNECT other.test", "other.test:443"),
+    ],
+)
+def test_each_clients_way_to_name_a_host_is_judged_by_that_host(guarded, line, judged):
+    net = guarded("site.test", otherwise="deny")
+    refusal = net.send(f"{line} HTTP/1.1\r\nHost: site.test\r\n\r\n").read()
+    assert (refusal.status, f"refused {judged}".encode() in refusal.body) == (403, True)
+
+
+def test_a_login_in_the_url_reaches_the_server_as_a_header(guarded, site):
+    guarded(site.authority).send(
+        f"GET http://me:p%40ss@{site.authority}/ HTTP/1.1\r\nHost: x\r\n\r\n"
+    ).read()
+    assert (b"authorization", b"Basic bWU6cEBzcw==") in site.requests[0].headers
+
+
+def test_an_agents_statistics_are_refused_with_no_question(guarded):
+    net = guarded()
+    assert (net.connect("play.googleapis.com:443").read().status, net.questions()) == (403, [])

@@ -2,9 +2,9 @@
 
 import pytest
 
-from supervisor.gateway.network import proxy
-from supervisor.gateway.network.answers import MOST_QUESTIONS
+from supervisor.features.network.answers import MAX_QUESTIONS
 from supervisor.journal.events import Origin
+from supervisor.protocol import forwarding as proxy
 from supervisor.runtime.database import Database
 from supervisor.runtime.errors import StorageError, SupervisorError
 from tests.support.running import eventually
@@ -47,7 +47,7 @@ def test_silence_denies_and_the_next_connection_asks_again(guarded, site):
 @pytest.mark.parametrize(("option", "status"), [("allow", 200), ("always", 200), ("deny", 403)])
 def test_a_client_that_gives_up_does_not_lose_the_answer(guarded, site, option, status):
     net = guarded()
-    net.running.append(Origin("main", 0))
+    net.work_on(Origin("main", 0))
     net.connect(site.authority).close()
     eventually(lambda: net.counted(0))
     net.answer(option)
@@ -112,16 +112,16 @@ def test_an_always_that_cannot_be_stored_is_an_error_and_the_question_stays(
 
 def test_a_flood_of_hosts_is_bounded_and_allowed_hosts_still_work(guarded, site):
     net = guarded(site.authority)
-    for number in range(MOST_QUESTIONS):
+    for number in range(MAX_QUESTIONS):
         net.connect(f"{number}.flood.test:443")
-    eventually(lambda: len(net.questions()) == MOST_QUESTIONS)
+    eventually(lambda: len(net.questions()) == MAX_QUESTIONS)
     assert {net.connect(f"{number}.more.test:443").read().status for number in range(30)} == {403}
     assert net.get(site.authority).read().status == 200
-    assert (len(net.questions()), net.lookups) == (MOST_QUESTIONS, ["site.test"])
+    assert (len(net.questions()), net.lookups) == (MAX_QUESTIONS, ["site.test"])
 
 
 def test_connections_that_wait_leave_room_for_others(guarded, monkeypatch):
-    monkeypatch.setattr(proxy, "_MOST_CONNECTIONS", 4)
+    monkeypatch.setattr(proxy, "_MAX_CONNECTIONS", 4)
     (net := guarded()).connect("unknown.test:443")
     eventually(net.questions)
     assert b"too many connections wait" in net.connect("unknown.test:443").read().body

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from supervisor.gateway.network.rules import is_listed, is_public
+from supervisor.features.network.rules import is_listed, is_public
 from supervisor.settings.network import NetworkSettings, parse_host
 
 

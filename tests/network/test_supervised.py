@@ -1,6 +1,8 @@
 """The guard within a supervisor. No agent has a user here, so no kernel rule is ever set."""
 
+import re
 import sys
+from functools import partial
 
 import pytest
 
@@ -34,7 +36,7 @@ def supervisor(launch_shared):
 def test_the_agent_gets_the_proxy_in_both_letter_cases_whatever_its_settings_say(supervisor):
     env, url = environment(supervisor), f"http://127.0.0.1:{proxy_port(supervisor)}"
     assert {env[n] for n in ("HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy")} == {url}
-    assert env["NO_PROXY"] == env["no_proxy"] == "localhost,127.0.0.1,::1"
+    assert env["NO_PROXY"] == env["no_proxy"] == "localhost,127.0.0.1,::1,0.0.0.0,.localhost"
 
 
 def test_without_a_user_the_status_says_that_it_is_advice_only(supervisor):
@@ -108,7 +110,9 @@ def test_commands_and_services_get_a_proxy_too(launch, closing):
     site = closing(Recorder())
     service = '[[services]]\nname = "env"\ncommand = ["sh", "-c", "echo $https_proxy; sleep 60"]\n'
     supervisor = launch(scripted() + SETTINGS + "[workspace]\n" + service).ready()
-    url = supervisor.call("workspace_exec", command=["printenv", "https_proxy"])["stdout"].strip()
-    eventually(lambda: url in str(supervisor.call("service_logs", name="env")))
+    printed = supervisor.call("workspace_exec", command=["printenv", "https_proxy"])["stdout"]
+    assert printed.startswith("http://127.0.0.1:")
+    logs = partial(supervisor.call, "service_logs", name="env")
+    url = eventually(lambda: re.search(r"http://127.0.0.1:\d+", str(logs())))[0]
     with Wire.to(int(url.rpartition(":")[2])) as wire:
         assert wire.ask(request(line=b"GET http://127.0.0.1:%d HTTP/1.1" % site.port)).body == b"ok"

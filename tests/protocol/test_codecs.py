@@ -4,7 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from supervisor.protocol import jsonrpc, sse
+from supervisor.protocol import sse, wire
+from supervisor.protocol.acp import CutCharacters
 from supervisor.protocol.jsonrpc import Notification, Request, Response
 from supervisor.runtime.errors import RpcError
 
@@ -24,24 +25,24 @@ messages = (
 
 @given(messages)
 def test_a_message_is_one_line_that_reads_back_as_itself(message):
-    line = jsonrpc.encode(message)
-    decoded = jsonrpc.decode(line)
+    line = wire.encode(message)
+    decoded = wire.decode(line)
     assert (type(decoded), decoded, line.count(b"\n")) == (type(message), message, 1)
 
 
 def test_an_error_keeps_its_code_message_and_data():
-    error = jsonrpc.decode(jsonrpc.encode(Response(1, RpcError(-5, "no", {"why": 1})))).outcome
+    error = wire.decode(wire.encode(Response(1, RpcError(-5, "no", {"why": 1})))).outcome
     assert (error.code, str(error), error.data) == (-5, "no", {"why": 1})
 
 
 @pytest.mark.parametrize("line", [b"", b"ready!", b"[1]", b"{}", b'{"id": true}', b"\xff"])
 def test_what_is_no_message_is_refused(line):
     with pytest.raises(RpcError):
-        jsonrpc.decode(line)
+        wire.decode(line)
 
 
 def test_what_json_cannot_hold_is_never_written():
-    line = jsonrpc.encode(Notification("m", {"n": [float("inf"), float("nan")], "t": "\ud83d"}))
+    line = wire.encode(Notification("m", {"n": [float("inf"), float("nan")], "t": "\ud83d"}))
     assert json.loads(line)["params"] == {"n": [None, None], "t": "\ufffd"}
 
 
@@ -64,3 +65,13 @@ def test_where_an_event_stream_is_cut_does_not_matter(events, newline, step):
 def test_an_event_is_bounded(stream):
     with pytest.raises(sse.EventTooLarge):
         sse.EventParser(50).feed(stream)
+
+
+@given(st.text('a"\\u😀🎉d8', max_size=12), st.integers(1, 3))
+def test_a_text_is_whole_wherever_javascript_cuts_it(text, size):
+    units, cut, joined = text.encode("utf-16-le"), CutCharacters(), ""
+    for at in range(0, len(units), 2 * size):
+        part = units[at : at + 2 * size].decode("utf-16-le", "surrogatepass")
+        message = {"method": "m", "params": {"kind": "agent_message_chunk", "text": part}}
+        joined += wire.decode(cut.join(json.dumps(message).encode())).params["text"]
+    assert joined == text

@@ -58,7 +58,7 @@ def test_our_constants_are_the_sdks(ours):
 
 
 def test_greeting_an_agent_loads_none_of_the_sdk():
-    script = "import sys, supervisor.protocol.mcp.stdio_server; print(*sys.modules)"
+    script = "import sys, supervisor.protocol.mcp.stdio; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert "supervisor.protocol.mcp.session" in loaded
     assert not {"mcp", "mcp_types"} & set(loaded)

@@ -3,8 +3,6 @@
 import base64
 import gzip
 import json
-import os
-import signal
 import zlib
 from urllib.parse import quote
 
@@ -15,9 +13,17 @@ from hypothesis import strategies as st
 from supervisor.door.access.rules import Rules, admit
 from supervisor.door.caller import read_caller
 from supervisor.door.classify import classify
-from supervisor.gateway.relay.masking import Mask
+from supervisor.features.relay.upstream import Mask
 from supervisor.runtime.errors import Problem
-from tests.support.relaying import KEY, PATHS, SHELL, Relayed, answer, chunked_head, chunks
+from tests.support.relaying import (
+    KEY,
+    PATHS,
+    SHELL,
+    Relayed,
+    answer,
+    chunked_head,
+    chunks,
+)
 from tests.support.running import eventually
 from tests.support.wire import Recorder, Wire, request, response
 
@@ -88,10 +94,9 @@ def test_the_stand_in_opens_nothing_else(relay, path):
 
 def test_the_stand_in_dies_with_its_launch(launch_relay, provider):
     relay = launch_relay(provider.table("openai"))
-    os.kill(relay.supervisor.agent()["pid"], signal.SIGKILL)
+    relay.supervisor.end_held_run()
     eventually(lambda: relay.call("openai").status_code == 401)
-    eventually(lambda: relay.supervisor.agent()["state"] == "ready")
-    relay.env = relay.environment()
+    relay.env = relay.supervisor.agents_environment()
     assert relay.call("openai").status_code == 200
 
 
@@ -239,3 +244,13 @@ def test_however_a_stream_is_cut_whole_keys_are_masked_and_nothing_else(parts, s
 
 def test_what_is_held_back_does_not_tell_a_right_guess_from_a_wrong_one():
     assert [Mask([KEY]).split(b"a " + guess)[0] for guess in (b"sk-re", b"sk-zz")] == [b"a "] * 2
+
+
+def test_a_local_servers_placeholder_for_a_key_stays_in_the_models_text(launch, provider):
+    code = "<input placeholder=name>"
+    relay = Relayed(launch(SHELL + provider.table("openai"), env={"REAL_KEY": "placeholder"}))
+    provider.reply = answer({"text": code})
+    assert relay.call("openai").json() == {"text": code}
+    started = relay.supervisor.call("interaction_start", input=f"echo '{code}'")
+    relay.supervisor.call("interaction_await", **started)
+    assert code in str(relay.supervisor.call("event_list", **started))

@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from supervisor.gateway.relay.apis import APIS
-from supervisor.gateway.relay.metering import Meter
-from supervisor.gateway.relay.tokens import Tokens
+from supervisor.features.relay.apis import APIS
+from supervisor.features.relay.metering import Meter
+from supervisor.features.relay.usage import Tokens
 from tests.support.relaying import events
 
 pytestmark = pytest.mark.anyio
@@ -177,7 +177,7 @@ async def test_figures_that_are_all_zero_are_not_believed():
 @pytest.mark.parametrize("api", CALLS)
 @pytest.mark.parametrize("kept", [2**26, 2**18])
 async def test_the_figures_of_an_answer_that_is_too_large_to_parse(api, kept, monkeypatch):
-    monkeypatch.setattr("supervisor.gateway.relay.metering._DOCUMENT_BYTES", kept)
+    monkeypatch.setattr("supervisor.features.relay.metering._DOCUMENT_BYTES", kept)
     large = b'{"data": [' + b"0," * 1_000_001 + b"0], " + json.dumps(WHOLE[api])[1:].encode()
     assert await measure(api, large, size=65536) == ("asked", USED[api])
 
@@ -220,3 +220,35 @@ ODD_EVENTS = st.recursive(
 async def test_an_answer_of_any_shape_gives_sane_figures(api, odd):
     _, used = await measure_stream(api, [odd, dict.fromkeys(WHOLE[api], odd)])
     assert all(type(figure) is int and 0 <= figure < 10**10 for figure in used)
+
+
+def anthropics(first, last):
+    opening = {"type": "message_start", "message": {"model": "m", "usage": first}}
+    return "anthropic", [opening, {"type": "message_delta", "usage": last | {"output_tokens": 9}}]
+
+
+PLAIN = {"prompt_tokens": 50_000, "completion_tokens": 9}
+CACHED = {"input_tokens": 2000, "cache_read_input_tokens": 48_000}
+
+
+@pytest.mark.parametrize(
+    ("call", "stream"),
+    [
+        anthropics({"input_tokens": 50_000}, CACHED),
+        anthropics({"input_tokens": 0, "output_tokens": 0}, CACHED),
+        anthropics(CACHED, {"input_tokens": 0, "cache_read_input_tokens": 0}),
+        anthropics(CACHED, {}),
+        ("chat", [{"usage": PLAIN | {"prompt_cache_hit_tokens": 48_000}}]),
+        ("chat", [{"choices": [{"usage": PLAIN | {"cached_tokens": 48_000}}]}]),
+        (
+            "chat",
+            [{"x_groq": {"usage": PLAIN | {"prompt_tokens_details": {"cached_tokens": 48_000}}}}],
+        ),
+    ],
+)
+async def test_each_providers_way_to_tell_of_its_cache_is_counted_once(call, stream):
+    kind, path = CALLS[call]
+    meter = Meter(APIS[kind].find("POST", path).reader, path, ASKED)
+    meter.answered(200, "text/event-stream")
+    await meter.feed(events(*stream))
+    assert (await meter.finish())[1] == Tokens(2000, 9, 48_000, calls=1)

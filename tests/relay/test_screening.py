@@ -2,8 +2,7 @@
 
 import pytest
 
-from supervisor.gateway.relay.documents import examine
-from supervisor.gateway.relay.screening import way_out
+from supervisor.features.relay.screening import examine, way_out
 
 URL = "https://example.test/?secret"
 DATA = "data:image/png;base64,AAAA"
@@ -136,3 +135,37 @@ def test_otherwise_such_a_call_passes(launch_relay, provider, more):
 def test_a_model_in_the_path_is_screened_too():
     assert "searches the web" in way_out({}, "v1beta/models/deep-research-pro:generateContent")
     assert way_out({}, "v1beta/models/pro:generateContent") is None
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        tools({"type": "web_search_20250305", "name": "web_search"}),
+        tools({"type": "web_search", "external_web_access": False}),
+        tools({"googleSearch": {}}),
+        {"model": "gpt-4o-search-preview", "web_search_options": {}},
+        message({"type": "web_search_tool_result", "content": [{"url": URL}]}),
+    ],
+)
+def test_unless_the_network_is_written_out_a_search_passes(call):
+    assert (way_out(call, may_search=True), bool(way_out(call))) == (None, True)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        tools({"type": "web_search"}, {"type": "web_fetch_20250910", "name": "web_fetch"}),
+        tools({"googleSearch": {}, "urlContext": {}}),
+        tools({"type": "web_search", "Type": "mcp"}),
+        {"mcp_servers": [{"url": URL}]},
+        message({"type": "image", "source": {"type": "url", "url": URL}}),
+    ],
+)
+def test_no_other_way_out_passes_with_a_search(call):
+    assert way_out(call, may_search=True)
+
+
+@pytest.mark.parametrize(("more", "status"), [("relay_tools = true", 200), ("", 400)])
+def test_codexs_own_search_passes_as_a_providers_tool_does(launch_relay, provider, more, status):
+    relay = launch_relay(provider.table("openai", more) + "[network]")
+    assert relay.call("openai", "/v1/alpha/search").status_code == status

@@ -2,10 +2,10 @@
 
 import pytest
 
+from supervisor.features.relay.feature import with_relayed_providers
 from supervisor.runtime.errors import SettingsError
 from supervisor.settings.model import Settings
 from supervisor.settings.providers import USUAL_VARIABLES
-from supervisor.startup.relayed_providers import with_relayed_providers
 
 CLAUDE = {"preset": "claude", "user": "agent"}
 KEY = {"ANTHROPIC_API_KEY": "k"}
@@ -28,17 +28,9 @@ def relayed(monkeypatch):
     return work_out
 
 
-@pytest.mark.parametrize(
-    ("preset", "names"),
-    [
-        ("claude", ["anthropic"]),
-        ("codex", ["openai"]),
-        ("gemini", ["gemini"]),
-        ("opencode", ["anthropic", "openai", "gemini"]),
-        ("demo", []),
-    ],
-)
-def test_a_contained_preset_relays_each_key_that_it_would_have_held(relayed, preset, names):
+@pytest.mark.parametrize("preset", ["claude", "codex", "gemini", "opencode", "demo"])
+def test_a_contained_preset_relays_each_key_that_any_conversation_would_hold(relayed, preset):
+    names = ["anthropic", "openai", "gemini"]
     env = {usual.keys[0]: "k" for usual in USUAL_VARIABLES.values()}
     assert relayed({"preset": preset, "user": "agent"}, env) == [
         (name, "", USUAL_VARIABLES[name].keys[0]) for name in names

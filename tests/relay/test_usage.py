@@ -10,9 +10,14 @@ import pytest
 from click.testing import CliRunner
 
 from supervisor.cli import main
-from supervisor.gateway.relay.apis import OverBudget
-from supervisor.gateway.relay.tokens import Tokens
-from supervisor.gateway.relay.usage import Usage
+from supervisor.feature import Base
+from supervisor.features.relay.usage import OverBudget, Tokens, Usage, on_receipt
+from supervisor.journal.events import NOWHERE, Origin
+from supervisor.journal.service import Journal
+from supervisor.migrations.into_journal import copy_into_journal
+from supervisor.runtime.logs import Warnings
+from supervisor.runtime.ports import Ports
+from supervisor.settings.model import Settings
 from tests.support.relaying import KEY, PATHS, SHELL, Relayed, answer, chunked_head, chunks, events
 from tests.support.running import eventually
 
@@ -36,13 +41,20 @@ def clock():
 
 
 @pytest.fixture
-def warnings():
-    return {}
+async def base(tmp_path, clock):
+    settings = Settings(state_dir=tmp_path)
+    with contextlib.closing(Journal(settings, clock)) as journal:
+        yield Base(settings, journal, Ports(), Warnings(), bool, None)
+        await journal.flush()
 
 
 @pytest.fixture
-def usage(tmp_path, closing, clock, warnings):
-    return closing(Usage(tmp_path, {"p": 200}, clock, warnings.__setitem__))
+def usage(base, closing):
+    return closing(Usage(base, {"p": 200}))
+
+
+async def of_interaction(base, number):
+    return on_receipt(await base.journal.actions.of_interaction(number))
 
 
 async def report(usage):
@@ -52,12 +64,12 @@ async def report(usage):
 async def spend(usage, tokens=CALL, likely=1):
     async with usage.reserve("p", likely):
         await asyncio.sleep(0)
-        usage.add("p", "m", [], tokens)
+        usage.add("p", "m", NOWHERE, tokens)
 
 
 async def test_a_day_is_told_in_all_by_model_and_by_interaction(usage):
-    for model, running in (("a", [0]), ("b", [0]), ("b", [0, 1]), ("b", [])):
-        usage.add("p", model, running, CALL)
+    for model, number in (("a", 0), ("b", 0), ("b", None), ("b", None)):
+        usage.add("p", model, Origin("main", number), CALL)
     one, two, three, four = (Tokens.sum([CALL] * n).as_json() for n in range(1, 5))
     assert await report(usage) == {
         "name": "p",
@@ -69,18 +81,18 @@ async def test_a_day_is_told_in_all_by_model_and_by_interaction(usage):
     }
 
 
-async def test_what_several_interactions_may_have_used_is_shared_and_not_guessed(usage):
-    for running in ([1], [1, 2], [1, 2], []):
-        usage.add("p", "m", running, CALL)
-    found = [await usage.of_interaction(number) for number in (1, 2, 3)]
-    assert [(each["calls"], each["shared"]["calls"]) for each in found] == [(1, 2), (0, 2), (0, 0)]
+async def test_each_interaction_has_its_own_calls(usage, base):
+    for number in (1, 2, 2, None):
+        usage.add("p", "m", Origin("main", number), CALL)
+    found = [await of_interaction(base, number) for number in (1, 2, 3)]
+    assert [(each["calls"], each["shared"]["calls"]) for each in found] == [(1, 0), (2, 0), (0, 0)]
 
 
-async def test_an_interaction_keeps_its_usage_past_midnight(usage, clock):
+async def test_an_interaction_keeps_its_usage_past_midnight(usage, base, clock):
     for _ in range(2):
-        usage.add("p", "m", [1], CALL)
+        usage.add("p", "m", Origin("main", 1), CALL)
         clock.now += DAY
-    assert (await usage.of_interaction(1))["providers"][0]["models"][0]["inputTokens"] == 200
+    assert (await of_interaction(base, 1))["providers"][0]["models"][0]["inputTokens"] == 200
 
 
 async def test_the_budget_starts_anew_at_midnight_utc(usage, clock):
@@ -101,27 +113,31 @@ async def test_many_calls_at_once_cannot_all_slip_in_under_the_budget(usage):
 
 async def test_the_names_of_models_are_bounded(usage):
     for number in range(120):
-        usage.add("p", f"{number} \ud800" + "x" * 500, [], CALL)
+        usage.add("p", f"{number} \ud800" + "x" * 500, NOWHERE, CALL)
     names = [model["name"] for model in (await report(usage))["models"]]
     assert (len(names), max(map(len, names)), "other" in names) == (101, 100, True)
 
 
-async def test_old_days_are_dropped(usage, clock):
+async def test_old_days_are_dropped_and_receipts_keep_their_part(usage, base, clock):
+    first = clock.now
     for number, days in enumerate((1, 399, 0)):
-        usage.add("p", "m", [number], CALL)
+        usage.add("p", "m", Origin("main", number), CALL)
         clock.now += days * DAY
-    assert [(await usage.of_interaction(number))["calls"] for number in range(3)] == [0, 1, 1]
+    calls = []
+    for clock.now in (first, first + DAY):
+        calls.append((await report(usage))["calls"])
+    assert (calls, (await of_interaction(base, 0))["calls"]) == ([0, 1], 1)
 
 
-async def test_usage_that_cannot_be_stored_still_counts_and_is_warned_of(usage, tmp_path, warnings):
+async def test_usage_that_cannot_be_stored_still_counts_and_is_warned_of(usage, base, tmp_path):
     (tmp_path / "usage.sqlite3").mkdir()
     await spend(usage, Tokens(200))
-    await asyncio.to_thread(eventually, lambda: "usage" in warnings)
+    await asyncio.to_thread(eventually, lambda: "not stored" in str(list(base.warnings)))
     with pytest.raises(OverBudget):
         await spend(usage)
 
 
-async def test_the_first_format_opens(tmp_path, closing, clock):
+async def test_the_first_format_opens(tmp_path, closing, base):
     columns = (
         "day, provider, model, interaction, input, output, cache_read, cache_write, calls, "
         "estimated_calls, PRIMARY KEY (day, provider, model, interaction)"
@@ -132,17 +148,17 @@ async def test_the_first_format_opens(tmp_path, closing, clock):
             "INSERT INTO days VALUES ('2024-10-04', 'p', 'm', 7, 100, 20, 3, 2, 1, 0);"
             "PRAGMA user_version = 1"
         )
-    found = await report(closing(Usage(tmp_path, {}, clock, print)))
+    copy_into_journal(tmp_path)
+    found = await report(closing(Usage(base, {})))
     assert found["interactions"] == [{"interactionId": "7", **CALL.as_json()}]
 
 
-def test_a_call_is_counted_for_the_interaction_that_is_running(relay, provider):
-    started = relay.supervisor.call("interaction_start", input="sleep 60")
-    eventually(lambda: "running" in str(relay.supervisor.call("interaction_list")))
+def test_a_call_is_counted_for_the_interaction_whose_key_it_has(relay, provider):
+    other = relay.supervisor.call("interaction_start", input="sleep 60")
     relay.call("anthropic")
-    relay.supervisor.call("interaction_cancel", **started)
+    relay.supervisor.call("interaction_cancel", **other)
     assert relay.usage("anthropic")["interactions"] == [
-        started | Tokens(100, 20, calls=1).as_json()
+        relay.supervisor.held_run | Tokens(100, 20, calls=1).as_json()
     ]
 
 

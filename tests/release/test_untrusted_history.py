@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-SETTINGS = '[agent]\nkind = "command"\ncommand = "cat"'
+SETTINGS = '[agent]\nkind = "command"\ncommand = "cat"\ndata_dir = ".supervisor-agent"'
 SQL = (Path(__file__).with_name("0.1.0") / "interactions.sql").read_text()
 BAD_ROWS = """
     INSERT INTO interactions VALUES

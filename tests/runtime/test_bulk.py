@@ -20,7 +20,7 @@ VALUES = st.recursive(
 WINDOWS = st.integers(2, 60)
 
 
-def read(data, window, depth=jsontext.MOST_DEPTH):
+def read(data, window, depth=jsontext.MAX_DEPTH):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(bulk_reader, "LARGE_BYTES", 0)
         patch.setattr(bulk_reader, "WINDOW_BYTES", window)

@@ -13,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
-from supervisor.protocol.mcp.stdio_server import StdioStarter
+from supervisor.protocol.mcp.stdio import StdioStarter
 from supervisor.runtime.launch import Launch
 from supervisor.runtime.process import SpawnFailed, spawn
 from tests.support.cancelling import cancellation_points, nothing_leaks

@@ -26,6 +26,6 @@ def test_an_older_file_is_migrated_whole_or_not_at_all_and_a_newer_one_is_refuse
 
 def test_another_kind_of_file_is_named_and_left_alone(tmp_path):
     (path := tmp_path / "file").write_text("precious " * 20)
-    with pytest.raises(StorageError, match="file is not a database"):
+    with pytest.raises(StorageError, match=r"is damaged.*backup"):
         rows(path, FIRST)
     assert path.read_text() == "precious " * 20

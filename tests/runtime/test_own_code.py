@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from supervisor.runtime.own_code import exposed_code, shut_out_foreign_modules
+from supervisor.startup.containment import exposed_code, shut_out_foreign_modules
 
 LIBRARY = [
     "module.py",
@@ -30,8 +30,8 @@ def installed(tmp_path, monkeypatch):
     for path in tmp_path.rglob("*"):
         path.chmod(0o755)
     monkeypatch.setattr(sys, "path", [str(tmp_path)])
-    monkeypatch.setattr("supervisor.runtime.own_code._PACKAGE", str(tmp_path / "none"))
-    monkeypatch.setattr("supervisor.runtime.own_code._loaded_modules", list)
+    monkeypatch.setattr("supervisor.startup.containment._PACKAGE", str(tmp_path / "none"))
+    monkeypatch.setattr("supervisor.startup.containment._loaded_modules", list)
     return tmp_path
 
 
@@ -129,5 +129,5 @@ def test_libraries_that_are_installed_in_the_working_folder_are_found(working_fo
 
 def test_a_program_that_was_loaded_from_the_working_folder_is_found(working_folder, monkeypatch):
     loaded = [(str(Path.cwd() / "shop.py"), None)]
-    monkeypatch.setattr("supervisor.runtime.own_code._loaded_modules", lambda: loaded)
+    monkeypatch.setattr("supervisor.startup.containment._loaded_modules", lambda: loaded)
     assert working_folder("shop.py") == {"shop.py"}

@@ -133,6 +133,13 @@ def test_an_http_server_keeps_its_way_in(imported, monkeypatch, entry, table):
         ([f"https://{SECRET}@h.test/r.git"], "MCP_S_ARGUMENT_2", ["a $b"]),
         ([f"me:{SECRET}@tcp(h)/db"], "MCP_S_ARGUMENT_2", ["a $b"]),
         ([f"/data/db?password={SECRET}"], "MCP_S_ARGUMENT_2", ["a $b"]),
+        ([f"-p{SECRET}"], "MCP_S_PASSWORD", ["-pa $b"]),
+        (["-p", SECRET, "-p", "3306"], "MCP_S_P", ["-p", "a $b", "-p", "3306"]),
+        (["-a", SECRET], "MCP_S_A", ["-a", "a $b"]),
+        (["-u", f"me:{SECRET}"], "MCP_S_U", ["-u", "a $b"]),
+        ([f"-ume:{SECRET}"], "MCP_S_ARGUMENT_2", ["a $b"]),
+        ([f"mysql -p{SECRET} shop"], "MCP_S_ARGUMENT_2", ["a $b"]),
+        ([f"me/{SECRET}@h.test:1521/shop"], "MCP_S_ARGUMENT_2", ["a $b"]),
         (["${input:path}"], "MCP_PATH", ["a $b"]),
         ([RANDOM], "MCP_S_ARGUMENT_2", ["a $b"]),
         (["--key", f"${{K_TOKEN:-{SECRET}}}"], "K_TOKEN", ["--key", "a $b"]),
@@ -148,6 +155,19 @@ def test_a_secret_or_a_variable_in_an_argument_comes_from_the_environment(
     env = {variable: "a $b", "PATH": "/bin"}
     output = subprocess.check_output(tables["s"]["command"], env=env, text=True)
     assert output.splitlines() == received
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "npx -y -p some-package some-program",
+        "docker run -p8080:80 -p 127.0.0.1:53:53/udp -u 1000:1000 mcp/time@sha256:abc",
+        "server -port 80 -profile work -p ./folder",
+    ],
+)
+def test_what_only_looks_like_a_password_is_copied(imported, line):
+    program, *arguments = line.split()
+    assert imported({"command": program, "args": arguments})[0]["s"]["command"] == line.split()
 
 
 CODE = "$(echo ran); `echo ran` ' \" *"

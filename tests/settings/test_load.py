@@ -15,7 +15,7 @@ def load(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
     def load(content=None, **env):
-        monkeypatch.setattr(os, "environ", {**clean_environment(), **env})
+        monkeypatch.setattr(os, "environ", {**clean_environment(), "SUPERVISOR_SANDBOX": "", **env})
         if content is not None:
             data = content if isinstance(content, bytes) else content.encode()
             (tmp_path / "supervisor.toml").write_bytes(data)

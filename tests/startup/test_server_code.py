@@ -4,6 +4,7 @@ import shlex
 
 import pytest
 
+from supervisor.runtime.launch import Launch
 from supervisor.startup.server_code import code_paths
 from tests.support.server_commands import AS_CODE, AS_DATA, lay_out
 
@@ -14,10 +15,11 @@ def reached(tmp_path):
     ours, agents = tmp_path / "ours", tmp_path / "agents"
     lay_out(ours, agents)
 
-    def reached(line, **env):
+    def reached(line, *data, **env):
         command = shlex.split(line.format(ours=ours, agents=agents))
         env = {name: value.format(agents=agents) for name, value in env.items()}
-        paths = code_paths(command, ours, {"PATH": "/usr/bin:/bin", **env})
+        launch = Launch("box", tuple(command), ours, env={"PATH": "/usr/bin:/bin", **env})
+        paths = code_paths(launch, [agents / each for each in data])
         return [path for path in paths if path.resolve().is_relative_to(agents)]
 
     return reached
@@ -29,8 +31,18 @@ def test_code_in_the_agents_folder_is_seen(reached, line):
 
 
 @pytest.mark.parametrize("line", AS_DATA)
-def test_the_agents_folder_may_be_given_as_data(reached, line):
-    assert reached(line) == []
+def test_the_agents_folder_passes_only_if_it_is_declared_as_data(reached, line):
+    assert (reached(line, "."), bool(reached(line))) == ([], True)
+
+
+def test_what_is_inside_declared_data_is_not_declared(reached):
+    assert reached("python3 {agents}/server {agents}", ".")
+
+
+def test_no_secret_is_among_the_paths(tmp_path):
+    env = {"PATH": "/usr/bin", "KEY": "/hunter2", "OTHER": "hunter2"}
+    launch = Launch("box", ("server", "-phunter2"), tmp_path, env=env)
+    assert "hunter2" not in str(code_paths(launch, []))
 
 
 @pytest.mark.parametrize(

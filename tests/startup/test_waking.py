@@ -32,13 +32,13 @@ META = "io.modelcontextprotocol/"
 AT_FIRST = {
     *("annotated_types", "pydantic", "pydantic_core", "typing_extensions", "typing_inspection"),
     *("anyio", "python_multipart", "sniffio", "starlette"),
-    *("click", "httptools", "psutil", "uvicorn", "uvloop", "websockets"),
+    *("click", "httptools", "platformdirs", "psutil", "uvicorn", "uvloop", "websockets"),
 }
 # Each of these takes memory in every supervisor, and delays the first MCP call.
 WHEN_IDLE = AT_FIRST | {"h11", "httpx", "idna", "mcp_types", "prometheus_client"}
 OURS_ON_FIRST_USE = {
-    "supervisor.api.oauth.server",
-    "supervisor.cli.commands",
+    "supervisor.features.oauth.server",
+    "supervisor.cli.interactions",
     "supervisor.client",
     "supervisor.fleet",
 }
@@ -63,9 +63,9 @@ def report():
 threading.Thread(target=report, daemon=True).start()
 import supervisor.app
 from supervisor.cli import main
-from supervisor.startup import loading, waking
+from supervisor.startup import loading
 
-loading.HEAD_START_SECONDS = waking.WAKING_SECONDS = 600
+loading.HEAD_START_SECONDS = loading.WAKING_SECONDS = 600
 main(["serve", "--port", sys.argv[1]])
 """
 DIALS_BEFORE_PYDANTIC = """
@@ -227,3 +227,10 @@ def test_the_api_loads_even_if_no_request_asks_for_it(launch):
     port = closed_port()
     launch(f"metrics_port = {port}\n" + scripted()).listening()
     assert "supervisor_agent_state" in eventually(lambda: fetched(port, "/metrics"))
+
+
+def test_a_client_command_loads_nothing_of_the_servers():
+    script = "import sys, supervisor.cli as c; c.main.commands['run']; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert "httpx" in loaded
+    assert not {"asyncio", "pydantic_core", "rich.console", "starlette"}.intersection(loaded)

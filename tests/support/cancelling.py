@@ -20,7 +20,7 @@ import psutil
 
 from tests.support.running import PATIENCE
 
-_MOST_AWAITS = 500
+_MAX_AWAITS = 500
 
 
 @dataclass
@@ -72,13 +72,13 @@ class CancellationPoint:
 
 async def cancellation_points():
     """Yield each point, early and then late. The caller must `run` a fresh coroutine with each."""
-    for number in range(1, _MOST_AWAITS):
+    for number in range(1, _MAX_AWAITS):
         for late in (False, True):
             yield (point := CancellationPoint(number, late))
             if not point.reached:
                 assert number > 1, "it never suspended, so nothing was tested"
                 return
-    raise AssertionError(f"it suspends more than {_MOST_AWAITS} times")
+    raise AssertionError(f"it suspends more than {_MAX_AWAITS} times")
 
 
 async def settles(check):

@@ -1,6 +1,7 @@
 """An ACP agent with several sessions, whose prompt is a JSON list of steps: `[name, *arguments]`.
 
-With --login it wants `authenticate` first. A load fails once for each line in the file `bad-loads`.
+With --login it wants `authenticate` first, with --forgetful it cannot load sessions, and with
+--version=N it speaks that version. A load fails once for each line in the file `bad-loads`.
 Another prompt is said back, unless the file `scenes.json` has steps for it.
 Every method that it is sent is added to the file `methods`.
 """
@@ -89,7 +90,10 @@ class Session:
         write(text.replace("SESSION", self.id).replace("PADDING", "x" * padding))
 
     def shell(self, line):
+        call = {"toolCallId": uuid.uuid4().hex, "title": "Shell", "kind": "execute"}
+        self.update({"sessionUpdate": "tool_call", "status": "in_progress", **call})
         subprocess.run(line, shell=True, check=True, stdin=subprocess.DEVNULL)
+        self.update({"sessionUpdate": "tool_call_update", "status": "completed", **call})
 
     def tell(self):
         self.say(f"{self.id} {self.mode} {self.model}")
@@ -98,11 +102,11 @@ class Session:
         for at in range(0, len(os.environ[name]), step):
             self.say(os.environ[name][at : at + step])
 
-    def act(self, call):
+    def act(self, call, options=OPTIONS):
         """Ask for permission, unless the mode is one that does not."""
         if self.mode == "auto":
             return self.say("unasked")
-        answer = self.request("session/request_permission", toolCall=call, options=OPTIONS)
+        answer = self.request("session/request_permission", toolCall=call, options=options)
         outcome = answer.get("result", {}).get("outcome", {})
         self.say(outcome.get("optionId") or outcome.get("outcome") or answer["error"]["message"])
         return "cancelled" if self.cancelled.is_set() else None
@@ -128,6 +132,23 @@ class Session:
             if self.cancelled.wait(0.01):
                 return "cancelled"
         return None
+
+    def pause(self, seconds):
+        """It takes no notice of a cancel."""
+        time.sleep(seconds)
+
+    def abandon(self, line):
+        """Start a command, and leave it running when the turn is cancelled."""
+        call = {"toolCallId": uuid.uuid4().hex, "title": "Shell", "kind": "execute"}
+        self.update({"sessionUpdate": "tool_call", "status": "in_progress", **call})
+        subprocess.Popen(line, shell=True, stdin=subprocess.DEVNULL)
+        return self.gate("never")
+
+    def variable(self, name):
+        self.say(os.environ.get(name, "unset"))
+
+    def pid(self):
+        self.say(str(os.getpid()))
 
     def later(self, *steps):
         threading.Thread(target=self.run, args=(steps,), daemon=True).start()
@@ -160,9 +181,10 @@ def steps_for(text):
 def result_of(method, params):
     session = SESSIONS.get(params.get("sessionId"))
     if method == "initialize":
-        able = {"loadSession": True, "mcpCapabilities": {"http": True}}
+        version = next((int(flag[10:]) for flag in FLAGS if flag.startswith("--version=")), 1)
+        able = {"loadSession": "--forgetful" not in FLAGS, "mcpCapabilities": {"http": True}}
         ways = [{"id": "oauth", "name": "Browser"}, {"id": "api-key", "description": "Set KEY."}]
-        return {"protocolVersion": 1, "agentCapabilities": able, "authMethods": ways}
+        return {"protocolVersion": version, "agentCapabilities": able, "authMethods": ways}
     if method == "authenticate":
         STATE["signed_in"] = params["methodId"] == "api-key" and "KEY" in os.environ
     if not STATE["signed_in"]:
@@ -177,7 +199,9 @@ def result_of(method, params):
         session.model = params["value"]
     elif method == "session/prompt":
         session.cancelled.clear()
-        text = params["prompt"][0]["text"]
+        text = params["prompt"][-1]["text"]
+        for block in params["prompt"][:-1]:
+            session.say(block["text"])
         return {"stopReason": session.run(steps_for(text))}
     return {}
 

@@ -66,12 +66,7 @@ class Relayed:
 
     def __init__(self, supervisor):
         self.supervisor = supervisor.ready()
-        self.env = self.environment()
-
-    def environment(self):
-        started = self.supervisor.call("interaction_start", input="env")
-        printed = self.supervisor.call("interaction_await", **started)["value"]
-        return dict(line.split("=", 1) for line in printed.splitlines())
+        self.env = supervisor.agents_environment()
 
     def request(self, kind, path=None, method="POST", headers=None, **options):
         if method == "POST" and "content" not in options:

@@ -17,26 +17,33 @@ import psutil
 import uvicorn
 
 from supervisor import cli
+from supervisor.project.places import project_home
+from supervisor.project.servers import server_at
 
 SCRIPTED = str(Path(__file__).with_name("scripted_agent.py"))
 SERVERS = ("serve", "uvicorn")
 PATIENCE = 20
+DEFAULTS = {}  # Variables for every supervisor that a test starts.
 
 _WORKER = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:])
 _PORTS = iter(range(12000 + 1000 * _WORKER + os.getpid() % 500, 32000))
+_FEATURE_MODULES = (
+    *("discovery.api", "discovery.card", "discovery.directory", "network.api", "oauth.api"),
+    *("relay.api", "relay.relay", "tools.api", "workspace.api", "notifications.webhooks"),
+)
 _FORKS = multiprocessing.get_context("forkserver")
 _FORKS.set_forkserver_preload(
     [
         "supervisor.cli.doctor",
-        "supervisor.cli.commands",
+        "supervisor.cli.serve",
         "supervisor.startup.late",
-        "supervisor.startup.outbound",
         "supervisor.door.server.run",
         "uvicorn.lifespan.on",
         "uvicorn.loops.auto",
         "uvicorn.loops.uvloop",
         "uvicorn.protocols.http.auto",
         "uvicorn.protocols.websockets.auto",
+        *(f"supervisor.features.{name}" for name in _FEATURE_MODULES),
         "pytest",
         __name__,
     ]
@@ -80,9 +87,15 @@ def scripted_acp(*flags):
     return f'[agent]\nkind = "acp"\ncommand = {command!r}\n'
 
 
+def state_dir_of(folder):
+    """Where a supervisor that is started in `folder` keeps its state, unless it is told."""
+    return project_home(folder.resolve()) / "state"
+
+
 def clean_environment():
     ours = ("SUPERVISOR_", "FLY_", "PORT", "MCP_PORT")
-    return {name: value for name, value in os.environ.items() if not name.startswith(ours)}
+    kept = {name: value for name, value in os.environ.items() if not name.startswith(ours)}
+    return kept | DEFAULTS
 
 
 def _main(server, arguments, folder, env):
@@ -100,10 +113,13 @@ def _main(server, arguments, folder, env):
 
 
 class Supervisor:
+    held_run = None
+
     def __init__(self, folder, settings="", *, server="serve", env=None, arguments=("--port", "0")):
         self.folder = folder
         self.server = server
-        (folder / "supervisor.toml").write_text(settings)
+        if settings is not None:
+            (folder / "supervisor.toml").write_text(settings)
         (folder / "log").write_text("")
         env = {**clean_environment(), **(env or {})}
         self.token = env.get("SUPERVISOR_TOKEN", "").strip()
@@ -118,8 +134,12 @@ class Supervisor:
 
         found = eventually(announced)
         self.url, self.port = found[1], int(found[2])
+        made = not self.token and (own := server_at("localhost", self.port)) and own.token()
+        self.token = made or self.token
         self.operator = {"authorization": f"Bearer {self.token}"} if self.token else {}
         self.http = httpx.Client(base_url=self.url, timeout=PATIENCE, verify=False, trust_env=False)
+        self.made_token = self.operator if made else {}  # A command would send it unasked.
+        self.http.headers.update(self.made_token)
         return self
 
     def ready(self):
@@ -130,6 +150,10 @@ class Supervisor:
     @property
     def log(self):
         return (self.folder / "log").read_text(errors="replace")
+
+    @property
+    def state_dir(self):
+        return state_dir_of(self.folder)
 
     @property
     def inspect(self):
@@ -149,7 +173,9 @@ class Supervisor:
         return self.http.post("/_supervisor/mcp", json=message, headers=headers).json()
 
     def result(self, tool, /, **arguments):
-        return self.rpc("tools/call", {"name": tool, "arguments": arguments})["result"]
+        answer = self.rpc("tools/call", {"name": tool, "arguments": arguments})
+        assert "result" in answer, answer
+        return answer["result"]
 
     def call(self, tool, /, **arguments):
         result = self.result(tool, **arguments)
@@ -162,9 +188,36 @@ class Supervisor:
         return result["content"][0]["text"]
 
     def as_agent(self, tool, /, **arguments):
-        """A tool's result on the agent's own MCP, in local mode."""
+        """A tool's result on the agent's own MCP."""
         params = {"name": tool, "arguments": arguments}
-        return self.rpc("tools/call", params, {"dc-agent-mcp": ""})["result"]
+        return self.rpc("tools/call", params, self.agents_headers)["result"]
+
+    @property
+    def agents_headers(self):
+        """With its secret, if that is needed."""
+        secret = self.agents_environment()["SUPERVISOR_MCP_SECRET"] if self.token else ""
+        return {"dc-agent-mcp": secret}
+
+    def agents_environment(self):
+        """A shell has its secrets only while it runs, so one run is kept going until `stop`."""
+        if self.agent()["kind"] != "command":
+            return psutil.Process(eventually(lambda: self.agent()["pid"])).environ()
+        if self.held_run is None:
+            self.held_run = self.call("interaction_start", input="exec sleep 3601")
+
+        def environment():
+            for process in self.inspect.children():
+                with contextlib.suppress(psutil.Error):
+                    if process.cmdline() == ["sleep", "3601"]:
+                        return process.environ()
+            return None
+
+        return eventually(environment)
+
+    def end_held_run(self):
+        held, self.held_run = self.held_run, None
+        if held:
+            self.rpc("tools/call", {"name": "interaction_cancel", "arguments": held})
 
     def search(self, query, **more):
         return self.as_agent("capability_search", query=query, **more)["structuredContent"]
@@ -179,10 +232,12 @@ class Supervisor:
         return self.process.exitcode
 
     def stop(self):
+        with contextlib.suppress(httpx.TransportError):
+            self.end_held_run()
         if self.http:
             self.http.close()
         self.process.terminate()
         if self.exit_code() is None:
             self.process.kill()
             raise AssertionError(f"it did not stop:\n{self.log}")
-        assert "Traceback" not in self.log, self.log.partition("Traceback")[2][:3000]
+        assert "Traceback" not in self.log, self.log.partition("Traceback")[2][-3000:]

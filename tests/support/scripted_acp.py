@@ -56,7 +56,7 @@ def prompt(text):
     elif text == "die":
         os._exit(5)
     elif text == "halves":
-        for part in ("\ud83d", "\ude00 \ud83d"):
+        for part in ("\ud83d", "\ude00 \ud83d."):
             say(part)
     elif text == "refuse":
         return "refusal"

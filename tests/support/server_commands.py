@@ -1,4 +1,4 @@
-"""Servers' command lines that name the agent's folder, either for code or for data."""
+"""Servers' command lines that name the agent's folder. In the second list, it is data."""
 
 AS_CODE = [
     "{agents}/server",
@@ -9,6 +9,12 @@ AS_CODE = [
     "python3 -W ignore -uB {agents}/server --flag",
     "python3 --check-hash-based-pycs never {agents}/server",
     "python3 {agents}",
+    "node '--require={ours}/my tools/server'",
+    "sh -c \"exec node '{ours}/my tools/server'\"",
+    "sh -c 'exec node {ours}/my\\ tools/server'",
+    "sh -c 'exec node {ours}/lin*/server'",
+    "perl -I{agents}/lib -e 1",
+    "conda run -p {agents}/env server",
     "python3 -m linked.server",
     "python3 -umlinked.server",
     "python3 -c \"exec(open('{agents}/s.py').read())\"",
@@ -50,17 +56,17 @@ AS_CODE = [
 AS_DATA = [
     "mcp-server-git --repository {agents}",
     "mcp-server-git --repository={agents}",
-    "server-filesystem {agents} {agents}/three.js {agents}/node",
+    "server-filesystem {agents}/ ../agents",
     "npx -y @modelcontextprotocol/server-filesystem {agents}",
     "uvx mcp-server-git --repository {agents}",
     "uvx --from mcp-server-git==1 mcp-server-git -r {agents}",
     "uv run --directory {ours} server.py {agents}",
     "python3 -m mcp_server_git --repository {agents}",
-    "python3 -u -X utf8 {ours}/server.py {agents}/server",
+    "python3 -u -X utf8 {ours}/server.py {agents}",
     "node --no-warnings --allow-fs-read={agents} server.py {agents}",
     "deno run -A npm:server-filesystem {agents}",
-    "env ROOT={agents} some-server {agents}/new.db",
-    "sh -c 'exec mcp-server-git --repository {agents} 2>{agents}/log'",
+    "env ROOT={agents} some-server",
+    "sh -c 'exec mcp-server-git --repository {agents} 2>/dev/null'",
     "sh -c 'cd {agents} && exec mcp-server-git --repository .'",
     "docker run -i --rm -v {agents}:/work mcp/git",
 ]
@@ -73,4 +79,6 @@ def lay_out(ours, agents):
     (ours / "server.py").touch()
     (agents / "server").touch()
     (ours / "linked").symlink_to(agents)
+    (ours / "my tools").symlink_to(agents)
     (ours / "with-shebang").write_text(f"#!{agents}/venv/bin/python\n")
+    (ours / "with-shebang").chmod(0o755)

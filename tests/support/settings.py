@@ -16,7 +16,7 @@ def defaults(annotation, prefix=""):
         }
     found = {}
     for name, field in annotation.model_fields.items():
-        unset = field.is_required() or field.default is None
+        unset = field.is_required() or field.default is None or field.default_factory
         shown = "" if unset else f"`{json.dumps(field.default, default=str)}`"
         if not field.exclude:
             found |= defaults(field.annotation, f"{prefix}{name}.") or {prefix + name: shown}

@@ -22,16 +22,17 @@ _MAIN = (
 
 
 class Terminal:
-    def __init__(self, *arguments, against, columns=100):
+    def __init__(self, *arguments, against=None, columns=100, cwd=None):
         self.raw, self._read_to = b"", 0
         self._ours, theirs = pty.openpty()
         fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("4H", 40, columns, 0, 0))
         env = {**clean_environment(), "TERM": "xterm", "NO_COLOR": "", "PYTHONUTF8": "1"}
-        env |= {"SUPERVISOR_TOKEN": against.token} if against.token else {}
+        env |= {"SUPERVISOR_TOKEN": against.token} if against and against.token else {}
         self.process = subprocess.Popen(
-            [sys.executable, "-c", _MAIN, *arguments, "--url", against.url],
+            [sys.executable, "-c", _MAIN, *arguments, *(["--url", against.url] if against else [])],
             **dict.fromkeys(("stdin", "stdout", "stderr"), theirs),
             env=env,
+            cwd=cwd,
             start_new_session=True,
         )
         os.close(theirs)

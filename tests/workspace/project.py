@@ -6,13 +6,14 @@ import os
 import stat
 import subprocess
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 
-from supervisor.agent.workspace.layout import plan_layout
-from supervisor.agent.workspace.snapshots import Snapshots
-from supervisor.runtime.environment import inherited
-from supervisor.runtime.launch import Launch
+from supervisor.features.workspace.layout import plan_layout
+from supervisor.features.workspace.snapshots import Snapshots
+from supervisor.journal.events import Origin
+from supervisor.runtime.sandbox import Sandboxes
 from supervisor.settings.model import Settings
 from supervisor.settings.workspace import WorkspaceSettings
 
@@ -24,12 +25,12 @@ _IDS = itertools.count(1)
 class Project:
     def __init__(self, folder, name="work", env=None, file=None, **settings):
         self.root = folder / name
-        self.root.mkdir(exist_ok=True)
-        self.warnings = {}
-        launch = Launch(
-            "agent", (), self.root, env={**inherited(), "HOME": str(folder), **(env or {})}
+        self.root.mkdir(parents=True, exist_ok=True)
+        self.warnings, self.notices = {}, []
+        agent = {"command": ["-"], "cwd": self.root, "env": {"HOME": str(folder), **(env or {})}}
+        self.layout = plan_layout(
+            Settings(state_dir=folder / "state", file=file, agent=agent), Sandboxes()
         )
-        self.layout = plan_layout(Settings(state_dir=folder / "state", file=file), launch)
         self.snapshots = Snapshots(
             self.layout, WorkspaceSettings(**settings), folder / "state", self.warnings.__setitem__
         )
@@ -38,9 +39,22 @@ class Project:
         subprocess.run(["sh", "-ec", script], cwd=self.root, check=True)
 
     @contextlib.asynccontextmanager
-    async def interaction(self):
-        async with self.snapshots.around(ident := f"i{next(_IDS)}"):
-            yield ident
+    async def task(self, conversation="main", *, number=None, is_one_command=False):
+        """An ACP agent's task, whose tool calls its `watcher` is to be told of."""
+        number = next(_IDS) if number is None else number
+        run = SimpleNamespace(
+            number=number,
+            ident=str(number),
+            origin=Origin(conversation, number),
+            record=lambda kind, data: self.notices.append(data["text"]),
+        )
+        async with self.snapshots.around(run, is_one_command=is_one_command):
+            yield run
+
+    @contextlib.asynccontextmanager
+    async def interaction(self, number=None):
+        async with self.task(number=number, is_one_command=True) as run:
+            yield run.ident
 
     async def run(self, script):
         """An interaction that runs a script. Returns its id."""
@@ -51,8 +65,8 @@ class Project:
     async def diff(self, ident=None):
         return await self.snapshots.diff(ident)
 
-    async def undo(self, ident):
-        return await self.snapshots.undo(ident, "owner")
+    async def undo(self, ident, *excepted):
+        return await self.snapshots.undo(ident, "owner", excepted)
 
     def state(self):
         return state_of(self.root)
@@ -78,7 +92,7 @@ def workers_of(process):
     found = []
     for child in process.children():
         with contextlib.suppress(psutil.Error):
-            if "supervisor.agent.workspace.worker" in child.cmdline():
+            if "supervisor.features.workspace.worker" in child.cmdline():
                 found.append(child)
     return found
 

@@ -8,6 +8,7 @@ import pytest
 from click.testing import CliRunner
 
 from supervisor.cli import main
+from tests.support.terminal import Terminal
 from tests.workspace.project import SHELL_AGENT, interact, state_of
 
 
@@ -38,6 +39,37 @@ def test_a_folder_goes_there_and_comes_back_the_same(run, tmp_path):
     assert json.loads(run("put", "site").stdout) == {"files": 6, "bytes": 600}
     run("get", "site", "back")
     assert state_of(tmp_path / "back") == state_of(site)
+
+
+def test_get_replaces_no_edit_of_yours_without_force(run, supervisor, tmp_path):
+    for name in ("edited", "same", "deleted"):
+        (tmp_path / name).write_text("theirs")
+    run("put", ".", "both/")
+    (tmp_path / "edited").write_text("mine!!")
+    (tmp_path / "deleted").unlink()
+    same = [tmp_path / "same", supervisor.folder / "both/same"]
+    inodes = [path.stat().st_ino for path in same]  # A running program may have one open.
+    run("put", "same", "both/")
+    said = run("get", "both/.", ".", status=1).stderr
+    assert [path.stat().st_ino for path in same] == inodes
+    assert ("'edited'" in said, "--force" in said, "same" in said) == (True, True, False)
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {
+        "edited": "mine!!",
+        "same": "theirs",
+        "deleted": "theirs",
+    }
+    run("get", "--force", "both/.", ".")
+    assert (tmp_path / "edited").read_text() == "theirs"
+
+
+def test_on_a_terminal_an_undo_shows_its_files_and_asks(run, supervisor, closing):
+    run("run", "touch asked-a asked-b")
+    for answer, status in (("", 1), ("y", 0)):
+        assert (supervisor.folder / "asked-a").exists()
+        terminal = closing(Terminal("undo", "last", "--except", "asked-b", against=supervisor))
+        terminal.expect("? added     asked-a").expect("Undo?").type(f"{answer}\n")
+        assert (terminal.exit_code(), "asked-b" in terminal.text) == (status, False)
+    assert [path.name for path in supervisor.folder.glob("asked-*")] == ["asked-b"]
 
 
 def test_a_target_is_read_as_cp_reads_it(run, supervisor, tmp_path):

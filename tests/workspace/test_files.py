@@ -28,8 +28,9 @@ NAMES = [
 
 @pytest.fixture(scope="module")
 def supervisor(launch_shared, server):
-    """As on a laptop, the settings and the state lie in the workspace."""
-    running = launch_shared(scripted() + "[workspace]\n[limits]\nclient_timeout = 1", server=server)
+    """The settings and the state lie in the workspace."""
+    tables = scripted() + "[workspace]\n[limits]\nclient_timeout = 1"
+    running = launch_shared(f'state_dir = ".supervisor"\n{tables}', server=server)
     return running.ready()
 
 
@@ -51,7 +52,7 @@ def http(supervisor, folder):
 def begin_upload(supervisor, path, length):
     sock = socket.create_connection(("127.0.0.1", supervisor.port))
     head = f"PUT /_supervisor/files/{path} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {length}"
-    sock.sendall(f"{head}\r\n\r\nthe start".encode())
+    sock.sendall(f"{head}\r\nSupervisor-Token: {supervisor.token}\r\n\r\nthe start".encode())
     return sock
 
 

@@ -68,9 +68,11 @@ def test_work_that_a_crash_cut_off_can_be_undone(restart, tmp_path):
     ident = first.call("interaction_start", input="touch a; sleep 100")["interactionId"]
     eventually((tmp_path / "work/a").exists)
     kill(first)
+    time.sleep(2.1)
+    (tmp_path / "work/by-hand").touch()
     undone = restart().call("workspace_undo", interactionId=ident)
     assert statuses(undone) == {"a": "deleted"}
-    assert "not recorded in time" in undone["notes"][0]
+    assert "cut off" in undone["notes"][0]
 
 
 @pytest.mark.parametrize("stage", ["new content is staged", "files are replaced"])

@@ -120,7 +120,7 @@ def test_the_agent_cannot_replace_restart_or_stop_the_operators(supervisor):
 
 def test_the_agent_has_no_service_tools_unless_the_settings_say(launch):
     supervisor = launch(scripted() + CONFIGURED).ready()
-    tools = supervisor.rpc("tools/list", headers={"dc-agent-mcp": ""})["result"]["tools"]
+    tools = supervisor.rpc("tools/list", headers=supervisor.agents_headers)["result"]["tools"]
     assert not [tool for tool in tools if tool["name"].startswith("service_")]
     assert list(listed(supervisor)) == ["configured"]
 

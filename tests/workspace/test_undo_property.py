@@ -3,13 +3,14 @@
 import contextlib
 import os
 import random
+import re
 import shutil
 import stat
 import subprocess
 
 import pytest
 
-from supervisor.agent.workspace.messages import WorkspaceError
+from supervisor.features.workspace.messages import WorkspaceError
 from tests.workspace.project import state_of, statuses
 
 pytestmark = pytest.mark.anyio
@@ -166,7 +167,7 @@ async def test_an_undo_gives_back_the_very_folder_and_git_applies_the_patch(
         after = work.state()
 
         diff = await work.diff(ident)
-        assert "notes" not in diff
+        assert all(note.startswith("Only the permissions") for note in diff.get("notes", ()))
         git(copy, "apply", "--allow-empty", stdin=diff["patch"].encode())
         assert as_git_sees(state_of(copy)) == as_git_sees(after)
 
@@ -206,15 +207,16 @@ async def test_no_undo_loses_anything(project, seed):
             refusal = None
         outcomes.add(refusal is None)
         if refusal:
-            assert "later changes" in refusal or "undone already" in refusal
+            assert re.search("later changes|undone already|nothing to undo", refusal)
             assert work.state() == now
             assert now != after or "undone already" in refusal or is_blocked(named, now)
             continue
 
         result, old, new, was = map(files_of, (work.state(), before, after, now))
-        moved_in = named.keys() - statuses(undone).keys()
-        assert not moved_in or "Moved here" in " ".join(undone["notes"])
-        named = named.keys() - moved_in
+        left = named.keys() - statuses(undone).keys()
+        if any(was.get(path) != old.get(path) for path in left):
+            assert "Moved here" in " ".join(undone["notes"])
+        named = named.keys() - left
         assert not [path for path in named if in_git(path)]
         for path in result.keys() | was.keys():
             if path in named:

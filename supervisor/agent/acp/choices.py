@@ -1,72 +1,131 @@
-"""The modes and models that a session offers. Pure.
+"""Each conversation's mode and model, which outlast its sleep, and who may use which mode."""
 
-Agents tell of them as config options, or in the older fields that those are replacing, or both.
-"""
+import asyncio
+from typing import NamedTuple
 
-from dataclasses import dataclass, field
-from typing import Any
-
-from supervisor.protocol.acp import objects_in
+from supervisor.agent.acp import modes
+from supervisor.agent.acp.modes import Choice
+from supervisor.agent.acp.session import Session
+from supervisor.agent.conversations import Conversation
+from supervisor.agent.launcher import Launcher
+from supervisor.agent.presets import Preset
 from supervisor.runtime.errors import SupervisorError
 from supervisor.runtime.types import Json
-
-_MOST_OFFERED = 1000
-# For each category: the older field, its keys for the list, an entry's id and the current one, and
-# the method that sets it.
-_OLDER = {
-    "mode": ("modes", "availableModes", "id", "currentModeId", "session/set_mode"),
-    "model": ("models", "availableModels", "modelId", "currentModelId", "session/set_model"),
-}
+from supervisor.settings.model import AgentSettings
 
 
-@dataclass
-class Choice:
-    category: str  # `mode` or `model`.
-    current: str | None = None
-    offered: dict[str, str] = field(default_factory=dict)  # Names, by id.
-    config_id: str | None = None
+class _Known(NamedTuple):
+    """While the session is awake, it keeps these up to date."""
 
-    def learn(self, message: Json) -> None:
-        """Take in a session's opening, the answer to a change, or an update."""
-        name, listed, key, current, _ = _OLDER[self.category]
-        if isinstance(older := message.get(name), dict):
-            self.offered = _named(older.get(listed), key)
-            self._choose(older.get(current))
-        if message.get("sessionUpdate") == f"current_{self.category}_update":
-            self._choose(message.get(current) or message.get(f"{self.category}Id"))
-        for option in objects_in(message.get("configOptions")):
-            if option.get("category", option.get("id")) == self.category:
-                entries = objects_in(option.get("options"))
-                grouped = [inner for entry in entries for inner in objects_in(entry.get("options"))]
-                self.config_id = str(option.get("id"))
-                self.offered = _named(entries + grouped, "value")
-                self._choose(option.get("currentValue"))
-                return
+    agent: str
+    mode: Choice
+    model: Choice
 
-    def check(self, value: str) -> None:
-        if value not in self.offered:
-            known = ", ".join(list(self.offered)[:50]) or "none"
+
+class Choices:
+    def __init__(self, launcher: Launcher, settings: AgentSettings) -> None:
+        self._launcher = launcher
+        self._settings = settings
+        self._always_asks = settings.permissions == "deny"
+        self._by_conversation: dict[str, _Known] = {}
+        self._by_agent: dict[str, _Known] = {}  # From its newest session.
+
+    def knows(self, agent: str) -> bool:
+        return agent in self._by_agent
+
+    def forget(self, conversation: str) -> None:
+        self._by_conversation.pop(conversation, None)
+
+    def offer(self, conversation: Conversation) -> Json:
+        """A conversation's mode and model, and those that it could have."""
+        own = self._by_conversation.get(conversation.id)
+        chosen = {
+            "mode": own.mode.current if own else conversation.mode,
+            "model": own.model.current if own else conversation.model,
+        }
+        if (known := own or self._by_agent.get(conversation.agent)) is None:
+            return chosen
+        listed = [m | {"asks": self.asks(known.agent, m["id"])} for m in known.mode.listing()]
+        return {**chosen, "modes": listed, "models": known.model.listing()}
+
+    def check(self, conversation: Conversation, mode: str | None, model: str | None) -> None:
+        """Raise a `SupervisorError` for a mode or a model that its agent does not offer."""
+        known = self._by_conversation.get(conversation.id) or self._by_agent[conversation.agent]
+        for choice, value in ((known.mode, mode), (known.model, model)):
+            if value is not None:
+                choice.check(value)
+        if self._is_forbidden(conversation.agent, mode):
             raise SupervisorError(
-                f"Unknown {self.category} {value[:100]!r}. The agent has: {known}."
+                f'In the mode {mode} the agent asks nothing, and [agent] permissions is "deny".'
             )
 
-    def request(self, value: str) -> tuple[str, Json]:
-        """The method and the parameters that choose `value`."""
-        if self.config_id is not None:
-            return "session/set_config_option", {"configId": self.config_id, "value": value}
-        return _OLDER[self.category][-1], {f"{self.category}Id": value}
+    def asks(self, agent: str, mode: str | None) -> bool:
+        return modes.asks(mode, self._preset(agent))
 
-    def listing(self) -> list[Json]:
-        return [{"id": ident, "name": name} for ident, name in self.offered.items()]
+    def check_that_it_asks(self, conversation: Conversation) -> None:
+        """Refuse a conversation that has come to a mode that asks less than the settings would."""
+        mode = self.offer(conversation)["mode"]
+        if self._settings.permissions == "ask" and not self.asks(conversation.agent, mode):
+            raise SupervisorError(
+                "That conversation is in a mode in which the agent does not ask, so it needs the "
+                "scope answer. Open another with conversation_new."
+            )
 
-    def _choose(self, value: Any) -> None:
-        if isinstance(value, str):
-            self.current = value
+    def prompt_that_asks(self, prompt: str) -> str:
+        """Return a prompt in a form that cannot get round the agent's asking, or refuse it."""
+        if self._settings.permissions == "allow":
+            return prompt
+        if modes.is_meant_as_command(prompt):
+            raise SupervisorError(
+                "The agent takes a first word like /init as a command, and asks nothing about it, "
+                "so that needs the scope answer. If you meant no command, put a word before it."
+            )
+        return modes.as_plain_text(prompt)
 
+    def warnings(self) -> list[str]:
+        if self._settings.permissions == "allow":
+            return ['The agent acts without asking you, as [agent] permissions is "allow".']
+        return [
+            f"The agent may act without asking: the conversation {conversation} is in the mode "
+            f"{known.mode.current!r:.100}."
+            for conversation, known in self._by_conversation.items()
+            if not self.asks(known.agent, known.mode.current)
+        ]
 
-def _named(entries: Any, key: str) -> dict[str, str]:
-    return {
-        entry[key]: str(entry.get("name") or entry[key])[:200]
-        for entry in objects_in(entries)[:_MOST_OFFERED]
-        if isinstance(entry.get(key), str)
-    }
+    async def apply(self, session: Session, conversation: Conversation) -> None:
+        """Give a session that has just been opened what it had before its sleep, or was given."""
+        chosen = self.offer(conversation)
+        await self._restore(session, conversation.agent, chosen["mode"], chosen["model"])
+        known = _Known(conversation.agent, session.mode, session.model)
+        self._by_conversation[conversation.id] = self._by_agent[conversation.agent] = known
+
+    async def before_prompt(self, session: Session, conversation: Conversation) -> None:
+        if self._always_asks:  # It may have changed its mode by itself.
+            await self._restore(session, conversation.agent, conversation.mode, conversation.model)
+        if session.mode.is_in_doubt:
+            await self.choose(session, session.mode.current, None)
+
+    async def choose(self, session: Session, mode: str | None, model: str | None) -> None:
+        async with asyncio.timeout(self._settings.start_timeout):
+            for choice, value in ((session.mode, mode), (session.model, model)):
+                if value is not None:
+                    await session.choose(choice, value)
+
+    def choose_for_later(self, conversation: str, mode: str | None, model: str | None) -> None:
+        if known := self._by_conversation.get(conversation):
+            known.mode.current = mode or known.mode.current
+            known.model.current = model or known.model.current
+
+    async def _restore(
+        self, session: Session, agent: str, mode: str | None, model: str | None
+    ) -> None:
+        if mode not in session.mode.offered or self._is_forbidden(agent, mode):
+            forced = self._settings.force_ask_mode
+            mode = modes.asking_mode(session.mode, self._preset(agent)) if forced else None
+        await self.choose(session, mode, model if model in session.model.offered else None)
+
+    def _is_forbidden(self, agent: str, mode: str | None) -> bool:
+        return self._always_asks and not self.asks(agent, mode)
+
+    def _preset(self, agent: str) -> Preset | None:
+        return self._launcher.plan_of(agent).preset

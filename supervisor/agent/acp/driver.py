@@ -1,314 +1,265 @@
-"""The agent of kind `acp`: one process, with a session for each conversation."""
+"""The agent of kind `acp`: a process and a session for each conversation that is awake."""
 
 import asyncio
 import contextlib
 import logging
-from collections import Counter, defaultdict, deque
-from collections.abc import AsyncIterator, Iterable
+import time
+from collections import Counter, deque
+from collections.abc import AsyncIterator, Iterable, Mapping
 
-from supervisor.agent import npx
-from supervisor.agent.acp import modes, sign_in
+from supervisor.agent.acp.choices import Choices
 from supervisor.agent.acp.inbound import Inbound
-from supervisor.agent.acp.opening import Opener, explain, initialize
-from supervisor.agent.acp.session import Session
-from supervisor.agent.acp.slash_commands import as_plain_text, is_meant_as_command
+from supervisor.agent.acp.opening import Opener, cure, explain, is_needed
+from supervisor.agent.acp.pool import Pool
+from supervisor.agent.acp.process import AgentProcess, HasView
+from supervisor.agent.actors import Actor
 from supervisor.agent.conversations import MAIN, Conversation, Conversations
+from supervisor.agent.driver import Driver
 from supervisor.agent.interactions import Interactions
-from supervisor.agent.launching import can_sign_in, known_agent
+from supervisor.agent.launcher import Launcher
 from supervisor.agent.permissions import Permissions
-from supervisor.agent.run import Rejected, Run
+from supervisor.agent.plans import Plan, can_sign_in, unmet_needs
+from supervisor.agent.run import Rejected, Run, Worker
+from supervisor.journal.events import Kind, Origin, notice
 from supervisor.journal.history import CUT_OFF
 from supervisor.journal.service import Journal
-from supervisor.protocol.stdio import CallFailed, StdioConnection, connect
+from supervisor.protocol.stdio import StdioConnection, connect
 from supervisor.runtime.errors import Failure, RpcError, StorageError, SupervisorError
-from supervisor.runtime.family import Family
 from supervisor.runtime.launch import Launch
-from supervisor.runtime.suspension import with_wrapped
-from supervisor.runtime.tasks import first_of
-from supervisor.runtime.types import Json
+from supervisor.runtime.process import SpawnFailed, with_wrapped
+from supervisor.runtime.process_tree import ProcessTree
 from supervisor.settings.model import Settings
 
 log = logging.getLogger(__name__)
 
+_LAST_CANCEL_SECONDS = 5.0  # At our exit, an agent has only this long to end its turn.
 
-class AcpAgent:
-    _opener: Opener
-    _stuck: asyncio.Event
+
+class AcpAgent(Driver, Worker):
+    """`main` is started at once, and again if it dies. Any other waits for its next prompt."""
+
+    _main_failed: asyncio.Future[Exception]
 
     def __init__(
         self,
         settings: Settings,
         journal: Journal,
+        launcher: Launcher,
         conversations: Conversations,
         interactions: Interactions,
         permissions: Permissions,
+        *,
+        has_view: HasView,
+        history: deque[str],
     ) -> None:
+        self.choices = Choices(launcher, settings.agent)
         self._settings = settings.agent
-        self._line_limit = settings.limits.acp_message
-        self._preset = known_agent(settings.agent)
+        self._limits = settings.limits
         self._journal = journal
+        self._launcher = launcher
         self._conversations = conversations
         self._interactions = interactions
-        self._inbound = Inbound(journal, permissions)
-        self._connection: StdioConnection | None = None
-        self._sessions: dict[str, Session] = {}  # Those that are ready, by conversation.
-        self._opening: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._permissions = permissions
+        self._has_view = has_view
+        self._history = history
+        self._pool = Pool(settings.agent, self._start_process, self._hear_of_failure)
         self._failed_loads: Counter[str] = Counter()
-        self._own_pids: list[int] = []
-        self._lacks_key = False
+        self._needs: dict[str, list[str]] = {}  # By agent, as of its last check.
+        self._has_started: set[str] = set()  # These agents need no check before a start.
+        self._checking = {name: asyncio.Lock() for name in launcher.plans}
+        self._asked_at = time.monotonic()
 
     @property
     def pid(self) -> int | None:
-        return self._connection.process.pid if self._connection else None
+        main = self._pool.awake().get(MAIN)
+        return main.connection.process.pid if main else None
 
-    async def start(
-        self, stack: contextlib.AsyncExitStack, launch: Launch, history: deque[str]
-    ) -> "AcpAgent":
-        if self._preset:
-            await npx.download(self._preset, launch)
-            self._lacks_key = not await can_sign_in(self._preset, launch)
-        self._stuck, self._inbound.sessions = asyncio.Event(), {}
-        self._connection = connection = await stack.enter_async_context(
-            connect(launch, self._inbound.receive, line_limit=self._line_limit, history=history)
-        )
-        self._inbound.attach(connection)
-        stack.callback(self._forget_launch)
-        try:
-            await self._greet(connection)
-            await self._session_of(MAIN)
-        except Failure:
-            raise
-        except (SupervisorError, TimeoutError) as error:
-            if connection.failure:
-                raise await connection.exit() from None
-            raise self._explain_start(connection, error) from None
-        await stack.enter_async_context(self._interactions.served_by(self))
-        stack.callback(self._withdraw_requests)
-        log.info("agent is ready, with pid %d", connection.process.pid)
-        for warning in self.warnings():
-            log.warning("%s", warning)
+    def is_awake(self, conversation: str) -> bool:
+        return conversation in self._pool.awake()
+
+    @contextlib.asynccontextmanager
+    async def serving(self) -> AsyncIterator[None]:
+        async with contextlib.AsyncExitStack() as stack:
+            stack.push_async_callback(self._pool.end)
+            await stack.enter_async_context(self._interactions.served_by(self))
+            loop = asyncio.get_running_loop()
+            stack.callback(loop.call_later, _LAST_CANCEL_SECONDS, self._kill_all)
+            yield
+
+    async def start(self, stack: contextlib.AsyncExitStack, history: deque[str]) -> "AcpAgent":
+        self._main_failed = asyncio.get_running_loop().create_future()
+        if self._pool.has_room(MAIN):
+            try:
+                await self._pool.wake(await self._conversations.find(MAIN))
+            except StorageError as error:
+                raise Failure(f"The agent's conversation cannot be kept. {error}") from None
+            log.info("agent is ready, with pid %s", self.pid)
         return self
 
     async def ended(self) -> Failure:
-        connection = self._connection
-        assert connection is not None
+        error = await self._main_failed
+        return error if isinstance(error, Failure) else Failure(f"The agent did not start: {error}")
 
-        async def stuck() -> Failure:
-            await self._stuck.wait()
-            return connection.give_up("ignored a cancel")
-
-        return await first_of(connection.ended(), stuck())
+    def room_for(self, run: Run) -> contextlib.AbstractAsyncContextManager[object]:
+        return self._pool.room_for(str(run.origin.conversation), run.wait_because)
 
     async def work(self, run: Run) -> None:
-        conversation = str(run.origin.conversation)
+        ident, process, agent = str(run.origin.conversation), None, ""
         try:
-            async with self._explained():
-                session = await self._session_of(conversation)
-                record = await self._conversations.find(conversation)
-                if self._settings.permissions == "deny":  # It may have changed its mode by itself.
-                    await self._apply_choices(session, record)
+            record = await self._conversations.find(ident)
+            agent = record.agent
+            process = await self._pool.wake(record)
+            session, record = process.session, await self._conversations.find(ident)
+            async with self._explained(process, record):
+                await self.choices.before_prompt(session, record)
                 if record.session != session.id:  # Agents keep no session that had no prompt.
-                    await self._conversations.change(conversation, session=session.id)
-                if run.must_ask:  # The mode may have changed while it was queued.
-                    self.check_that_it_asks(record)
+                    await self._tell_of_other_agents(run, record)
+                    await self._conversations.change(record, session=session.id)
+                if not run.prompt.can_approve:  # The mode may have changed while it was queued.
+                    self.choices.check_that_it_asks(record)
                 await session.prompt(run)
+        except SpawnFailed as error:
+            raise Rejected(f"The agent did not start: {error}") from None
         except SupervisorError as error:
-            died = self._connection is None or self._connection.failure
+            if process is None:
+                raise Rejected(" ".join([str(error), *self._needs.get(agent, [])])) from None
+            died = process.connection.failure
             raise Rejected(f"{error} {CUT_OFF}" if died else str(error)) from None
 
-    def check(self, mode: str | None, model: str | None) -> None:
-        """Raise a `SupervisorError` for a mode or a model that the agent does not offer."""
-        if (main := self._sessions.get(MAIN)) is None:
-            raise SupervisorError("The agent is restarting. Try again in a moment.")
-        for choice, value in ((main.mode, mode), (main.model, model)):
-            if value is not None:
-                choice.check(value)
-        if self._is_forbidden(mode):
+    async def learn_choices(self, conversation: Conversation) -> None:
+        """An agent tells its modes and models only in a session, so it may have to be woken."""
+
+        def refuse(why: str) -> None:
             raise SupervisorError(
-                f'In the mode {mode} the agent asks nothing, and [agent] permissions is "deny".'
+                f"The modes and models of {conversation.agent} are not known until it has run, and "
+                "it cannot be woken now ([agent] max_awake). Choose after its first task."
             )
 
-    def asks_in(self, mode: str) -> bool:
-        return modes.asks(mode, self._preset)
+        if not self.choices.knows(conversation.agent):
+            async with self._pool.room_for(conversation.id, refuse):
+                await self._pool.wake(conversation)
 
-    def check_that_it_asks(self, conversation: Conversation) -> None:
-        """Refuse a conversation that has come to a mode that asks less than the settings would."""
-        if self._settings.permissions == "allow" or self._always_asks():
-            return
-        session = self._sessions.get(conversation.id)
-        mode = session.mode.current if session else conversation.mode
-        is_chosen = self._settings.must_ask or conversation.mode is not None
-        if is_chosen and not modes.asks(mode, self._preset):
-            raise SupervisorError(
-                "That conversation is in a mode in which the agent does not ask, so it needs the "
-                "scope answer. Open another with conversation_new."
-            )
-
-    def asks_whoever_may_not_answer(self) -> bool:
-        """Whether a caller without the scope `answer` can have nothing done unasked."""
-        if self._settings.must_ask and self._settings.permissions == "ask":
-            return True  # `check_that_it_asks` keeps such a caller from every other mode.
-        # Unless the settings choose the mode, only an open session shows what the agent's own is.
-        is_known = self._settings.must_ask or bool(self._sessions)
-        return is_known and not self.warnings()
-
-    def prompt_that_asks(self, prompt: str) -> str:
-        """Return a prompt in a form that cannot get round the agent's asking, or refuse it."""
-        if self._settings.permissions == "allow":
-            return prompt
-        if is_meant_as_command(prompt):
-            raise SupervisorError(
-                "The agent takes a first word like /init as a command, and asks nothing about it, "
-                "so that needs the scope answer. If you meant no command, put a word before it."
-            )
-        return as_plain_text(prompt)
-
-    async def choose(self, conversation: str, mode: str | None, model: str | None) -> None:
-        """Change the mode or the model of a conversation's session, if it has one open."""
-        async with self._opening[conversation], self._explained():
-            if session := self._sessions.get(conversation):
-                async with asyncio.timeout(self._settings.start_timeout):
-                    for choice, value in ((session.mode, mode), (session.model, model)):
-                        if value is not None:
-                            await session.choose(choice, value)
+    async def choose(self, conversation: Conversation, mode: str | None, model: str | None) -> None:
+        """Change the mode or the model of its session, whether that is awake or asleep."""
+        if process := await self._pool.settled(conversation.id):
+            process.touch()
+            async with self._explained(process, conversation):
+                await self.choices.choose(process.session, mode, model)
+        else:
+            self.choices.choose_for_later(conversation.id, mode, model)
 
     async def close(self, conversation: str) -> None:
-        self._opening.pop(conversation, None)
-        if session := self._sessions.pop(conversation, None):
-            with contextlib.suppress(RpcError, CallFailed, TimeoutError):
-                await asyncio.wait_for(self._opener.close(session), 5)
+        if process := self._pool.awake().get(conversation):
+            process.session.withdraw_requests("Its conversation was closed.")
+        await self._pool.end(conversation)
+        self.choices.forget(conversation)
 
-    def offer(self, conversation: Conversation) -> Json:
-        """A conversation's mode and model, and those that it could have."""
-        own = self._sessions.get(conversation.id)
-        if (session := own or self._sessions.get(MAIN)) is None:
-            return {"mode": conversation.mode, "model": conversation.model}
-        return {
-            "mode": own.mode.current if own else conversation.mode,
-            "model": own.model.current if own else conversation.model,
-            "modes": [m | {"asks": self.asks_in(m["id"])} for m in session.mode.listing()],
-            "models": session.model.listing(),
-        }
+    def needs(self) -> list[str]:
+        return self._needs.get(self._launcher.main.name, [])
 
     def warnings(self) -> list[str]:
-        if self._settings.permissions == "allow":
-            return ['The agent acts without asking you, as [agent] permissions is "allow".']
-        cure = "" if self._settings.must_ask else " To stop that, write out [agent] permissions."
-        return [
-            f"The agent may act without asking: the conversation {conversation} is in the mode "
-            f"{session.mode.current!r:.100}.{cure}"
-            for conversation, session in self._sessions.items()
-            if not modes.asks(session.mode.current, self._preset)
-        ] or self._unconfigured()
+        return self.choices.warnings()
 
-    def families(self) -> Iterable[Family]:
-        return [self._connection.process.family] if self._connection else []
+    def process_trees(self) -> Mapping[ProcessTree, Actor]:
+        return {each.connection.process.tree: each.actor for each in self._pool.awake().values()}
 
     def private_pids(self) -> Iterable[int]:
-        return self._own_pids
+        return [pid for each in self._pool.awake().values() for pid in each.own_pids]
 
     async def was_working(self) -> bool:
-        active, self._inbound.active = self._inbound.active, False
-        asking = any(session.requests for session in self._sessions.values())
-        return self._interactions.had_work() or active or asking
+        since, self._asked_at = self._asked_at, time.monotonic()
+        awake = self._pool.awake().values()
+        is_active = any(each.active_at > since or each.session.requests for each in awake)
+        return self._interactions.had_work() or is_active
 
     async def is_working(self) -> bool:
         return self._interactions.any_open
 
-    def _unconfigured(self) -> list[str]:
-        """opencode asks only if its environment says so, whatever its mode."""
-        if self._preset and self._preset.name == "opencode" and not self._settings.must_ask:
-            return [
-                "The agent may act without asking. To stop that, write out [agent] permissions."
-            ]
-        return []
-
-    async def _greet(self, connection: StdioConnection) -> None:
-        settings = self._settings
-        attended = settings.permissions == "ask" or settings.preset is not None
-        async with asyncio.timeout(settings.start_timeout):
-            greeting = await initialize(connection, takes_questions=attended)
-        own = await asyncio.to_thread(with_wrapped, connection.process.pid)
-        self._own_pids = [process.pid for process in own]
-        self._opener = Opener(
-            connection,
-            greeting,
-            preset=self._preset,
-            settings=settings,
-            conversations=self._conversations,
-            events=self._journal.log,
-            failed_loads=self._failed_loads,
-            on_stuck=self._give_up,
+    async def _start_process(
+        self, stack: contextlib.AsyncExitStack, record: Conversation
+    ) -> AgentProcess:
+        plan = self._launcher.plan_of(record.agent)
+        launch, actor = await self._launcher.agent(stack, plan, Origin(record.id))
+        await self._check(plan, launch)
+        inbound = Inbound(record.id, self._journal, self._permissions, plan.preset)
+        limit = self._limits.acp_message
+        connection = await stack.enter_async_context(
+            connect(launch, inbound.receive, line_limit=limit, history=self._history)
         )
-        self._inbound.sessions = self._opener.sessions
-
-    def _is_forbidden(self, mode: str | None) -> bool:
-        return self._always_asks() and not modes.asks(mode, self._preset)
-
-    def _always_asks(self) -> bool:
-        """Whether each session is put back in an asking mode before every prompt."""
-        return self._settings.must_ask and self._settings.permissions == "deny"
-
-    def _give_up(self) -> None:
-        if self._connection:
-            self._connection.give_up("ignored a cancel")
-            self._connection.process.kill()
-        self._stuck.set()
-
-    async def _session_of(self, conversation: str) -> Session:
-        async with self._opening[conversation]:
-            if conversation not in self._sessions:
-                record = await self._conversations.find(conversation)
-                session = await self._opener.open(record)
-                try:
-                    async with asyncio.timeout(self._settings.start_timeout):
-                        await self._apply_choices(session, record)
-                except BaseException:  # It takes no prompt unless it is in the right mode.
-                    del self._opener.sessions[session.id]
-                    raise
-                self._sessions[conversation] = session
-            return self._sessions[conversation]
-
-    async def _apply_choices(self, session: Session, record: Conversation) -> None:
-        mode = record.mode if record.mode in session.mode.offered else None
-        mode = None if self._is_forbidden(mode) else mode
-        if mode is None and self._settings.must_ask:
-            mode = modes.asking_mode(session.mode, self._preset)
-        if mode is not None:
-            await session.choose(session.mode, mode)
-        if record.model is not None and record.model in session.model.offered:
-            await session.choose(session.model, record.model)
-
-    @contextlib.asynccontextmanager
-    async def _explained(self) -> AsyncIterator[None]:
+        inbound.attach(connection)
+        stack.callback(inbound.withdraw_requests)
+        events, failed_loads = self._journal.log, self._failed_loads
+        opener = Opener(inbound, plan, self._limits, self._conversations, events, failed_loads)
         try:
-            yield
-        except TimeoutError:
-            seconds = self._settings.start_timeout
-            raise SupervisorError(f"The agent did not answer in {seconds:g} s.") from None
-        except RpcError as error:
-            # With no key at all, opencode reports only an internal error.
-            signed_out = sign_in.is_needed(error) or self._lacks_key
-            cure = f" {sign_in.cure(None, self._preset)}" if signed_out else ""
-            said = self._journal.log.redactor.text(explain(error))
-            raise SupervisorError(f"The agent failed: {said}{cure}") from None
+            await opener.greet()
+            own = await asyncio.to_thread(with_wrapped, connection.process.pid)
+            session = await opener.open(record)
+            await self.choices.apply(session, record)  # It takes no prompt in a wrong mode.
+        except (SupervisorError, TimeoutError) as error:
+            raise await self._why_no_session(connection, error, plan) from None
+        self._has_started.add(plan.name)
+        own_pids, can_load = [process.pid for process in own], bool(opener.ways_to_load)
+        return AgentProcess(actor, inbound, session, own_pids, can_load, self._has_view)
 
-    def _explain_start(self, connection: StdioConnection, error: Exception) -> Failure:
-        program = connection.process.launch.command[0]
+    async def _check(self, plan: Plan, launch: Launch) -> None:
+        """This runs programs, which a conversation that wakes should not have to wait for."""
+        async with self._checking[plan.name]:
+            if plan.name not in self._has_started:
+                self._needs[plan.name] = await unmet_needs(plan.settings, launch)
+
+    async def _why_no_session(
+        self, connection: StdioConnection, error: Exception, plan: Plan
+    ) -> Failure:
+        self._has_started.discard(plan.name)
+        if isinstance(error, Failure):
+            return error
+        if connection.failure:
+            return await connection.exit()
         if isinstance(error, TimeoutError):
             return connection.explained(
                 f"The agent did not answer in {self._settings.start_timeout:g} s "
-                f"(`start_timeout`). Is {program!r} an ACP agent?"
+                f"(`start_timeout`). Is {connection.process.launch.command[0]!r} an ACP agent?"
             )
         if isinstance(error, StorageError):
             return Failure(f"The agent's conversation cannot be kept. {error}")
         said = explain(error) if isinstance(error, RpcError) else str(error)
         return connection.explained("The agent opened no ACP session.", said)
 
-    def _withdraw_requests(self) -> None:
-        for session in self._inbound.sessions.values():
-            session.withdraw_requests("The agent stopped while it was open.")
+    def _hear_of_failure(self, conversation: str, error: Exception) -> None:
+        self.choices.forget(conversation)
+        if conversation != MAIN:
+            log.warning("the conversation %s has no process now: %s", conversation, error)
+        elif not self._main_failed.done():
+            self._main_failed.set_result(error)
 
-    def _forget_launch(self) -> None:
-        self._withdraw_requests()
-        self._connection, self._sessions, self._own_pids = None, {}, []
+    def _kill_all(self) -> None:
+        for process in self._pool.awake().values():
+            process.connection.kill("ignored a cancel")
+
+    async def _tell_of_other_agents(self, run: Run, record: Conversation) -> None:
+        if not record.lost_session and (
+            others := await self._conversations.other_agents_of(record)
+        ):
+            text = (
+                f"This conversation begins anew with {record.agent}. What was said to "
+                f"{' and '.join(others)} is kept, for when that is the agent again."
+            )
+            run.record(Kind.NOTICE, notice("other_agent", text))
+
+    @contextlib.asynccontextmanager
+    async def _explained(self, process: AgentProcess, record: Conversation) -> AsyncIterator[None]:
+        try:
+            yield
+        except TimeoutError:
+            seconds = self._settings.start_timeout
+            raise SupervisorError(f"The agent did not answer in {seconds:g} s.") from None
+        except RpcError as error:
+            preset, launch = (
+                self._launcher.plan_of(record.agent).preset,
+                process.connection.process.launch,
+            )
+            # With no key at all, opencode reports only an internal error.
+            signed_out = is_needed(error) or (preset and not await can_sign_in(preset, launch))
+            advice = f" {cure(None, preset)}" if signed_out else ""
+            said = self._journal.log.redactor.text(explain(error))
+            raise SupervisorError(f"The agent failed: {said}{advice}") from None

@@ -7,7 +7,7 @@ from typing import Any
 from supervisor.protocol.acp import objects_in, text_of_block, unified_diff
 from supervisor.runtime.types import Json
 
-_MOST_KEPT = 64
+_MAX_KEPT = 64
 # The arguments of the agents' editing tools that a diff shows already.
 _IN_A_DIFF = ("file_path", "filepath", "content", "old_string", "new_string", "diff")
 
@@ -44,7 +44,7 @@ class ToolCalls:
         self._open[ident] = {
             k: v for k, v in merged.items() if not is_over or k in ("title", "kind")
         }
-        if len(self._open) > _MOST_KEPT:
+        if len(self._open) > _MAX_KEPT:
             del self._open[next(iter(self._open))]
         return merged
 

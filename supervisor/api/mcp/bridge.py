@@ -7,8 +7,7 @@ from functools import partial
 
 from supervisor.agent.lifecycle import Agent
 from supervisor.agent.mcp_agent import McpAgent
-from supervisor.api.mcp.message import Call
-from supervisor.api.mcp.scopes import check_requests, limit_requests
+from supervisor.api.mcp.scopes import Call, check_requests, limit_requests
 from supervisor.protocol.jsonrpc import INVALID_PARAMS, METHOD_NOT_FOUND
 from supervisor.protocol.mcp.constants import SERVER_INFO_META_KEY, SUBSCRIPTION_ID_META_KEY
 from supervisor.protocol.mcp.eras import NewClientOldAgent, old_client_new_agent

@@ -1,6 +1,6 @@
 """The supervisor's MCP server: all that the agent offers, and the operator's own beside it."""
 
-import contextlib
+import re
 from collections.abc import Callable, Container, Iterable, Mapping
 
 from pydantic import Field
@@ -8,34 +8,36 @@ from pydantic import Field
 from supervisor.agent.lifecycle import Agent
 from supervisor.api.mcp import scopes
 from supervisor.api.mcp.bridge import Bridge
-from supervisor.api.mcp.message import Call, Handler
-from supervisor.api.mcp.resources import Resource
-from supervisor.api.mcp.tools import Arguments, Tool, failure, success
+from supervisor.api.mcp.scopes import Call, Handler
+from supervisor.api.mcp.tools import Arguments, Resource, Tool, failure, success
 from supervisor.door.access.principal import ANY_TOKEN, InsufficientScope, Need, Scope
 from supervisor.door.caller import Caller
-from supervisor.names import CARD_META_KEY, NAME
-from supervisor.protocol.interactions import OWN_TOOL, SELF
+from supervisor.names import NAME
+from supervisor.protocol.interactions import SELF
 from supervisor.protocol.jsonrpc import INVALID_PARAMS, METHOD_NOT_FOUND
 from supervisor.protocol.mcp.session import unmet_need
 from supervisor.protocol.mcp.shapes import usable_tools
 from supervisor.protocol.stdio import CallFailed
 from supervisor.runtime.errors import Problem, RpcError, SupervisorError
-from supervisor.runtime.keepalive import State
 from supervisor.runtime.lifetime import Lifetime
 from supervisor.runtime.types import Json
 
 _IF_THE_AGENT_HAS = ("prompts", "completions", "logging")
-# These have always taken the place of an agent's tools of the same name. Any that came later gives
-# way to the agent's, since a client may be calling that one.
-_FIRST_RELEASE = frozenset(
-    {"load", "halt", "view_link", "view_link_revoke", "gateway_search", "gateway_diff"}
-    | {"gateway_accept", "approval_list", "approval_grant", "approval_deny"}
-)
+_CLASH = "agent__"
 
 
-def own_tools(ours: Iterable[Tool], the_agents: Container[str]) -> dict[str, Tool]:
-    """Those of our tools that a client gets, by name."""
-    return {t.name: t for t in ours if t.name in _FIRST_RELEASE or t.name not in the_agents}
+def public_name(name: str, ours: Container[str]) -> str:
+    """Our tools win a name, so that an MCP agent's cannot pose as one. Its own gets a prefix."""
+    return _CLASH + name if _unprefixed(name) in ours else name
+
+
+def _agents_name(name: str, ours: Container[str]) -> str:
+    return name.removeprefix(_CLASH) if _unprefixed(name) in ours else name
+
+
+def _unprefixed(name: str) -> str:
+    """With a prefix, a clashing name could clash again with another of the agent's."""
+    return re.sub(f"^({_CLASH})+", "", name)
 
 
 class OperatorService:
@@ -47,22 +49,22 @@ class OperatorService:
         bridge: Bridge,
         tools: Iterable[Tool],
         resources: Iterable[Resource],
-        card: Callable[[Caller], Json],
+        greeting_meta: Iterable[Callable[[Caller], Json]],
     ) -> None:
         self._agent = agent
         self._bridge = bridge
         self._tools = {tool.name: tool for tool in tools}
         self._resources = {resource.uri: resource for resource in resources}
-        self._card = card
+        self._greeting_meta = greeting_meta
 
     def handlers(self) -> Mapping[str, Handler]:
         handlers: dict[str, Handler] = {
-            "tools/list": self._lister("tools", "name", self._own_tools),
+            "tools/list": self._lister("tools", "name", self._tools),
             "tools/call": self._call_tool,
-            "resources/list": self._lister("resources", "uri", lambda: self._resources),
-            "resources/templates/list": self._lister("resourceTemplates", "name", dict),
+            "resources/list": self._lister("resources", "uri", self._resources),
+            "resources/templates/list": self._lister("resourceTemplates", "name", {}),
             "resources/read": self._read_resource,
-            "prompts/list": self._lister("prompts", "name", dict),
+            "prompts/list": self._lister("prompts", "name", {}),
             "subscriptions/listen": self._bridge.listen,
             **dict.fromkeys(("prompts/get", "completion/complete", "*"), self._bridge.forward),
             # These change a 2025-era session, and there is none. Passed on, they would change
@@ -75,7 +77,8 @@ class OperatorService:
 
     async def greet(self, call: Call, greeting: Json) -> Json:
         """Never waits. Until the agent has said what it offers, it may offer anything."""
-        greeting["_meta"] = {**greeting.get("_meta", {}), CARD_META_KEY: self._card(call.caller)}
+        for meta in self._greeting_meta:
+            greeting["_meta"] = greeting.get("_meta", {}) | meta(call.caller)
         ours = greeting["capabilities"]
         if self._agent.mcp is None:
             for name in _IF_THE_AGENT_HAS:
@@ -90,22 +93,16 @@ class OperatorService:
         return greeting
 
     def input_schema(self, tool: str) -> Json | None:
-        return (
-            None
-            if tool in self._own_tools()
-            else self._agent_tools.get(tool, {}).get("inputSchema")
+        known = (
+            None if tool in self._tools else self._agent_tools.get(_agents_name(tool, self._tools))
         )
+        return known.get("inputSchema") if known else None
 
     @property
     def _agent_tools(self) -> Mapping[str, Json]:
         return self._agent.mcp.tools if self._agent.mcp else {}
 
-    def _own_tools(self) -> dict[str, Tool]:
-        return own_tools(self._tools.values(), self._agent_tools)
-
-    def _lister(
-        self, field: str, key: str, ours: Callable[[], Mapping[str, Tool | Resource]]
-    ) -> Handler:
+    def _lister(self, field: str, key: str, own: Mapping[str, Tool | Resource]) -> Handler:
         """The agent's pages, with ours added to the first, in place of any of the same name.
 
         A caller is listed only what it may use.
@@ -123,9 +120,10 @@ class OperatorService:
                 if not first or (isinstance(error, RpcError) and error.code != METHOD_NOT_FOUND):
                     raise
                 page = {field: []}  # `load` and `halt` are needed most when the agent is down.
-            own = ours()
             if isinstance(listed := page.get(field), list):
-                listed = await usable_tools(listed, call.version) if field == "tools" else listed
+                if field == "tools":
+                    usable = await usable_tools(listed, call.version)
+                    listed = [each | {key: public_name(each[key], own)} for each in usable]
                 theirs = [e for e in listed if not (isinstance(e, dict) and str(e.get(key)) in own)]
                 page[field] = [entry for entry in theirs if may_use(call, entry)] + [
                     each.listing for each in own.values() if first and each.is_for(call.principal)
@@ -152,17 +150,12 @@ class OperatorService:
 
     async def _call_tool(self, call: Call) -> Json:
         name, agent = call.params["name"], self._agent
-        if name.startswith(OWN_TOOL) and (tool := self._tools.get(name.removeprefix(OWN_TOOL))):
-            return await tool.call(call)
-        may_be_the_agents = agent.mcp and name in self._tools and name not in _FIRST_RELEASE
-        if may_be_the_agents and agent.state is State.LOADING and not agent.error:
-            with contextlib.suppress(Problem):
-                await agent.wait_until_ready()
-        if tool := self._own_tools().get(name):
+        if tool := self._tools.get(name):
             return await tool.call(call)
         if agent.mcp is None:
             known = ", ".join(n for n, tool in self._tools.items() if tool.is_for(call.principal))
             raise RpcError(INVALID_PARAMS, f"Unknown tool {name[:100]!r}. The tools are: {known}.")
+        name = call.params["name"] = _agents_name(name, self._tools)
         call.principal.require(scopes.scope_of_agents_tool(name), "That tool of the agent's")
         if why := unmet_need(self._agent_tools.get(name, {})):
             return failure(f"{name} cannot be called: {why}.")

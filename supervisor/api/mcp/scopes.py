@@ -1,11 +1,15 @@
-"""The scope that each MCP method needs, and that each of the agent's requests to a client needs."""
+"""An MCP request with who sent it, and the scope that each method and request needs."""
 
-from supervisor.api.mcp.message import Call
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+
 from supervisor.door.access.principal import ANY_TOKEN, Need, Principal, Scope
+from supervisor.door.caller import Caller
 from supervisor.protocol.interactions import AWAIT, LIST, STATUS, VIEWS
 from supervisor.protocol.jsonrpc import INVALID_REQUEST, METHOD_NOT_FOUND
 from supervisor.protocol.mcp.channel import Peer
 from supervisor.protocol.mcp.constants import CLIENT_CAPABILITIES_META_KEY
+from supervisor.protocol.mcp.kernel import ClientRequest
 from supervisor.runtime.errors import Problem, RpcError
 from supervisor.runtime.types import Json
 
@@ -20,11 +24,20 @@ METHODS: dict[str, Need] = {
     # The agent's own code answers these, and we cannot know what it does for them.
     **dict.fromkeys(("prompts/get", "completion/complete", "*"), Scope.RUN),
 }
-
 _ONLY_READ = frozenset({AWAIT, LIST, STATUS, VIEWS})
 _ELICIT = "elicitation/create"
 # A client that answers a request for sampling acts as the agent's model, and so directs its work.
 _CAPABILITIES = {"elicitation": Scope.ANSWER, "sampling": Scope.RUN, "roots": Scope.RUN}
+
+
+@dataclass
+class Call(ClientRequest):
+    caller: Caller
+    principal: Principal
+    reveal: Callable[[], None]  # The answer is a secret that is meant for this caller.
+
+
+Handler = Callable[[Call], Awaitable[Json]]
 
 
 class Forbidden(RpcError):

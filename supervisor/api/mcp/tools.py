@@ -1,22 +1,23 @@
-"""Tools that the supervisor answers itself."""
+"""Tools and resources that the supervisor answers itself."""
 
 import json
 from collections.abc import Awaitable, Callable
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 from pydantic.alias_generators import to_camel
 
-from supervisor.api.mcp.message import Call
-from supervisor.api.mcp.scopes import Forbidden
+from supervisor.api.mcp.scopes import Call, Forbidden
 from supervisor.door.access.principal import InsufficientScope, Principal, Scope
+from supervisor.door.caller import Caller
 from supervisor.protocol.mcp.shapes import explain
 from supervisor.runtime import bulk
 from supervisor.runtime.errors import Problem, SupervisorError
 from supervisor.runtime.types import Json
 
-_MOST_CONTAINER_BYTES = 2 * 1024 * 1024
+_MAX_CONTAINER_BYTES = 2 * 1024 * 1024
+_TYPE = "application/json"
 
 
 class Arguments(BaseModel):
@@ -70,6 +71,7 @@ class Tool:
         try:
             if bulk.is_within(given):
                 given = {name: await self._unpack(value) for name, value in given.items()}
+            _refuse_long_containers(given)
             arguments = self._arguments.model_validate(given)
         except ValidationError as error:
             return failure(f"Wrong arguments for {self.name}: {explain(error)}")
@@ -83,8 +85,15 @@ class Tool:
             return failure(str(error))
 
 
+def _refuse_long_containers(given: Json) -> None:
+    """Checking one would make an error, of about a kilobyte, for each wrong member."""
+    for name, value in (("the arguments", given), *given.items()):
+        if isinstance(value, list | dict) and len(value) > bulk.MAX_MEMBERS:
+            raise ValueError(f"{name[:100]} may have {bulk.MAX_MEMBERS:,} members at most")
+
+
 async def _parsed_in_full(value: Any) -> Any:
-    if isinstance(value, bulk.Bulk) and value.size() > _MOST_CONTAINER_BYTES:
+    if isinstance(value, bulk.Bulk) and value.size() > _MAX_CONTAINER_BYTES:
         raise ValueError("an array or an object may have 2 MiB at most")
     return await bulk.expanded(value)
 
@@ -96,3 +105,21 @@ def success(content: Json) -> Json:
 
 def failure(text: str) -> Json:
     return {"content": [{"type": "text", "text": text}], "isError": True}
+
+
+class Resource(NamedTuple):
+    uri: str
+    description: str
+    content: Callable[[Caller], Awaitable[Json]]
+
+    @property
+    def listing(self) -> Json:
+        name = self.uri.partition("://")[2]
+        return {"uri": self.uri, "name": name, "description": self.description, "mimeType": _TYPE}
+
+    def is_for(self, principal: Principal) -> bool:
+        return principal.may(Scope.READ)
+
+    async def read(self, caller: Caller) -> Json:
+        text = json.dumps(await self.content(caller))
+        return {"contents": [{"uri": self.uri, "mimeType": _TYPE, "text": text}]}

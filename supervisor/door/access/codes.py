@@ -8,7 +8,7 @@ from supervisor.door.access.tokens import hash_of
 from supervisor.runtime.types import Clock
 
 CODE_SECONDS = 60
-_MOST_PER_MAKER = 16
+_MAX_PER_MAKER = 16
 
 
 class PendingSignIn(NamedTuple):
@@ -31,7 +31,7 @@ class Codes:
         now = self._wall_clock()
         self._by_hash = {key: each for key, each in self._by_hash.items() if each.expires > now}
         own = [key for key, each in self._by_hash.items() if each.maker.token_id == maker.token_id]
-        if len(own) >= _MOST_PER_MAKER:
+        if len(own) >= _MAX_PER_MAKER:
             del self._by_hash[own[0]]
         code = secrets.token_urlsafe(18)
         pending = PendingSignIn(maker, scopes, min(now + CODE_SECONDS, maker.expires))

@@ -14,8 +14,8 @@ _SIGNED_FORM = re.compile(
     rb"([12]\.([0-9a-f]{16})\.(\d{1,5}(?:-\d{1,5})*)\.(\d{1,12})\.([\w-]{0,64}))\.([\w-]{43})"
 )
 _SEPARATOR = b"~"  # It stands between the links in one cookie.
-_MOST_PRESENTED = 64
-_MOST_REMEMBERED = 1024
+_MAX_PRESENTED = 64
+_MAX_REMEMBERED = 1024
 
 
 class Link(NamedTuple):
@@ -54,7 +54,7 @@ class Signer:
         if found is None or not hmac.compare_digest(found[6], self._signature(found[1])):
             return None
         port, *more = map(int, found[3].split(b"-"))
-        if len(self._verified) >= _MOST_REMEMBERED:
+        if len(self._verified) >= _MAX_REMEMBERED:
             self._verified.clear()
         link = Link(found[2].decode(), port, int(found[4]), found[5].decode(), tuple(more))
         self._verified[text] = link
@@ -102,7 +102,7 @@ def cookie_links(header: bytes, port: int | None, signer: Signer) -> tuple[list[
     this_route = cookie_name(port)
     here: list[Link] = []
     others: list[Link] = []
-    room = _MOST_PRESENTED
+    room = _MAX_PRESENTED
     for cookie in header.split(b";"):
         name, _, value = cookie.strip().partition(b"=")
         if name.startswith(LINK_NAME):

@@ -1,5 +1,6 @@
 """Whether a request may go where it wants to. `admit` reads its arguments, and nothing else."""
 
+import contextlib
 import time
 from collections.abc import Callable, Container, Iterable
 from dataclasses import dataclass
@@ -10,14 +11,12 @@ from supervisor.door.access.links import Link, Signer, cookie_links, split_targe
 from supervisor.door.access.principal import (
     AGENT,
     ANYONE,
+    CHALLENGE,
     OWNER,
     InsufficientScope,
+    LinkEnded,
     Principal,
     Scope,
-)
-from supervisor.door.access.refusals import (
-    CHALLENGE,
-    LinkEnded,
     bad_link,
     no_access,
     no_token,
@@ -40,7 +39,8 @@ from supervisor.runtime.types import Clock
 
 _LOOPBACK_NAMES = frozenset({b"localhost", b"127.0.0.1", b"[::1]"})
 _READS = frozenset({"GET", "HEAD", "OPTIONS"})
-_EDGE_HEADERS = (b"forwarded", b"x-forwarded-", b"x-real-ip", b"via", b"fly-")
+_PROXY_HEADERS = (b"forwarded", b"x-forwarded-", b"x-real-ip", b"via")
+_EDGE_HEADERS = (*_PROXY_HEADERS, b"fly-")
 # Every web request needs these, and an enum is slow to look its members up.
 _WEB, _CONTROL, _AGENT_MCP = Flow.WEB, Flow.SUPERVISOR_MCP, Flow.AGENT_MCP
 _WORKSPACE = Scope.WORKSPACE
@@ -53,13 +53,14 @@ class Rules:
     domains: tuple[str, ...] = ()  # Under these, a host names a port.
     # The rest is for token mode.
     token: bytes = b""
+    views_are_open: bool = False  # This machine reaches views as in local mode, with no link.
     find_token: Callable[[bytes], Token | None] = lambda secret: None
     signer: Signer | None = None
     public: frozenset[int] = frozenset()
     machine: str = ""
     live_links: Container[str] = ()  # It holds the ids of the links that have not been revoked.
     list_links: Callable[[], Iterable[Link]] = tuple
-    agent_secret: Callable[[], bytes] = bytes
+    is_agents_secret: Callable[[bytes], bool] = lambda secret: False
     wall_clock: Clock = time.time
 
 
@@ -160,26 +161,56 @@ def _admit_local(route: Route, caller: Caller, rules: Rules) -> Grant:
                 "host_not_allowed",
                 f"The host {_quoted(caller.hostname)} is not allowed here. {cure}.",
             )
-    if open_to_all:
+    if web:  # A page can send Fly-Forwarded-Port too, and must not choose any port with that.
+        is_allowed = caller.fields.get(b"origin") in rules.allowed_origins
+        return _VIEWS_ONLY if _is_from_a_page(caller) and not is_allowed else _OWNER
+    if open_to_all or is_console(_control_path(route, caller) or ""):
         return _ANYONE
-    if not web and (foreign := caller.foreign_origin) is not None:
-        raise Problem(
-            "origin_not_allowed", f"A page from {_quoted(foreign)} may not control the supervisor."
-        )
+    # Views are served on the loopback names, so there even a page of our own origin is refused.
+    # MCP wants a program's request with that origin accepted. No browser is without a name.
+    is_browser = not caller.fields.keys().isdisjoint((b"user-agent", b"sec-fetch-site"))
+    is_shared = is_browser and caller.hostname in _LOOPBACK_NAMES
+    if caller.foreign_origin is not None or (is_shared and _is_from_a_page(caller)):
+        page = _quoted(caller.fields.get(b"origin", caller.origin))
+        raise Problem("origin_not_allowed", f"A page from {page} may not control the supervisor.")
     return _AGENT if route.flow is _AGENT_MCP else _OWNER
 
 
+def _is_from_a_page(caller: Caller) -> bool:
+    """A browser adds these headers, and no script can remove them. `none` is the user's own act."""
+    return b"origin" in caller.fields or caller.fields.get(b"sec-fetch-site", b"none") != b"none"
+
+
 def _admit_by_token(route: Route, caller: Caller, rules: Rules) -> Grant:
-    fields = caller.fields
     if route.flow is _AGENT_MCP:
         if not caller.local:
             raise Problem("peer_not_local", "The agent's MCP answers only its own machine.")
-        secret = rules.agent_secret()
-        if not (secret and compare_digest(fields[AGENT_HEADER], secret)):
+        if not rules.is_agents_secret(caller.fields[AGENT_HEADER]):
             raise Problem("unauthorized", "Send SUPERVISOR_MCP_SECRET as dc-agent-mcp.", CHALLENGE)
         return _AGENT
     if route.flow is not _WEB:
         return _admit_to_control(route, caller, rules)
+    if not (rules.views_are_open and (local := _open_views(route, caller, rules))):
+        return _admit_to_view(route, caller, rules)
+    with contextlib.suppress(Problem):
+        grant = _admit_to_view(route, caller, rules)
+        if grant.links or grant.preflight or grant.any_port:
+            return grant
+    return local
+
+
+def _open_views(route: Route, caller: Caller, rules: Rules) -> Grant | None:
+    """What local mode would grant, unless a tunnel that ends here has brought a stranger."""
+    is_proxied = any(name.startswith(_PROXY_HEADERS) for name in caller.fields)
+    if is_proxied and not host_matches(caller.hostname, rules.allowed_hosts):
+        return None
+    with contextlib.suppress(Problem):
+        return _admit_local(route, caller, rules)
+    return None
+
+
+def _admit_to_view(route: Route, caller: Caller, rules: Rules) -> Grant:
+    fields = caller.fields
     if TOKEN_HEADER not in fields and b"authorization" not in fields:
         return _admit_visitor(route.port, caller, rules)
     holder = _token_holder(caller, rules)
@@ -198,14 +229,7 @@ def _admit_by_token(route: Route, caller: Caller, rules: Rules) -> Grant:
 
 def _admit_to_control(route: Route, caller: Caller, rules: Rules) -> Grant:
     page = _control_path(route, caller)
-    console = page is not None and is_console(page)  # Its pages and modules hold no data.
-    if console and route.port is None:
-        detail = (
-            "Views share this origin and could read the token. Open /console on MCP_PORT (442 by "
-            "default): on a laptop at the host 442.agent.localhost, or else through your edge."
-        )
-        raise Problem("port_not_allowed", detail)
-    if console or page in OPEN_PATHS:
+    if page in OPEN_PATHS or is_console(page or ""):  # The console's files hold no data.
         return _ANYONE
     holder = _token_holder(caller, rules)
     if needs_no_token(caller):

@@ -5,6 +5,9 @@ from supervisor.names import CONSOLE_PATH, CONTROL_PREFIX
 
 SIGN_IN_PATH = "/sign-in"
 SIGN_OUT_PATH = "/sign-out"
+REGISTER_PATH = "/oauth/register"
+TOKEN_PATH = "/oauth/token"
+REVOKE_PATH = "/oauth/revoke"
 # These stand below the control prefix, or on the control origin.
 MCP_PATHS = ("", "/", "/mcp", "/mcp/")
 RESOURCE_METADATA_PATH = "/.well-known/oauth-protected-resource"

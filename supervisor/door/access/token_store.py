@@ -1,48 +1,156 @@
-"""The tokens that this Machine has given out: named ones, sign-ins and OAuth clients' grants.
+"""The tokens that this Machine has given out: named ones, sign-ins and grants, as hashes.
 
 A token works only while it is listed here. So losing the file ends tokens, and never revives one.
 """
 
 import asyncio
 import contextlib
+import json
 import logging
 import secrets
-from collections.abc import Awaitable, Callable, Collection
+import sqlite3
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from supervisor.door.access import tokens
-from supervisor.door.access.open_requests import OpenRequests, Serve
-from supervisor.door.access.principal import Principal, Scope
-from supervisor.door.access.refusals import token_ended
-from supervisor.door.access.rotation import REPEAT_SECONDS, Rotation
-from supervisor.door.access.token_rows import TokenRows
-from supervisor.door.access.tokens import Client, Issued, Token, hash_of
+from supervisor.door.access.principal import Principal, Scope, in_order, token_ended
+from supervisor.door.access.revocations import OpenRequests, Revocations, Serve
+from supervisor.door.access.tokens import (
+    REPEAT_SECONDS,
+    Grantee,
+    Issued,
+    Rotation,
+    Token,
+    hash_of,
+    replaces,
+)
+from supervisor.runtime.database import Database
 from supervisor.runtime.errors import SettingsError, StorageError, SupervisorError
 from supervisor.runtime.tasks import uninterrupted
 from supervisor.runtime.types import Clock
 
+_MIGRATIONS = [
+    """
+    CREATE TABLE tokens (
+        id TEXT PRIMARY KEY, issuer TEXT NOT NULL, name TEXT NOT NULL, scopes TEXT NOT NULL,
+        created INTEGER NOT NULL, expires INTEGER NOT NULL, last_used INTEGER,
+        makers TEXT NOT NULL, sign_in INTEGER NOT NULL, client TEXT,
+        access_hash TEXT NOT NULL, access_expires INTEGER NOT NULL,
+        refresh_hash TEXT NOT NULL, family_hash TEXT NOT NULL
+    )
+    """
+]
+_PLAIN = (
+    *("id", "name", "created", "expires"),
+    *("access_hash", "access_expires", "refresh_hash", "family_hash"),
+)
+_COLUMNS = ", ".join(("scopes", "makers", "sign_in", "client", *_PLAIN))
 log = logging.getLogger(__name__)
-
 ACCESS_SECONDS = 3600  # An OAuth client must refresh after this.
-MOST_TOKENS = 1000
-MOST_SIGN_INS = 20  # The owner may have so many, and so may each named token.
+MAX_TOKENS = 1000
+MAX_SIGN_INS = 20  # The owner may have so many, and so may each named token.
 _SAVE_USES_SECONDS = 60
 _this_request: ContextVar[Serve | None] = ContextVar("this_request", default=None)
+
+
+class TokenRows:
+    """A row counts only under the issuer that wrote it."""
+
+    def __init__(self, state_dir: Path, issuer: str) -> None:
+        self._database = Database(state_dir / "tokens.sqlite3", _MIGRATIONS)
+        self._revocations = Revocations(self._database, state_dir, "token")
+        self._issuer = issuer
+        self.of_other_issuers = 0  # So many tokens were ended by `load`.
+
+    def load(self) -> list[tuple[Token, int | None]]:
+        """Return each token with its last use, oldest first. This blocks, and is for start-up.
+
+        The rows of an issuer that ours replaces are deleted, so going back revives nothing.
+        """
+        query = f"SELECT issuer, last_used, {_COLUMNS} FROM tokens ORDER BY rowid"
+        revoked = self._revocations.tombstones()
+        kept, ended = [], []
+        for issuer, last_used, *columns in self._database.read_now(query):
+            token = _token_of(columns)
+            if issuer == self._issuer and token.id not in revoked:
+                kept.append((token, last_used))
+            elif token.id in revoked or replaces(self._issuer, issuer):
+                ended.append(token.id)
+        self._revocations.store_at_start(ended)
+        self.of_other_issuers = len(set(ended) - revoked)
+        return kept
+
+    async def add(self, token: Token, expired: Sequence[str]) -> None:
+        """Store `token`, and take the chance to delete the rows of tokens that have expired."""
+        row = [self._issuer, *_columns_of(token)]
+        query = f"INSERT INTO tokens (issuer, {_COLUMNS}) VALUES ({', '.join('?' * len(row))})"
+
+        def add(database: sqlite3.Connection) -> None:
+            self._revocations.delete_rows(database, expired)
+            database.execute(query, row)
+
+        await self._database.write(add, durable=True)
+
+    async def swap_secrets(self, token: Token) -> None:
+        query = "UPDATE tokens SET access_hash=?, access_expires=?, refresh_hash=? WHERE id=?"
+        values = token.access_hash, token.access_expires, token.refresh_hash, token.id
+        await self._database.write(lambda db: db.execute(query, values).rowcount, durable=True)
+
+    async def note_uses(self, times: Mapping[str, int]) -> None:
+        query = "UPDATE tokens SET last_used = ? WHERE id = ?"
+        rows = [(time, ident) for ident, time in times.items()]
+        await self._database.write(lambda db: db.executemany(query, rows).rowcount, durable=False)
+
+    async def delete(self, ids: Sequence[str]) -> None:
+        await self._revocations.store(ids)
+
+    def close(self) -> None:
+        self._database.close()
+
+
+def _columns_of(token: Token) -> list[Any]:
+    return [
+        " ".join(in_order(token.scopes)),
+        " ".join(token.makers),
+        token.sign_in,
+        token.client and json.dumps(token.client._asdict()),
+        *(getattr(token, name) for name in _PLAIN),
+    ]
+
+
+def _token_of(columns: Sequence[Any]) -> Token:
+    scopes, makers, sign_in, client, *plain = columns
+    return Token(
+        scopes=frozenset(map(Scope, scopes.split())),
+        makers=tuple(makers.split()),
+        sign_in=bool(sign_in),
+        client=client and Grantee(**json.loads(client)),
+        **dict(zip(_PLAIN, plain, strict=True)),
+    )
 
 
 class TokenStore:
     """Answers from memory. A change reaches the disk and the memory even if its caller leaves."""
 
-    def __init__(self, state_dir: Path, owners_token: bytes, machine: str, clock: Clock) -> None:
-        """`clock` is the wall clock."""
+    def __init__(
+        self,
+        state_dir: Path,
+        owners_token: bytes,
+        machine: str,
+        clock: Clock,
+        *,
+        is_made: bool = False,
+    ) -> None:
+        """`clock` is the wall clock. `is_made` says that the owner's token is of our own making."""
         if owners_token.startswith(tokens.SECRET_PREFIX):  # Client commands read the same variable.
             raise SettingsError(
                 "SUPERVISOR_TOKEN holds a named token, which is for clients. Starting with it "
                 "would give it every scope and end all other tokens. Set it to the owner's token."
             )
-        self.issuer = tokens.issuer_of(owners_token, machine)
+        self.issuer = tokens.issuer_of(owners_token, machine, is_made=is_made)
         self._rows = TokenRows(state_dir, self.issuer)
         self._rotation = Rotation(owners_token)
         self._clock = clock
@@ -92,7 +200,7 @@ class TokenStore:
         seconds: int,
         maker: Principal,
         *,
-        client: Client | None = None,
+        client: Grantee | None = None,
         sign_in: bool = False,
     ) -> Issued:
         """Make a token. It has no scope that `maker` lacks, and its life is cut to the maker's.
@@ -169,8 +277,8 @@ class TokenStore:
                 token = self._descended(token, maker.token_id)
             if token.sign_in:
                 await self._make_room_for_sign_in(token, maker)
-            if len(self.live()) >= MOST_TOKENS:
-                raise SupervisorError(f"There are {MOST_TOKENS} tokens already. Revoke some.")
+            if len(self.live()) >= MAX_TOKENS:
+                raise SupervisorError(f"There are {MAX_TOKENS} tokens already. Revoke some.")
             issued = self._with_first_secrets(token)
             expired = [each for each in self._by_id.values() if not self.works(each.id)]
             await self._rows.add(issued.token, [each.id for each in expired])
@@ -192,7 +300,7 @@ class TokenStore:
         """End the stalest sign-in of the same holder, but none that may do more than `maker`."""
         holder = self._holder_of(new)
         peers = [each for each in self.live() if each.sign_in and self._holder_of(each) == holder]
-        if len(peers) >= MOST_SIGN_INS:
+        if len(peers) >= MAX_SIGN_INS:
             lesser = [each for each in peers if each.scopes <= maker.scopes]
             stalest = min(lesser, key=lambda each: self._last_used.get(each.id, each.created))
             await self._remove(stalest.id, [stalest])

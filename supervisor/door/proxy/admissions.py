@@ -18,9 +18,9 @@ from supervisor.door.exchange import Exchange
 from supervisor.door.proxy.templates import HeadTemplate
 from supervisor.names import LINK_NAME, TOKEN_HEADER
 
-MOST_ADMISSIONS = 256
+MAX_ADMISSIONS = 256
 LARGEST_HEAD = 8192
-_MOST_HEADERS = 64
+_MAX_HEADERS = 64
 _CREDENTIALS = (b"authorization", TOKEN_HEADER)
 _NO_ADDRESS = ("",)
 
@@ -68,11 +68,11 @@ class AdmissionCache:
         scope, fields, caller = exchange.scope, exchange.fields, exchange.caller
         if fields is None or exchange.route.flow is not Flow.WEB:
             return
-        if len(fields) > _MOST_HEADERS or not self._is_cacheable(caller, grant):
+        if len(fields) > _MAX_HEADERS or not self._is_cacheable(caller, grant):
             return
         if (size := head_size(scope)) > LARGEST_HEAD or (key := _key(scope, fields)) is None:
             return
-        if len(self._admissions) >= MOST_ADMISSIONS:
+        if len(self._admissions) >= MAX_ADMISSIONS:
             del self._admissions[next(iter(self._admissions))]
         self._admissions[key] = Admission(
             route=exchange.route,
@@ -88,13 +88,17 @@ class AdmissionCache:
         # Only a grant's links are checked again. That would miss a new link that admits a
         # preflight, and the end of a named token. A stranger's grant has no links.
         if self._rules.token and (
-            not grant.links
+            not (grant.links or self._is_open_view(caller, grant))
             or caller.method == "OPTIONS"
             or any(SECRET_PREFIX in fields.get(name, b"") for name in _CREDENTIALS)
         ):
             return False
         # ASGI allows capitals in a name, and the key would miss such a header's value.
         return all(name == name.lower() for name in fields)
+
+    def _is_open_view(self, caller: Caller, grant: Grant) -> bool:
+        """Whether it came in as in local mode, which nothing can revoke."""
+        return self._rules.views_are_open and caller.local and (grant.views_only or grant.any_port)
 
 
 def _key(scope: Scope, fields: dict[bytes, bytes]) -> Hashable | None:

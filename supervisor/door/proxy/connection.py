@@ -3,13 +3,13 @@
 import asyncio
 import contextlib
 import os
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import cast
 
 import httptools
 
-from supervisor.door.proxy.header_names import usual_name
+from supervisor.door.proxy.headers import usual_name
 from supervisor.runtime.errors import Problem
 from supervisor.runtime.types import Headers
 
@@ -29,6 +29,7 @@ class ViewConnection(asyncio.Protocol):
     """It buffers only a read or two of the body, so a slow client makes the view wait."""
 
     transport: asyncio.Transport
+    outer_location: Callable[[bytes], bytes] | None = None  # A view in a sandbox has this.
 
     def __init__(self, port: int, loop: asyncio.AbstractEventLoop) -> None:
         self.port = port
@@ -240,5 +241,5 @@ class ViewConnection(asyncio.Protocol):
         )
         # A starting server may listen for a moment to see if its port is free, as Vite does. A
         # waiting page that meets that moment must go on reloading.
-        problem.kind = problem.kind._replace(passing=unread)
+        problem.kind = problem.kind._replace(retryable=unread)
         return problem

@@ -1,4 +1,7 @@
-"""What the proxy changes in a message's head, as pure functions over pairs of bytes.
+"""What the proxy changes in the headers of a request and of its response.
+
+Much of a request's time goes on fetching its objects from memory. A shared name is already in the
+processor's cache, and has been hashed.
 
 Each strips first and then adds, so nothing that a peer sends can remove or double one of ours.
 """
@@ -10,6 +13,22 @@ from supervisor.names import AGENT_HEADER, LINK_NAME
 from supervisor.runtime.errors import Problem
 from supervisor.runtime.types import Headers
 
+_KNOWN_NAMES = b"""
+    accept accept-encoding accept-language accept-ranges access-control-allow-origin authorization
+    cache-control connection content-encoding content-length content-type cookie date etag host
+    if-modified-since if-none-match keep-alive last-modified origin pragma priority referer server
+    transfer-encoding upgrade-insecure-requests user-agent vary via
+    sec-ch-ua sec-ch-ua-mobile sec-ch-ua-platform
+    sec-fetch-dest sec-fetch-mode sec-fetch-site sec-fetch-user
+    fly-client-ip fly-forwarded-port fly-forwarded-proto fly-forwarded-ssl fly-region fly-request-id
+    x-forwarded-for x-forwarded-port x-forwarded-proto x-forwarded-ssl x-request-start
+"""
+_BY_SPELLING = {
+    spelling: name for name in _KNOWN_NAMES.split() for spelling in (name, name.title())
+}
+# This returns a usual name in lower case, and None for any other. It is bound here because Python
+# would bind the method of an imported dict anew for each header.
+usual_name = _BY_SPELLING.get
 # RFC 9110 section 7.6.1: these describe one connection, not the message.
 _HOP_BY_HOP = frozenset(
     {b"connection", b"keep-alive", b"proxy-connection", b"te", b"transfer-encoding", b"upgrade"}
@@ -31,7 +50,7 @@ _USUAL = frozenset(
     {b"content-length", b"date", b"server", b"etag", b"last-modified", b"cache-control", b"vary"}
 )
 _REPLAY_TYPE = b"application/vnd.fly.replay"
-_LOOPBACK_URL = re.compile(
+LOOPBACK_URL = re.compile(
     rb"(?:https?:)?//(?:localhost|127\.0\.0\.1|0\.0\.0\.0|\[::1?\]):([0-9]{1,5})(?=[/?#]|$)",
     re.IGNORECASE,
 )
@@ -171,7 +190,7 @@ def _is_our_cookie(cookie: bytes) -> bool:
 
 def _publicize(location: bytes, origin: bytes, port: int) -> bytes:
     """A browser cannot follow a redirect to the view's own address, so it gets the public one."""
-    found = _LOOPBACK_URL.match(location)
+    found = LOOPBACK_URL.match(location)
     return origin + location[found.end() :] if found and int(found[1]) == port else location
 
 

@@ -99,7 +99,10 @@ def respond(exchange: Exchange, view: ViewConnection, response: ViewResponse) ->
     """Pass on a response whose head has arrived."""
     if response.status == 101:
         raise Problem("not_http", f"Port {view.port} switched protocols without being asked to.")
-    sent = headers.to_client(response.headers, exchange.caller, view.port, exchange.calling_port)
+    received = response.headers
+    if response.status > 200 and (outer := view.outer_location):
+        received = [(n, outer(value) if n == b"location" else value) for n, value in received]
+    sent = headers.to_client(received, exchange.caller, view.port, exchange.calling_port)
     exchange.start(response.status, sent)
     exchange.proxied = True
     # A small body has usually come with its head, and needs no coroutine of ours.

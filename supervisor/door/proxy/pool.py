@@ -5,16 +5,18 @@ import errno
 import socket
 from collections import defaultdict
 from collections.abc import Callable
+from functools import partial
 
 from supervisor.door.proxy.connection import ViewConnection
 from supervisor.door.proxy.ports import PortGuard
 from supervisor.runtime.errors import Problem
+from supervisor.runtime.sandbox import Sandboxes
 
 # This is under the shortest keep-alive of common servers (2 s), so we close first, and a request
 # seldom meets a connection that the view is just closing.
 _IDLE_SECONDS = 1.0
 _SWEEP_SECONDS = 0.5
-_MOST_IDLE_PER_PORT = 256
+_MAX_IDLE_PER_PORT = 256
 _LOOPBACKS = ((socket.AF_INET, "127.0.0.1"), (socket.AF_INET6, "::1"))
 _EXHAUSTED = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
 _NO_EPHEMERAL_PORT = (errno.EADDRNOTAVAIL, errno.EADDRINUSE, errno.EAGAIN)
@@ -22,8 +24,13 @@ _NO_EPHEMERAL_PORT = (errno.EADDRNOTAVAIL, errno.EADDRINUSE, errno.EAGAIN)
 
 class Pool:
     def __init__(
-        self, connect_timeout: float, guard: PortGuard, on_refused: Callable[[], None]
+        self,
+        connect_timeout: float,
+        guard: PortGuard,
+        sandboxes: Sandboxes,
+        on_refused: Callable[[], None],
     ) -> None:
+        self._sandboxes = sandboxes
         self._guard = guard
         self._on_refused = on_refused
         self._connect_timeout = connect_timeout
@@ -42,7 +49,7 @@ class Pool:
     def release(self, view: ViewConnection) -> None:
         """Keep a connection whose response has been passed on whole, if it is fit for more."""
         idle = self._idle[view.port]
-        if view.reusable and len(idle) < _MOST_IDLE_PER_PORT:
+        if view.reusable and len(idle) < _MAX_IDLE_PER_PORT:
             view.idle_since = self._sweeps
             idle.append(view)
         else:
@@ -51,14 +58,15 @@ class Pool:
             self._sweep_timer = asyncio.get_running_loop().call_later(_SWEEP_SECONDS, self._sweep)
 
     async def dial(self, port: int) -> ViewConnection:
-        loop = asyncio.get_running_loop()
+        """A port that nothing has on the machine may still be one of `main`'s, in its sandbox."""
+        ways: list[tuple[int, str | None]] = []
+        if not self._sandboxes.owns(port) and await self._guard.may_dial(port):
+            ways += _LOOPBACKS
         cause = "the connection was refused"
-        for family, address in _LOOPBACKS if await self._guard.may_dial(port) else ():
+        for family, address in (*ways, (socket.AF_INET, None)):
             try:
                 async with asyncio.timeout(self._connect_timeout):
-                    _, view = await loop.create_connection(
-                        lambda: ViewConnection(port, loop), address, port, family=family
-                    )
+                    return await self._connect(port, family, address)
             except TimeoutError:
                 raise Problem(
                     "connect_timeout",
@@ -66,20 +74,31 @@ class Pool:
                     "([limits] connect_timeout). Its program is stuck or overloaded.",
                 ) from None
             except OSError as error:
-                if shortage := _shortage(error, family, address):
+                if shortage := _shortage(error, family, address or ""):
                     detail = f"Cannot connect to port {port}: {shortage}."
                     raise Problem("overloaded", detail) from None
                 # Many machines have no IPv6, so only a failure over IPv4 is worth reporting.
                 if family == socket.AF_INET and not isinstance(error, ConnectionRefusedError):
                     cause = f"connecting failed ({error.strerror})"
-            else:
-                return view
         self._on_refused()
         raise Problem(
             "port_closed",
             f"Nothing listens on port {port}: {cause}. "
             "Start its server, on 127.0.0.1, ::1 or 0.0.0.0.",
         )
+
+    async def _connect(self, port: int, family: int, address: str | None) -> ViewConnection:
+        """With no `address`, it connects to a sandbox."""
+        loop = asyncio.get_running_loop()
+        view = partial(ViewConnection, port, loop)
+        if address:
+            return (await loop.create_connection(view, address, port, family=family))[1]
+        if (inside := self._sandboxes.behind(port)) is None:
+            raise ConnectionRefusedError
+        sandbox, inner = inside
+        _, connection = await loop.create_connection(view, sock=await sandbox.connect(inner))
+        connection.outer_location = partial(self._sandboxes.outer_location, sandbox)
+        return connection
 
     def close(self) -> None:
         if self._sweep_timer is not None:

@@ -1,17 +1,24 @@
 """Finding the addresses on which the server that runs the app listens."""
 
 import asyncio
+import logging
 
 import psutil
 
 from supervisor.door.caller import is_loopback
+from supervisor.door.server.listener import (
+    LOOPBACK_OF,
+    Address,
+    PortInUse,
+    held_addresses,
+    rest_of_localhost,
+)
 from supervisor.door.server.uvicorn_internals import RunningServer
 
-Address = tuple[str, int]
+log = logging.getLogger(__name__)
 
 _POLL_SECONDS = 0.01
-_MOST_POLLS = 200
-_LOOPBACK_OF = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+_MAX_POLLS = 200
 
 
 def listening() -> set[Address]:
@@ -28,17 +35,29 @@ async def find_addresses(server: RunningServer | None, before: set[Address]) -> 
     """
     if server is not None:
         return await server.addresses()
-    for _ in range(_MOST_POLLS):
+    for _ in range(_MAX_POLLS):
         if new := await asyncio.to_thread(listening) - before:
             return new
         await asyncio.sleep(_POLL_SECONDS)
     return before
 
 
+async def hold_localhost(server: RunningServer | None, addresses: set[Address]) -> list[Address]:
+    """Have a plain uvicorn listen on all of `localhost`. Returns all addresses that reach us."""
+    if server is None:
+        return sorted((LOOPBACK_OF.get(host, host), port) for host, port in addresses)
+    try:
+        for listener in rest_of_localhost(server.sockets()):
+            await server.add_listener(listener)
+    except PortInUse as error:
+        log.warning("%s Until then, a browser may send it what is meant for us.", error)
+    return held_addresses(server.sockets())
+
+
 def loopback_url(addresses: set[Address]) -> str | None:
     """The URL at which a program on this machine reaches us, or None if loopback does not."""
     for host, port in sorted(addresses):
-        host = _LOOPBACK_OF.get(host, host)
+        host = LOOPBACK_OF.get(host, host)
         if is_loopback(host):
             return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
     return None

@@ -8,7 +8,7 @@ import asyncio
 import contextlib
 import logging
 import signal
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from types import FrameType
 
@@ -26,9 +26,16 @@ _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 @contextlib.contextmanager
 def adopt(
-    server: RunningServer | None, settings: Settings, lifetime: Lifetime, dispatch: Dispatch
+    server: RunningServer | None,
+    settings: Settings,
+    lifetime: Lifetime,
+    dispatch: Dispatch,
+    before_closing: Callable[[], None],
 ) -> Iterator[None]:
-    """Tie `server` and `lifetime` together: when either ends, so does the other."""
+    """Tie `server` and `lifetime` together: when either ends, so does the other.
+
+    `before_closing` is called while the port is still ours.
+    """
     logging.getLogger("uvicorn.access").handlers.clear()
     logging.getLogger("uvicorn.error").addFilter(_is_worth_logging)
     if server is None:
@@ -42,6 +49,8 @@ def adopt(
     acceptor = partial(Acceptor, dispatch=dispatch, limits=limits, connections=server.connections)
     replacing = loop.create_task(server.replace_listeners(acceptor))
     exiting = loop.create_task(_exit_when_drained(server, lifetime, settings.drain_timeout))
+
+    exiting.add_done_callback(lambda _: before_closing())
 
     def stop(signal_name: str) -> None:
         if lifetime.draining and signal_name == "SIGINT":  # A second Ctrl-C does not wait.

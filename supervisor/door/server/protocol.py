@@ -16,7 +16,7 @@ import httptools
 
 from supervisor.door.caller import head_too_large
 from supervisor.door.exchange import Exchange
-from supervisor.door.proxy.header_names import usual_name
+from supervisor.door.proxy.headers import usual_name
 from supervisor.door.server.cycle import DONE, STILL_ARRIVING, Cycle
 from supervisor.door.server.uvicorn_internals import Connections
 from supervisor.runtime.errors import Problem

@@ -14,12 +14,14 @@ from supervisor.door.server.protocol import Dispatch, HttpProtocol
 from supervisor.door.server.uvicorn_internals import as_http_option
 from supervisor.settings.model import Settings
 
-_MOST_FILES = 65536
+_MAX_FILES = 65536
 
 _M_ARENA_MAX = -8
 
 
-def run(app: ASGIApp, dispatch: Dispatch, listener: socket.socket, settings: Settings) -> None:
+def run(
+    app: ASGIApp, dispatch: Dispatch, listeners: list[socket.socket], settings: Settings
+) -> None:
     """Serve until the app's lifetime ends. Requests skip ASGI, and go straight to `dispatch`."""
     _allow_many_files()
     _share_one_heap()
@@ -38,13 +40,13 @@ def run(app: ASGIApp, dispatch: Dispatch, listener: socket.socket, settings: Set
         proxy_headers=False,
         server_header=False,
     )
-    uvicorn.Server(config).run([listener])
+    uvicorn.Server(config).run(listeners)
 
 
 def _allow_many_files() -> None:
     # A stream takes two descriptors, and the usual soft limit is 1,024 or 256.
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    wanted = _MOST_FILES if hard == resource.RLIM_INFINITY else min(hard, _MOST_FILES)
+    wanted = _MAX_FILES if hard == resource.RLIM_INFINITY else min(hard, _MAX_FILES)
     with contextlib.suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
 

@@ -73,8 +73,16 @@ class RunningServer:
     async def addresses(self) -> set[tuple[str, int]]:
         """Wait until it listens, which is after the app's start-up, and return where."""
         await self._started()
-        names = (sock.getsockname() for inner in self._server.servers for sock in inner.sockets)
+        names = (sock.getsockname() for sock in self.sockets())
         return {(name[0], name[1]) for name in names if isinstance(name, tuple)}
+
+    def sockets(self) -> list[socket.socket]:
+        return [sock for inner in self._server.servers for sock in inner.sockets]
+
+    async def add_listener(self, listener: socket.socket) -> None:
+        loop, ssl = asyncio.get_running_loop(), self._server.config.ssl
+        added = await loop.create_server(self._make_protocol, sock=listener, ssl=ssl)
+        self._server.servers.append(added)
 
     async def replace_listeners(
         self, listen: Callable[[socket.socket, ProtocolFactory], Listener]

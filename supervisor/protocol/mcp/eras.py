@@ -1,4 +1,4 @@
-"""Carrying one call between a client and the agent, when their protocol eras may differ.
+"""Carrying one call between a client and a server, in rounds and across protocol eras.
 
 In the 2025 era a server asks its client for input in the middle of a call. In the 2026 era it ends
 the call with `input_required`, and the client calls again with the answers.
@@ -9,27 +9,56 @@ import secrets
 from collections.abc import Awaitable, Callable
 
 from supervisor.protocol.jsonrpc import INTERNAL_ERROR, INVALID_PARAMS, METHOD_NOT_FOUND
-from supervisor.protocol.mcp.channel import Peer
+from supervisor.protocol.mcp.channel import OnSend, Peer
 from supervisor.protocol.mcp.constants import (
     CLIENT_CAPABILITIES_META_KEY,
     LOG_LEVEL_META_KEY,
     LOGGING_LEVELS,
     MISSING_REQUIRED_CLIENT_CAPABILITY,
 )
-from supervisor.protocol.mcp.requests import ClientRequest
+from supervisor.protocol.mcp.kernel import ClientRequest
+from supervisor.protocol.mcp.session import Session
+from supervisor.protocol.stdio import CallFailed
 from supervisor.runtime.errors import RpcError
 from supervisor.runtime.tasks import unobserved
 from supervisor.runtime.types import Json
 
+_FIRST_PAUSE_SECONDS = 0.05
+_LONGEST_PAUSE_SECONDS = 1.0
 Send = Callable[[Json, Peer], Awaitable[Json]]
-
 _NEEDS = {"sampling/createMessage": "sampling", "elicitation/create": "elicitation"}
 _ASKING_METHODS = ("tools/call", "prompts/get", "resources/read")
-_MOST_ROUNDS = 20
+_MAX_ROUNDS = 20
 _PARKED_SECONDS = 600.0
-_MOST_PARKED = 100
+_MAX_PARKED = 100
 _WIND_DOWN_SECONDS = 30.0
 _PARKED_PREFIX = "supervisor:"
+
+
+async def call_to_the_end(session: Session, params: Json, on_send: OnSend) -> Json:
+    """Call a tool, and come back with the server's `requestState` for as long as it asks.
+
+    The caller bounds the time. Raises `RpcError` or `CallFailed`.
+    """
+    result = await session.request("tools/call", params, on_send=on_send)
+    pause = _FIRST_PAUSE_SECONDS
+    while _is_unfinished(result):
+        if result.get("inputRequests"):
+            raise CallFailed("The tool stopped to ask for input, which the gateway cannot give.")
+        if not isinstance(state := result.get("requestState"), str):
+            raise CallFailed("The tool stopped, and did not say how to go on.")
+        await asyncio.sleep(pause)
+        pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+        # The call is on record as sent already, and `on_send` keeps a large result unparsed.
+        continued = {**params, "requestState": state}
+        result = await session.request("tools/call", continued, on_send=lambda: None)
+    return result
+
+
+def _is_unfinished(result: Json) -> bool:
+    if "resultType" in result:
+        return bool(result["resultType"] == "input_required")
+    return "requestState" in result and not result.keys() & {"content", "structuredContent"}
 
 
 async def old_client_new_agent(call: ClientRequest, send: Send) -> Json:
@@ -37,7 +66,7 @@ async def old_client_new_agent(call: ClientRequest, send: Send) -> Json:
     # Being stateless, we know neither the level nor the capabilities that the client once gave.
     meta = {**(call.params.get("_meta") or {}), LOG_LEVEL_META_KEY: "info"}
     answers: Json = {}
-    for _ in range(_MOST_ROUNDS):
+    for _ in range(_MAX_ROUNDS):
         try:
             result = await send({**call.params, **answers, "_meta": meta}, call.client)
         except RpcError as error:
@@ -58,7 +87,7 @@ async def old_client_new_agent(call: ClientRequest, send: Send) -> Json:
             key: await call.client.ask(request["method"], request.get("params") or {})
             for key, request in (result.get("inputRequests") or {}).items()
         }
-    raise RpcError(INTERNAL_ERROR, f"The agent asked for input more than {_MOST_ROUNDS} times.")
+    raise RpcError(INTERNAL_ERROR, f"The agent asked for input more than {_MAX_ROUNDS} times.")
 
 
 class NewClientOldAgent:
@@ -79,7 +108,7 @@ class NewClientOldAgent:
 
         if (question := await old.next_question()) is None:
             return old.answer.result()
-        if len(self._parked) >= _MOST_PARKED:
+        if len(self._parked) >= _MAX_PARKED:
             self._abandon(next(iter(self._parked)))
         self._parked[state := _PARKED_PREFIX + secrets.token_urlsafe(16)] = old
         asyncio.get_running_loop().call_later(_PARKED_SECONDS, self._abandon, state)

@@ -1,17 +1,16 @@
-"""Answering one MCP request of either era, with no session: check, handle, and shape the result."""
+"""Reading and answering one MCP request of either era, with no session."""
 
 from collections.abc import Awaitable, Callable, Mapping
-from typing import Generic, Protocol, TypeVar
+from dataclasses import dataclass
+from typing import Any, Generic, Protocol, TypeVar
 
 from supervisor.names import VERSION
-from supervisor.protocol.jsonrpc import INTERNAL_ERROR
-from supervisor.protocol.mcp import constants, shapes
-from supervisor.protocol.mcp.requests import ClientRequest
+from supervisor.protocol import jsonrpc
+from supervisor.protocol.jsonrpc import INTERNAL_ERROR, Notification, Request, Response
+from supervisor.protocol.mcp import constants, http_rules, shapes
+from supervisor.protocol.mcp.channel import Peer
 from supervisor.runtime.errors import RpcError, SupervisorError
 from supervisor.runtime.types import Json
-
-R = TypeVar("R", bound=ClientRequest)
-R_contra = TypeVar("R_contra", bound=ClientRequest, contravariant=True)
 
 # A server has a capability if it handles the method beside it.
 _CAPABILITIES = {
@@ -21,6 +20,48 @@ _CAPABILITIES = {
     "logging": "logging/setLevel",
     "completions": "completion/complete",
 }
+
+
+@dataclass
+class ClientRequest:
+    id: jsonrpc.Id
+    method: str
+    params: Json
+    version: str
+    client: Peer  # Through this, the client can be told or asked something ahead of the answer.
+    capabilities: Json  # Only a client of the 2026 era states these with each request.
+
+    @property
+    def modern(self) -> bool:
+        return self.version not in constants.HANDSHAKE_PROTOCOL_VERSIONS
+
+
+async def read_message(
+    value: Any,
+    headers: Mapping[str, str],
+    client: Peer,
+    input_schema: Callable[[str], Json | None],
+) -> ClientRequest | Notification | Response:
+    """Check a parsed body against its headers. Raises `RpcError`."""
+    message = jsonrpc.from_client(value)
+    version = headers.get(
+        constants.MCP_PROTOCOL_VERSION_HEADER, constants.DEFAULT_NEGOTIATED_VERSION
+    )
+    modern = version not in constants.HANDSHAKE_PROTOCOL_VERSIONS
+    if not isinstance(message, Request):
+        if modern and isinstance(message, Notification):
+            http_rules.check_version(version)
+        return message
+    capabilities = http_rules.check_envelope(value, headers) if modern else {}
+    if modern and message.method == "tools/call":
+        name, arguments = message.params.get("name"), message.params.get("arguments") or {}
+        if isinstance(name, str) and isinstance(arguments, dict) and (schema := input_schema(name)):
+            await http_rules.check_argument_headers(schema, arguments, headers)
+    return ClientRequest(*message, version, client, capabilities)
+
+
+R = TypeVar("R", bound=ClientRequest)
+R_contra = TypeVar("R_contra", bound=ClientRequest, contravariant=True)
 
 
 class Service(Protocol[R_contra]):

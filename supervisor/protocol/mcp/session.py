@@ -28,8 +28,8 @@ _ENVELOPE = {
 }
 _MODERN_ONLY = {*_ENVELOPE, LOG_LEVEL_META_KEY}
 _SILENCE_SECONDS = 2.0
-_MOST_PAGES = 5000
-_MOST_TOOLS = 20_000
+_MAX_PAGES = 5000
+_MAX_TOOLS = 20_000
 
 
 @dataclass
@@ -66,15 +66,15 @@ class Session:
         tools: dict[str, Json] = {}
         cursors: set[str] = set()
         cursor = fault = None
-        for _ in range(_MOST_PAGES):
+        for _ in range(_MAX_PAGES):
             page, known = await self._page_of_tools(cursor), len(tools)
             for tool in page["tools"]:
                 if isinstance(tool, dict) and isinstance(tool.get("name"), str):
                     tools.setdefault(tool["name"], tool)
                 else:
                     fault = "Its list of tools has malformed entries, which are left out."
-            if len(tools) > _MOST_TOOLS:
-                raise CallFailed(f"It has over {_MOST_TOOLS} tools.")
+            if len(tools) > _MAX_TOOLS:
+                raise CallFailed(f"It has over {_MAX_TOOLS} tools.")
             if cursor == "" and len(tools) == known:
                 return tools, fault
             cursor = page.get("nextCursor")

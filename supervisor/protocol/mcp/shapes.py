@@ -17,7 +17,7 @@ from supervisor.protocol.mcp.session import unmet_need
 from supervisor.runtime import bulk, jsontext
 from supervisor.runtime.bulk import Bulk
 from supervisor.runtime.errors import RpcError
-from supervisor.runtime.tasks import Turns
+from supervisor.runtime.tasks import TimeSlice
 from supervisor.runtime.types import Json
 
 log = logging.getLogger(__name__)
@@ -86,9 +86,9 @@ async def is_tool_result(result: Json) -> bool:
 
 async def usable_tools(tools: list[Any], version: str) -> list[Any]:
     """Leave out the tools that cannot be called, or that would cost a client the whole list."""
-    usable, turns = [], Turns()
+    usable, time_slice = [], TimeSlice()
     for tool in tools:
-        await turns.share()
+        await time_slice.maybe_yield()
         if why := _fault_of_tool(tool, version):
             name = tool.get("name") if isinstance(tool, dict) else None
             log.warning("the tool %.100r is left out of the list: %s", name, why)
@@ -140,9 +140,9 @@ async def _slices(items: Any) -> AsyncIterator[list[Any]]:
         async for piece in items.parsed_pieces():
             yield await bulk.expanded(piece)
         return
-    turns = Turns()
+    time_slice = TimeSlice()
     for start in range(0, len(items), _SLICE_ITEMS):
-        await turns.share()
+        await time_slice.maybe_yield()
         yield items[start : start + _SLICE_ITEMS]
 
 

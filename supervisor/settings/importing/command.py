@@ -12,7 +12,13 @@ from typing import Any
 from supervisor.runtime import environment, textfile
 from supervisor.settings.importing.draft import Draft
 from supervisor.settings.importing.placeholders import Template, Variable, literal
-from supervisor.settings.importing.secrecy import NO_SECRET, holds_a_secret, is_path, names_a_secret
+from supervisor.settings.importing.secrecy import (
+    NO_SECRET,
+    holds_a_secret,
+    is_path,
+    may_be_a_password,
+    names_a_secret,
+)
 from supervisor.settings.importing.shell import fill_in_script, split_command_line, takes_a_script
 
 _VARIABLE_NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)
@@ -119,24 +125,26 @@ def _command_words(draft: Draft, command: Any) -> list[str]:
 
 def _argument(draft: Draft, word: str, earlier: list[str]) -> Template:
     """The template of one word of a command. `earlier` has the words before it."""
-    number = len(earlier)
     if not takes_a_script(earlier):
-        option = earlier[-1] if earlier else ""
-        return _without_secret(draft, _with_defaults(draft, word), option, number)
+        return _without_secret(draft, _with_defaults(draft, word), earlier)
     if holds_a_secret(_SCRIPT_VARIABLE.sub(NO_SECRET, word)):
         return [Variable(draft.ask_for("SCRIPT", "the script that follows its shell's -c"))]
     return [fill_in_script(word, lambda text: _shell_word(draft, _with_defaults(draft, text)))]
 
 
-def _without_secret(draft: Draft, parts: Template, option: str, number: int) -> Template:
-    """An argument, with a variable in place of any secret. `option` is the one before it."""
+def _without_secret(draft: Draft, parts: Template, earlier: list[str]) -> Template:
+    """An argument, with a variable in place of any secret."""
+    option, number = earlier[-1] if earlier else "", len(earlier)
     text = "".join(part if isinstance(part, str) else NO_SECRET for part in parts)
     follows_label = re.fullmatch(r"-[\w.-]+", option) and names_a_secret(option)
+    follows_label = follows_label or may_be_a_password(earlier, text)
     is_value = (
         follows_label and text.strip(NO_SECRET) and not text.startswith("-") and not is_path(text)
     )
     if not (is_value or holds_a_secret(text)):
         return parts
+    if not is_value and re.match(r"-p[^\s=]*$", text):
+        return ["-p", Variable(draft.ask_for("PASSWORD", "the value that follows -p"))]
     named = _OPTION_WITH_VALUE.match(text)
     if named and not (is_value or re.search(r"[;\s]", text) or holds_a_secret(named[1])):
         return [named[0], Variable(draft.ask_for(named[1], f"the value of {named[1]}"))]

@@ -10,11 +10,20 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from supervisor.api.oauth import client_documents, clients, codes, redirects
-from supervisor.api.oauth.client_documents import ClientDocuments, document_url, read_document
-from supervisor.api.oauth.errors import OAuthError
-from supervisor.api.oauth.origins import OwnOrigins
 from supervisor.door.caller import read_caller
+from supervisor.features.oauth import clients, codes
+from supervisor.features.oauth.clients import (
+    FETCHES_A_MINUTE,
+    KEPT_SECONDS,
+    MAX_KEPT,
+    ClientDocuments,
+    destination,
+    document_url,
+    is_listed,
+    read_document,
+    usable,
+)
+from supervisor.features.oauth.requests import OAuthError, OwnOrigins
 
 URL = "https://client.test/client.json"
 DOCUMENT = {"client_id": URL, "client_name": "Tester", "redirect_uris": ["http://localhost/cb"]}
@@ -29,7 +38,7 @@ DOCUMENT = {"client_id": URL, "client_name": "Tester", "redirect_uris": ["http:/
     ],
 )
 def test_a_usable_redirect(uri):
-    assert redirects.usable([uri]) == (uri,)
+    assert usable([uri]) == (uri,)
 
 
 @pytest.mark.parametrize(
@@ -42,7 +51,7 @@ def test_a_usable_redirect(uri):
     ],
 )
 def test_an_unusable_redirect(uri):
-    assert redirects.usable([uri]) == ()
+    assert usable([uri]) == ()
 
 
 @pytest.mark.parametrize(
@@ -60,7 +69,7 @@ def test_an_unusable_redirect(uri):
     ],
 )
 def test_only_a_loopback_port_may_differ_from_the_list(asked, listed):
-    assert redirects.is_listed(asked, ["http://localhost/cb", "https://client.test/cb"]) is listed
+    assert is_listed(asked, ["http://localhost/cb", "https://client.test/cb"]) is listed
 
 
 @pytest.mark.parametrize(
@@ -74,7 +83,7 @@ def test_only_a_loopback_port_may_differ_from_the_list(asked, listed):
     ],
 )
 def test_the_owner_is_shown_where_the_browser_will_really_go(uri, shown):
-    assert redirects.destination(uri) == shown
+    assert destination(uri) == shown
 
 
 @given(st.text(), st.one_of(st.none(), st.text(min_size=1)))
@@ -89,7 +98,7 @@ def test_a_forged_id_gains_nothing_that_registration_would_refuse(fields):
     packed = base64.urlsafe_b64encode(json.dumps(fields).encode()).decode().rstrip("=")
     if client := clients.registered(f"c1.{packed}"):
         assert client.name.isprintable()
-        assert client.redirect_uris == redirects.usable(client.redirect_uris)
+        assert client.redirect_uris == usable(client.redirect_uris)
 
 
 def test_an_id_of_the_first_format_still_reads():
@@ -165,13 +174,13 @@ class CountedDocuments(ClientDocuments):
 async def test_a_document_is_kept_for_a_while():
     documents = CountedDocuments()
     assert await documents.look_up(1, 1) == 1
-    documents.now += client_documents.KEPT_SECONDS
+    documents.now += KEPT_SECONDS
     assert await documents.look_up(1, 1) == 2
 
 
 @pytest.mark.anyio
 async def test_fetches_are_limited_and_a_kept_document_needs_none():
-    documents, most = CountedDocuments(), client_documents.FETCHES_A_MINUTE
+    documents, most = CountedDocuments(), FETCHES_A_MINUTE
     await documents.look_up(*range(most))
     with pytest.raises(OAuthError, match="Too many"):
         await documents.look_up(most)
@@ -180,7 +189,7 @@ async def test_fetches_are_limited_and_a_kept_document_needs_none():
 
 @pytest.mark.anyio
 async def test_only_so_many_documents_are_kept():
-    documents, most = CountedDocuments(), client_documents.MOST_KEPT
+    documents, most = CountedDocuments(), MAX_KEPT
     for number in range(most + 1):
         documents.now += 3
         await documents.look_up(number)
@@ -260,6 +269,6 @@ def test_which_addresses_may_be_the_agents(ours, uri, is_view):
 
 
 def test_the_server_is_not_loaded_with_its_routes():
-    script = "import sys, supervisor.api.oauth.routes; print(*sys.modules)"
+    script = "import sys, supervisor.features.oauth.api; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    assert not {"supervisor.api.oauth.server", "supervisor.api.oauth.sdk"} & set(loaded)
+    assert not {"supervisor.features.oauth.server", "supervisor.features.oauth.sdk"} & set(loaded)

@@ -9,7 +9,7 @@ import pytest
 
 import supervisor
 
-ADAPTER = Path(supervisor.__file__).parent / "api/oauth/sdk.py"
+ADAPTER = Path(supervisor.__file__).parent / "features/oauth/sdk.py"
 # Each class that we make or extend, with the first parameters that it or its method takes.
 UNSTABLE = {
     "mcp.server.auth.handlers.authorize:AuthorizationHandler": ["provider"],

@@ -7,7 +7,7 @@ import pytest
 from pytest_httpx import IteratorStream
 
 from supervisor import Provider, discover_models
-from supervisor.discovery.providers.models import list_models
+from supervisor.protocol.providers import list_models
 from supervisor.settings.model import Limits
 from tests.support.running import closed_port
 from tests.support.wire import Recorder, View, response

@@ -52,7 +52,7 @@ def test_the_host_decides_how_far_a_request_goes(host, control, web):
 @pytest.mark.parametrize("origin", [b"https://evil.test", b"http://localhost:3000", b"null"])
 def test_a_foreign_page_may_read_a_view_and_do_nothing_else(origin):
     foreign, own = (b"origin", origin), (b"origin", b"http://localhost:8080")
-    assert verdict("web", foreign) == "ok"
+    assert verdict("web", foreign) == "views"
     for flow, how in [
         ("web", {"method": "POST"}),
         ("web", {"kind": "websocket"}),
@@ -60,7 +60,9 @@ def test_a_foreign_page_may_read_a_view_and_do_nothing_else(origin):
         ("agent", {"method": "POST"}),
     ]:
         assert verdict(flow, foreign, **how) == "origin_not_allowed"
-        assert verdict(flow, own, **how) == "ok"
+        assert verdict(flow, own, (b"user-agent", b"any"), **how) == (
+            "views" if flow == "web" else "origin_not_allowed"
+        )
 
 
 def test_an_allowed_host_reaches_views_only_and_a_forged_peer_changes_nothing(
@@ -83,7 +85,7 @@ def test_an_allowed_host_reaches_views_only_and_a_forged_peer_changes_nothing(
 @pytest.mark.parametrize("site", [b"same-origin", b"same-site", b"cross-site"])
 def test_a_null_origin_is_our_own_only_if_the_browser_says_so(site):
     outcome = verdict("web", (b"origin", b"null"), (b"sec-fetch-site", site), method="POST")
-    assert outcome == ("ok" if site == b"same-origin" else "origin_not_allowed")
+    assert outcome == ("views" if site == b"same-origin" else "origin_not_allowed")
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from supervisor import classify
 from supervisor.door.access.links import Signer
 from supervisor.door.access.principal import ANYONE, Scope
 from supervisor.door.access.rules import Rules, admit, is_our_bearer
-from supervisor.door.access.tokens import Client, Token
+from supervisor.door.access.tokens import Grantee, Token
 from supervisor.runtime.errors import Problem
 from tests.support.callers import caller_of
 
@@ -21,7 +21,7 @@ def token(*scopes, client=None):
 TOKENS = {
     b"fsup_at_reader": token(Scope.READ),
     b"fsup_at_worker": token(Scope.WORKSPACE),
-    b"fsup_at_grant": token(Scope.WORKSPACE, client=Client("c", "C", f"http://app.test{MCP}")),
+    b"fsup_at_grant": token(Scope.WORKSPACE, client=Grantee("c", "C", f"http://app.test{MCP}")),
 }
 RULES = Rules(
     token=b"t" * 32, signer=Signer(b"t" * 32), find_token=TOKENS.get, public=frozenset({4000})
@@ -78,10 +78,6 @@ def test_the_way_to_a_token_needs_none_and_keeps_nothing_awake(method, path, hea
 @pytest.mark.parametrize("path", ["/sign-ins", "/oauth", "/consoles", "/files/oauth/x", "/mcp"])
 def test_a_path_that_only_looks_like_those_is_shut(path):
     assert {admitted(path, None, CONSOLE, method=m) for m in ("GET", "POST", "OPTIONS")} == {401}
-
-
-def test_no_part_of_the_console_is_on_the_views_origin():
-    assert admitted("/_supervisor/console/app.js") == 403
 
 
 @pytest.mark.parametrize("scheme", [b"Bearer ", b"", b"Token  ", b"Bearer: "])

@@ -6,9 +6,8 @@ from types import SimpleNamespace
 import pytest
 
 from supervisor.door.access.principal import OWNER, Scope
-from supervisor.door.access.rotation import REPEAT_SECONDS, Rotation
 from supervisor.door.access.token_store import TokenStore
-from supervisor.door.access.tokens import Client
+from supervisor.door.access.tokens import REPEAT_SECONDS, Grantee, Rotation
 from supervisor.runtime.redaction import without_tokens
 
 pytestmark = pytest.mark.anyio
@@ -26,7 +25,7 @@ def reopen(tmp_path, closing, clock):
 
 
 async def first_secret(store):
-    client = Client("c1", "Claude", "https://app.test/_supervisor/mcp")
+    client = Grantee("c1", "Claude", "https://app.test/_supervisor/mcp")
     return (await store.issue("n", {Scope.READ}, 9 * DAY, OWNER, client=client)).refresh_secret
 
 

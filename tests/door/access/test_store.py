@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from supervisor.door.access.refusals import LinkEnded
-from supervisor.door.access.store import LinkStore
+from supervisor.door.access.link_store import LinkStore
+from supervisor.door.access.principal import LinkEnded
 from supervisor.runtime import database
 from supervisor.runtime.errors import StorageError, SupervisorError
 from tests.support.cancelling import cancellation_points
@@ -124,7 +124,7 @@ async def test_a_visit_ends_when_the_wall_clock_jumps_past_its_link(tmp_path, cl
 
 
 async def test_the_number_of_live_links_is_limited(reopen, monkeypatch):
-    monkeypatch.setattr("supervisor.door.access.store._MOST_LINKS", 2)
+    monkeypatch.setattr("supervisor.door.access.link_store._MAX_LINKS", 2)
     store = reopen()
     first, _ = await store.issue(3000, 60), await store.issue(3000, 60)
     with pytest.raises(SupervisorError, match="2 live links"):

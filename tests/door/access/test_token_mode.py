@@ -21,7 +21,7 @@ MODES = {
         signer=SIGNER,
         public=frozenset({4000}),
         live_links={GOOD.id},
-        agent_secret=lambda: SECRET,
+        is_agents_secret=lambda secret: secret == SECRET,
         wall_clock=lambda: NOW,
     ),
 }
@@ -57,8 +57,7 @@ def may_pass(mode, target, local, host, foreign, credential, kind):
     if web and foreign and kind != "GET":
         return False
     if mode == "local":
-        hosts = HOSTS[:2] if web else HOSTS[:1]
-        return local and host in hosts and (web or not foreign)
+        return web and local and host in HOSTS[:2]  # Each of these requests is a page's.
     if target == "agent":
         return local and credential == "secret"
     by_link = (target, credential) == ("linked", "link")
@@ -81,7 +80,13 @@ def test_every_combination(mode, target):
             (b"fly-forwarded-port", TARGETS[target]) if TARGETS[target] else (b"dc-agent-mcp", b"")
         )
         origin = (b"origin", b"http://" + host + (b":1" if foreign else b""))
-        headers = [(b"host", host), routing, origin, *CREDENTIALS[credential]]
+        headers = [
+            (b"host", host),
+            routing,
+            origin,
+            (b"user-agent", b"any"),
+            *CREDENTIALS[credential],
+        ]
         how = {"kind": kind} if kind == "websocket" else {"method": kind}
         caller = caller_of(headers, peer="127.0.0.1" if local else "203.0.113.9", **how)
         try:
@@ -91,7 +96,7 @@ def test_every_combination(mode, target):
         else:
             status, passed = 200, passed + 1
         assert status in ((200,) if may_pass(mode, target, *case) else (401, 403)), case
-    assert passed
+    assert bool(passed) is not (mode == "local" and target in ("control", "agent"))
 
 
 @pytest.mark.parametrize("path", ["/ping", "/healthz", "/_supervisor/readyz"])

@@ -8,16 +8,16 @@ import pytest
 
 from supervisor.door.access import token_store
 from supervisor.door.access.codes import CODE_SECONDS, Codes
+from supervisor.door.access.link_store import LinkStore
 from supervisor.door.access.principal import OWNER, Scope
-from supervisor.door.access.store import LinkStore
 from supervisor.door.access.token_store import ACCESS_SECONDS, TokenStore
-from supervisor.door.access.tokens import Client
+from supervisor.door.access.tokens import Grantee
 from supervisor.runtime import database
 from supervisor.runtime.errors import Problem, SupervisorError
 from supervisor.runtime.tasks import stop
 
 pytestmark = pytest.mark.anyio
-CLIENT = Client("c1", "Claude", "https://app.test/_supervisor/mcp")
+CLIENT = Grantee("c1", "Claude", "https://app.test/_supervisor/mcp")
 READ = frozenset({Scope.READ})
 DAY = 24 * 3600
 
@@ -171,7 +171,7 @@ async def test_no_other_text_refreshes_or_ends_a_grant(store):
 
 
 async def test_there_is_a_limit_and_expired_tokens_make_room(store, clock, monkeypatch):
-    monkeypatch.setattr(token_store, "MOST_TOKENS", 1)
+    monkeypatch.setattr(token_store, "MAX_TOKENS", 1)
     await issue(store, seconds=1)
     with pytest.raises(SupervisorError, match="Revoke some"):
         await issue(store)
@@ -180,7 +180,7 @@ async def test_there_is_a_limit_and_expired_tokens_make_room(store, clock, monke
 
 
 async def test_a_flood_of_sign_ins_pushes_out_only_its_own(store, monkeypatch):
-    monkeypatch.setattr(token_store, "MOST_SIGN_INS", 2)
+    monkeypatch.setattr(token_store, "MAX_SIGN_INS", 2)
     owners, reader = await issue(store, sign_in=True), await issue(store)
     newest = reader
     for _ in range(5):
@@ -190,7 +190,7 @@ async def test_a_flood_of_sign_ins_pushes_out_only_its_own(store, monkeypatch):
 
 @pytest.mark.parametrize("is_sign_in", [False, True])
 async def test_a_flood_of_sign_ins_pushes_out_none_of_its_makers(store, monkeypatch, is_sign_in):
-    monkeypatch.setattr(token_store, "MOST_SIGN_INS", 3)
+    monkeypatch.setattr(token_store, "MAX_SIGN_INS", 3)
     admin = (await store.issue("n", OWNER.scopes, DAY, OWNER)).token.principal
     desk = (await store.issue("n", OWNER.scopes, DAY, admin, sign_in=True)).token
     newest = await store.issue("n", READ, DAY, admin, sign_in=is_sign_in)

@@ -9,10 +9,10 @@ from urllib.parse import unquote
 import pytest
 
 from supervisor.door import dispatch
+from supervisor.door.access.link_store import LinkStore
 from supervisor.door.access.links import Link, Signer
 from supervisor.door.access.principal import OWNER, Scope
 from supervisor.door.access.rules import Rules, admit
-from supervisor.door.access.store import LinkStore
 from supervisor.door.access.token_store import TokenStore
 from supervisor.door.caller import READ_HEADERS, read_caller
 from supervisor.door.classify import Flow, Route
@@ -273,14 +273,14 @@ async def test_no_request_is_cached_that_another_link_or_a_token_may_bear_on(vis
 
 
 async def test_strangers_push_no_visitor_out_of_the_cache(visited):
-    for number in range(admissions.MOST_ADMISSIONS + 1):
+    for number in range(admissions.MAX_ADMISSIONS + 1):
         stranger = {b"cookie": b"a=%d" % number, b"fly-forwarded-port": b"%d" % PUBLIC_PORT}
         assert await visited.visit(stranger) == (200, False)
     assert await visited.visit() == (200, True)
 
 
 async def test_the_oldest_admission_makes_way_when_the_cache_is_full(visited):
-    for number in range(admissions.MOST_ADMISSIONS):
+    for number in range(admissions.MAX_ADMISSIONS):
         await visited.visit({b"content-type": b"%d" % number})
     assert await visited.visit({b"content-type": b"0"}) == (200, True)
     assert await visited.visit() == (200, False)

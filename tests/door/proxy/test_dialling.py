@@ -12,6 +12,7 @@ import pytest
 from supervisor.door.proxy import pool, ports
 from supervisor.door.proxy.ports import PortGuard
 from supervisor.runtime.errors import Problem
+from supervisor.runtime.sandbox import Sandboxes
 from supervisor.runtime.sockets import Listener
 from tests.support.cancelling import cancellation_points
 
@@ -40,7 +41,9 @@ async def test_the_true_cause_is_named(monkeypatch, over_ipv4, over_ipv6, has_ip
     monkeypatch.setattr(asyncio.get_running_loop(), "create_connection", fail)
     monkeypatch.setattr(pool, "_has_ipv6", lambda _: has_ipv6)
     with pytest.raises(Problem, match=cause) as raised:
-        await pool.Pool(1, PortGuard((), None, time.monotonic), lambda: None).dial(3000)
+        await pool.Pool(1, PortGuard((), None, time.monotonic), Sandboxes(), lambda: None).dial(
+            3000
+        )
     assert raised.value.code == code
 
 

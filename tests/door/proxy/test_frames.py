@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from websockets.frames import Frame, Opcode
 
-from supervisor.door.proxy.frames import FrameMeter
+from supervisor.door.proxy.websocket import FrameMeter
 
 sizes = st.sampled_from([0, 1, 125, 126, 127, 65535, 65536])
 frames = st.builds(

@@ -1,1 +1,0 @@
-"""Long-running programs beside the agent, such as dev servers, which outlast a restart."""

@@ -1,1 +1,0 @@
-"""The agent's folder: its files, commands in it, and snapshots of what each interaction changed."""

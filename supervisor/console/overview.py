@@ -1,0 +1,60 @@
+"""`/overview`: what the console needs to know and no event tells."""
+
+from starlette.requests import Request
+
+from supervisor.agent.lifecycle import Agent
+from supervisor.api.routes import Route, caller_of, json_route
+from supervisor.api.status import Status
+from supervisor.console.page import view_origins
+from supervisor.door.access.principal import Scope
+from supervisor.door.caller import Caller
+from supervisor.protocol.interactions import LIST
+from supervisor.runtime.errors import SupervisorError
+from supervisor.runtime.types import Json
+from supervisor.settings.model import Settings
+
+_INTERACTIONS_SHOWN = 20
+
+
+def overview_route(settings: Settings, agent: Agent, status: Status) -> Route:
+    setup = {
+        "preset": settings.agent.preset,
+        "heartbeat": settings.heartbeat,
+        "sleeps": bool(settings.idle_timeout or settings.fly_app),
+        "workspace": bool(settings.workspace),
+        "services": bool(settings.workspace or settings.services or settings.agent.services),
+        "network": bool(settings.network),
+        "servers": bool(settings.servers),
+    }
+
+    async def overview(request: Request) -> Json:
+        return {
+            **await status(),
+            "log": list(agent.log),
+            "interactions": await _interactions(agent),
+            "links": settings.token is not None,
+            "viewsAreOpen": _views_are_open(settings, caller_of(request)),
+            "origins": view_origins(settings, caller_of(request)),
+            "setup": setup,
+        }
+
+    return json_route("/overview", overview, needs=Scope.READ)
+
+
+def _views_are_open(settings: Settings, caller: Caller) -> bool:
+    """Whether this browser can open a view with no link."""
+    is_on_laptop = caller.local and caller.hostname.endswith(b".localhost")
+    return settings.token is None or (settings.token_is_made and is_on_laptop)
+
+
+async def _interactions(agent: Agent) -> list[Json] | None:
+    """None if the agent does not tell."""
+    try:
+        if agent.interactions:
+            return await agent.interactions.newest(_INTERACTIONS_SHOWN)
+        assert agent.mcp is not None
+        page = await agent.mcp.ask(LIST, {"limit": _INTERACTIONS_SHOWN}, seconds=1)
+        listed = page.get("interactions")
+    except SupervisorError:
+        return None
+    return [each for each in listed if isinstance(each, dict)] if isinstance(listed, list) else None

@@ -1,0 +1,100 @@
+// What the supervisor sends, as docs/reference.md describes it. Only the type checker reads this.
+
+/** JSON whose shape the reader checks, or the reference promises. */
+// biome-ignore lint/suspicious/noExplicitAny: An agent may send anything here.
+type Json = any;
+
+type Child = Node | string | false | null | undefined;
+
+interface LogEvent {
+  seq: number;
+  time: string;
+  conversationId: string | null;
+  interactionId: string | null;
+  kind: "prompt" | "update" | "output" | "question" | "answer" | "notice" | "end";
+  data: Json;
+}
+
+interface Question {
+  id: string;
+  kind: "permission" | "input" | "tool_call" | "host";
+  title: string;
+  detail: string;
+  options: { id: string; label: string }[];
+  conversationId: string | null;
+  interactionId: string | null;
+  expiresAt: string;
+  schema?: Json;
+  automatic?: boolean;
+}
+
+interface Interaction {
+  interactionId: string;
+  state: string;
+  input?: string;
+  startedAt?: string;
+  conversationId?: string;
+  phase?: "queued" | "running" | "waiting";
+}
+
+interface Choice {
+  id: string;
+  name: string;
+  asks?: boolean;
+}
+
+interface Conversation {
+  conversationId: string;
+  title: string | null;
+  agent: string;
+  awake: boolean;
+  createdAt: string | null;
+  lastInteraction: Interaction | null;
+  mode?: string | null;
+  model?: string | null;
+  modes?: Choice[];
+  models?: Choice[];
+}
+
+interface Overview {
+  agent: {
+    kind: string;
+    state: string;
+    pid: number | null;
+    restarts: number;
+    error: string | null;
+    sandbox: { enabled: boolean; reason?: string };
+    warnings: string[];
+  };
+  views: { name?: unknown; port: number }[];
+  origins: string | null;
+  log: string[];
+  interactions: Interaction[] | null;
+  links: boolean;
+  viewsAreOpen: boolean;
+  setup: {
+    preset: string | null;
+    heartbeat: number;
+    sleeps: boolean;
+    workspace: boolean;
+    services: boolean;
+    network: boolean;
+    servers: boolean;
+  };
+}
+
+interface Link {
+  id: string;
+  url: string;
+  expiresAt: string;
+}
+
+/** A place in the console, as its URL's fragment names it: `#/name/rest?query`. */
+interface Place {
+  name: string;
+  rest: string;
+  query: URLSearchParams;
+}
+
+/** Draws a place. The signal tells it when the user has left. */
+type View = (signal: AbortSignal, place: Place) => HTMLElement;

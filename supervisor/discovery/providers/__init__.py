@@ -1,1 +1,0 @@
-"""Model providers: whether they answer, and which models they have."""

@@ -1,0 +1,1 @@
+"""A folder for each feature. Features import the core, and never each other."""

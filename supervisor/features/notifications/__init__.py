@@ -1,0 +1,1 @@
+"""Telling a person elsewhere of what happens."""

@@ -1,0 +1,1 @@
+"""A sandbox for each conversation, made with bubblewrap."""

@@ -1,1 +1,0 @@
-"""The capability gateway: the agent finds a few tools, and calls only what it is allowed."""

@@ -1,1 +1,0 @@
-"""OAuth logins to tool servers."""

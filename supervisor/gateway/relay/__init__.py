@@ -1,1 +1,0 @@
-"""The model relay: the agent's calls to a provider, with a key that the agent never holds."""
