@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from prometheus_client.registry import Collector
 
     from supervisor.agent.actors import Actor
+    from supervisor.agent.launcher import Launcher
     from supervisor.agent.lifecycle import Agent
     from supervisor.agent.run import Run
     from supervisor.api.mcp.scopes import Call
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from supervisor.door.exchange import Exchange
     from supervisor.journal.actions import Recorded
     from supervisor.journal.service import Journal
+    from supervisor.runtime.checkouts import Checkouts
     from supervisor.runtime.launch import Launch
     from supervisor.runtime.lifetime import Lifetime
     from supervisor.runtime.logs import Warnings
@@ -45,6 +47,7 @@ class Base:
     warnings: Warnings
     is_linked: Callable[[int], bool]  # Whether a live link names a port.
     sandboxes: Sandboxes
+    checkouts: Checkouts
 
 
 @dataclass(frozen=True)
@@ -63,6 +66,7 @@ class Feature:
     api: ClassVar[str | None] = None
     urls: Collection[str] = ()  # Servers that it calls. No request is proxied to their ports.
     sandboxes: Sandboxes | None = None  # If it has these, the features after it are given them.
+    checkouts: Checkouts | None = None  # So it is with these.
     has_views_to_come = False  # If so, the first web requests wait a moment for a page.
 
     @staticmethod
@@ -83,9 +87,15 @@ class Feature:
         """Variables for a program that is about to start. `stack` is unwound when it has ended."""
         return {}
 
+    async def prepare(self, run: Run, launcher: Launcher) -> None:
+        """Get ready for an interaction whose turn has come. `Rejected` ends it unbegun."""
+
     def around(self, run: Run) -> contextlib.AbstractAsyncContextManager[object]:
         """Each interaction's work happens within this."""
         return contextlib.nullcontext()
+
+    async def forget(self, conversation: str) -> None:
+        """It has been closed. End what runs for it, before its checkout goes."""
 
     def process_trees(self) -> Mapping[ProcessTree, Actor]:
         """Programs of its own whose ports are views."""

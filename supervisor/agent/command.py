@@ -51,7 +51,7 @@ class CommandAgent(Driver, Worker):
         self._events = events
         self._needs: list[str] = []
         self._process_trees: dict[ProcessTree, Actor] = {}
-        self._leftovers: set[asyncio.Task[None]] = set()
+        self._leftovers: dict[asyncio.Task[None], str | None] = {}  # Each with its conversation.
 
     @property
     def pid(self) -> int | None:
@@ -67,7 +67,7 @@ class CommandAgent(Driver, Worker):
         self._placeholder = await stack.enter_async_context(spawn(waiting))
         self._pid = self._placeholder.pid
         stack.callback(setattr, self, "_pid", None)
-        stack.push_async_callback(self._end_leftovers)
+        stack.push_async_callback(self.end_leftovers)
         await stack.enter_async_context(self._interactions.served_by(self))
         log.info("agent is ready, with pid %d", self.pid)
         return self
@@ -93,11 +93,16 @@ class CommandAgent(Driver, Worker):
             finally:
                 await asyncio.gather(*map(stop, readers))
             leftover = asyncio.create_task(_keep_while_alive(process, stack.pop_all()))
-            self._leftovers.add(leftover)
-            leftover.add_done_callback(self._leftovers.discard)
+            self._leftovers[leftover] = run.origin.conversation
+            leftover.add_done_callback(self._leftovers.pop)
             await asyncio.sleep(0)  # A task that is cancelled before it begins cleans nothing up.
         if status:
             raise Rejected(self._explain(status, run.output, stderr))
+
+    async def end_leftovers(self, conversation: str | None = None) -> None:
+        """End what one conversation's runs, or all, have left in the background."""
+        tasks = [task for task, own in self._leftovers.items() if conversation in (None, own)]
+        await uninterrupted(asyncio.gather(*map(stop, tasks)))
 
     def needs(self) -> list[str]:
         return self._needs
@@ -172,9 +177,6 @@ class CommandAgent(Driver, Worker):
             if tail.strip()
         )
         return f"{self._plan.launch.command[0]} {describe_exit(status)}.{told}"
-
-    async def _end_leftovers(self) -> None:
-        await uninterrupted(asyncio.gather(*map(stop, self._leftovers)))
 
 
 def _can_run(launch: Launch) -> bool:

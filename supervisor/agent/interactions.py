@@ -197,9 +197,9 @@ class Interactions:
         async with AsyncExitStack() as stack:
             await stack.enter_async_context(worker.room_for(run))
             run.begun = True
+            stack.enter_context(self._actors.during(run.origin))
             for hook in self._hooks:
                 await stack.enter_async_context(hook(run))
-            stack.enter_context(self._actors.during(run.origin))
             if seconds := self._settings.timeout:
                 why = f"It was stopped after {seconds:g} s ([agent] timeout)."
                 loop = asyncio.get_running_loop()

@@ -4,6 +4,7 @@ import asyncio
 import dataclasses
 from collections.abc import Iterable, Sequence
 from contextlib import AsyncExitStack
+from pathlib import Path
 
 from supervisor.agent.actors import Actor, Actors
 from supervisor.agent.conversations import Conversations
@@ -28,6 +29,7 @@ class Launcher:
         self.conversations = Conversations(base.journal.log, self.main.name)
         self._programs = Programs(programs_folder(settings))
         self._sandboxes = base.sandboxes
+        self._checkouts = base.checkouts
         self._is_sandboxed = settings.is_sandboxed
         self._placeholders = placeholder_keys(settings)
         self._features = features
@@ -72,7 +74,7 @@ class Launcher:
             launch = dataclasses.replace(launch, command=await self._programs.find(plan, outside))
         launch = await asyncio.to_thread(complete_launch, plan, launch)
         stack.enter_context(self._events.hiding(self._secret(launch.credentials)))
-        return (sandbox.adapt(launch) if sandbox else launch), actor
+        return await self._placed(launch, actor), actor
 
     async def program(self, stack: AsyncExitStack, conversation: str) -> tuple[Launch, Actor]:
         """A launch like the agent's own, but with no credential. Give it a name and a command."""
@@ -81,8 +83,16 @@ class Launcher:
         env = dict(self.keyless.env)
         for feature in self._features:
             env |= await feature.equip(actor, self.keyless, stack)
-        launch = dataclasses.replace(self.keyless, env=env)
-        return (sandbox.adapt(launch) if sandbox else launch), actor
+        return await self._placed(dataclasses.replace(self.keyless, env=env), actor), actor
+
+    def folder_of(self, conversation: str) -> Path:
+        checkout = self._checkouts.of(conversation)
+        return checkout.folder if checkout else (self.keyless.cwd or Path()).absolute()
+
+    async def _placed(self, launch: Launch, actor: Actor) -> Launch:
+        if checkout := self._checkouts.of(actor.conversation):
+            launch = await asyncio.to_thread(checkout.adapt, launch)
+        return actor.sandbox.adapt(launch) if actor.sandbox else launch
 
     async def _sandbox(
         self, stack: AsyncExitStack, conversation: str, plan: Plan | None
@@ -99,7 +109,7 @@ class Launcher:
             self._launches[plan.name],
             self.actors.new(Origin(conversation), is_agent=False).origin,
         )
-        return await self._sandboxes.enter(stack, occupant)
+        return await self._sandboxes.enter(stack, self._checkouts.of(conversation), occupant)
 
     def _secret(self, values: Iterable[str]) -> list[str]:
         return [value for value in values if value not in self._placeholders]

@@ -4,14 +4,14 @@ import asyncio
 import contextlib
 import itertools
 import logging
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 
 from supervisor.agent.acp.driver import AcpAgent
 from supervisor.agent.actors import Actor
 from supervisor.agent.command import CommandAgent
 from supervisor.agent.conversations import MAIN
 from supervisor.agent.driver import Driver
-from supervisor.agent.interactions import Interactions
+from supervisor.agent.interactions import Hook, Interactions
 from supervisor.agent.launcher import Launcher
 from supervisor.agent.mcp_agent import McpAgent
 from supervisor.agent.permissions import Permissions
@@ -44,7 +44,7 @@ class Agent:
         settings, journal = base.settings, base.journal
         self.launcher = launcher = Launcher(base, features)
         self.actors = launcher.actors
-        self.permissions = Permissions(settings.agent, journal)
+        self.permissions = Permissions(base)
         self.conversations = launcher.conversations
         self.views = Views(self._fetch_views, clock, pinned=settings.web.default_port is not None)
         self._base = base
@@ -61,7 +61,8 @@ class Agent:
         )
         self.interactions: Interactions | None = None
         if settings.agent.kind in ("acp", "command"):
-            hooks = [self._refreshing_views, *(feature.around for feature in features)]
+            hooks: list[Hook] = [self._preparing, self._refreshing_views]
+            hooks += (feature.around for feature in features)
             self.interactions = Interactions(settings, journal, self.actors, hooks)
             lifetime.on_drain(self.interactions.reject_queued)
         self._driver = driver = self._make_driver()
@@ -179,12 +180,17 @@ class Agent:
             data = notice("not_told", f"The agent could not be told of an answer. {error}")
             self._base.journal.log.add(Origin(origin.conversation), Kind.NOTICE, data)
 
-    async def close_conversation(self, conversation: str) -> None:
-        """End its agent's process, and delete what was kept for that."""
+    async def close_conversation(self, conversation: str, *, force: bool = False) -> Json:
+        """End all that runs for it, and delete what was kept for that. Tells of its checkout."""
         if self.acp:
             await self.acp.close(conversation)
+        elif isinstance(self._driver, CommandAgent) and self._base.checkouts.of(conversation):
+            await self._driver.end_leftovers(conversation)
+        for feature in self._features:
+            await feature.forget(conversation)
         await self._base.sandboxes.discard(conversation)
         self.views.drop()
+        return await self._base.checkouts.release(conversation, force=force)
 
     def _make_driver(self) -> Driver:
         settings, journal = self._base.settings, self._base.journal
@@ -239,6 +245,14 @@ class Agent:
     def _note_view(self, view: Json, origin: Origin) -> None:
         if view["port"] not in self._base.settings.web.hidden:
             self._base.journal.actions.note(origin, Action.VIEW, str(view["port"]), view)
+
+    @contextlib.asynccontextmanager
+    async def _preparing(self, run: Run) -> AsyncIterator[None]:
+        for feature in self._features:
+            await feature.prepare(run, self.launcher)
+        if self.acp and self.permissions.acts_unasked(run.origin.conversation):
+            self._base.journal.actions.note_recording(run.origin, "unasked")
+        yield
 
     def _refreshing_views(self, run: Run) -> contextlib.AsyncExitStack:
         """An interaction may have opened or closed a view by the time it ends."""

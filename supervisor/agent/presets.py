@@ -72,6 +72,8 @@ class Preset:
     """The mode to set in every session, whether it is new, loaded or resumed."""
     asking_modes: frozenset[str]
     """The modes in which the agent neither writes nor runs a writing command without asking."""
+    unasked_mode: str | None = None
+    """The mode for a checkout in a sandbox. What the agent still asks there, we allow."""
     mode_of_option: Mapping[str, str] = field(default_factory=dict)
     """The modes that an answer about an edit silently sets, by how that option's name begins."""
     gateway_in_environment: bool = False
@@ -312,6 +314,7 @@ _ROWS = (
         login_cure="Set ANTHROPIC_API_KEY, or run `npx @anthropic-ai/claude-code auth login`.",
         asking_mode="default",
         asking_modes=frozenset({"default", "plan"}),
+        unasked_mode="bypassPermissions",
         mode_of_option={"Yes, allow all edits": "acceptEdits"},
         variables=_claude_variables,
         meta=_claude_meta,
@@ -336,6 +339,7 @@ _ROWS = (
         # Commands run unasked in a read-only sandbox with no network. Leaving it is a question.
         asking_mode="read-only",
         asking_modes=frozenset({"read-only"}),
+        unasked_mode="agent-full-access",
         gateway_in_environment=True,
         variables=_codex_variables,
     ),
@@ -364,6 +368,7 @@ _ROWS = (
         login_cure="Set GEMINI_API_KEY, or run `npx @google/gemini-cli` and sign in.",
         asking_mode="default",
         asking_modes=frozenset({"default", "plan"}),
+        unasked_mode="yolo",
         deny_arguments=(f"--admin-policy={Path(__file__).with_name('gemini_policy.toml')}",),
         mode_of_option={"Allow for this session": "autoEdit"},
         variables=_gemini_variables,

@@ -1,7 +1,6 @@
 """The tools that open, list, change and close conversations."""
 
 import contextlib
-from pathlib import Path
 
 from pydantic import Field
 
@@ -9,9 +8,10 @@ from supervisor.agent.conversations import MAIN, Conversation
 from supervisor.agent.interactions import Interactions
 from supervisor.agent.lifecycle import Agent
 from supervisor.api.mcp.scopes import Call
-from supervisor.api.mcp.tools import Arguments, Tool, success
+from supervisor.api.mcp.tools import Arguments, Tool, legible, success
 from supervisor.door.access.principal import Scope
 from supervisor.journal.history import Ending
+from supervisor.runtime.checkouts import Checkouts
 from supervisor.runtime.errors import SupervisorError
 from supervisor.runtime.tasks import uninterrupted
 from supervisor.runtime.types import Json, timestamp
@@ -26,21 +26,32 @@ class _Choices(Arguments):
 
 class _New(_Choices):
     agent: PresetName | None = Field(None, description="By default, the supervisor's own preset.")
+    checkout: bool | None = Field(
+        None,
+        description="Whether it gets a branch and a folder of its own. By default it does under a "
+        "preset in a git repository.",
+    )
+    base: str | None = Field(
+        None, max_length=200, description="The branch, tag or commit to start from, if not HEAD."
+    )
 
 
 class _Change(_Choices):
     conversation_id: str = MAIN
 
 
-class _One(Arguments):
+class _Close(Arguments):
     conversation_id: str
+    force: bool = Field(False, description="Delete its folder even if that loses something.")
 
 
 class _Listing(Arguments):
     closed: bool = Field(False, description="List the 200 that were closed last instead.")
 
 
-def conversation_tools(agent: Agent, interactions: Interactions) -> list[Tool]:
+def conversation_tools(
+    agent: Agent, interactions: Interactions, checkouts: Checkouts
+) -> list[Tool]:
     conversations, acp = agent.conversations, agent.acp
 
     async def check(conversation: Conversation, wanted: _Choices, call: Call) -> None:
@@ -52,8 +63,7 @@ def conversation_tools(agent: Agent, interactions: Interactions) -> list[Tool]:
         await agent.wait_until_ready(MAIN if is_mains else conversation.id)
         await acp.learn_choices(conversation)
         acp.choices.check(conversation, wanted.mode, wanted.model)
-        if not acp.choices.asks(conversation.agent, wanted.mode):
-            # Choosing it answers all questions to come.
+        if acp.choices.needs_approver(conversation, wanted.mode):
             call.principal.require(Scope.ANSWER, "A mode in which the agent does not ask")
 
     async def describe(conversation: Conversation) -> Json:
@@ -64,8 +74,10 @@ def conversation_tools(agent: Agent, interactions: Interactions) -> list[Tool]:
             "title": conversation.title,
             "agent": conversation.agent,
             "awake": acp.is_awake(ident) if acp else agent.actors.is_working(ident),
-            "folder": str((agent.launcher.keyless.cwd or Path()).absolute()),
-            "branch": None,  # It shares that folder, and so has none of its own.
+            "folder": str(agent.launcher.folder_of(ident)),
+            "branch": None,
+            **checkouts.describe(ident),
+            **({"actsUnasked": True} if agent.permissions.acts_unasked(ident) else {}),
             "createdAt": conversation.created and timestamp(conversation.created),
             **({"closedAt": timestamp(conversation.closed)} if conversation.closed else {}),
             "lastInteraction": newest[0] if newest else None,
@@ -74,18 +86,25 @@ def conversation_tools(agent: Agent, interactions: Interactions) -> list[Tool]:
         }
 
     async def conversation_new(arguments: _New, call: Call) -> Json:
-        """Open a conversation, which runs beside the others and has a memory of its own."""
+        """Open a conversation, which runs beside the others and has a memory of its own. In a
+        git repository it works on a branch and in a folder of its own."""
         new = conversations.draft(arguments.agent, title=arguments.title)
         agent.launcher.plan_of(new.agent)
         async with contextlib.AsyncExitStack() as unless_opened:
-            # It may be woken to tell its modes.
-            unless_opened.push_async_callback(agent.close_conversation, new.id)
-            await check(new, arguments, call)
+            unless_opened.push_async_callback(
+                lambda: uninterrupted(agent.close_conversation(new.id))
+            )
+            notes = await checkouts.make(new.id, new.title, arguments.checkout, arguments.base)
+            await check(new, arguments, call)  # It may be woken to tell its modes.
             if acp:
                 await acp.choose(new, arguments.mode, arguments.model)
             await conversations.add(new._replace(mode=arguments.mode, model=arguments.model))
             unless_opened.pop_all()
-        return success({"conversationId": new.id})
+        own = checkouts.of(new.id)
+        place = {"branch": own.branch, "folder": str(own.folder)} if own else {}
+        return success(
+            legible({"conversationId": new.id, **place, **({"notes": notes} if notes else {})})
+        )
 
     async def conversation_list(arguments: _Listing, call: Call) -> Json:
         """List the open conversations, with the modes and models that their agents offer."""
@@ -104,23 +123,26 @@ def conversation_tools(agent: Agent, interactions: Interactions) -> list[Tool]:
             await acp.choose(conversation, arguments.mode, arguments.model)
         return success(await describe(await conversations.find(conversation.id)))
 
-    async def conversation_close(arguments: _One, call: Call) -> Json:
+    async def conversation_close(arguments: _Close, call: Call) -> Json:
         """Cancel a conversation's open interactions, and end it with its agent's background jobs.
-        Its history stays."""
+        Its history stays. Its own folder is freed, and work that was not kept stays as a branch."""
+        if arguments.force:
+            call.principal.require(Scope.WORKSPACE, "force")
         conversation = await conversations.find(arguments.conversation_id)
         if conversation.id == MAIN:
             raise SupervisorError(f"The conversation {MAIN} cannot be closed. Open a new one.")
-        await uninterrupted(close(conversation))
-        return success({"closed": True})
+        released = await uninterrupted(close(conversation, arguments.force))
+        return success(legible({"closed": True, **released}))
 
-    async def close(conversation: Conversation) -> None:
-        await conversations.close(conversation)
+    async def close(conversation: Conversation, force: bool) -> Json:
+        if not conversation.closed:
+            await conversations.close(conversation)
         await interactions.stop_all(Ending("cancelled"), conversation.id)
-        await agent.close_conversation(conversation.id)
+        return await agent.close_conversation(conversation.id, force=force)
 
     return [
         Tool(conversation_new, _New, needs=Scope.RUN),
         Tool(conversation_list, _Listing, needs=Scope.READ),
         Tool(conversation_set, _Change, needs=Scope.RUN),
-        Tool(conversation_close, _One, needs=Scope.RUN),
+        Tool(conversation_close, _Close, needs=Scope.RUN),
     ]

@@ -59,7 +59,7 @@ def interaction_tools(
         if agent.acp and not can_approve:
             # These are the tool's errors, which a model can read and mend. At a 403, its client
             # would ask the owner for the scope instead.
-            text = agent.acp.choices.prompt_that_asks(text)
+            text = agent.acp.choices.prompt_that_asks(conversation, text)
             agent.acp.choices.check_that_it_asks(conversation)
         prompt = Prompt.of_text(text, call.principal.name, can_approve=can_approve)
         ident = await interactions.start(prompt, conversation.id)

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pydantic import Field
 
 from supervisor.agent.interactions import Interactions
+from supervisor.agent.permissions import WHY_UNASKED
 from supervisor.api.mcp.scopes import Call
 from supervisor.api.mcp.tools import Arguments, Tool, success
 from supervisor.door.access.principal import Scope
@@ -50,6 +51,7 @@ def receipt_tool(
             except SupervisorError as error:
                 receipt[name], remarks = None, [str(error)]
             notes += remarks
+        notes += [WHY_UNASKED] if actions.was_recording("unasked") else []
         asked = await _questions_of(journal.log, number, notes)
         return success(
             {

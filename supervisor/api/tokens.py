@@ -35,7 +35,13 @@ def scope_warnings(settings: Settings, agent: Agent, scopes: Collection[Scope]) 
     asks = agent.acp is not None and settings.agent.permissions != "allow"
     can_allow = settings.agent.permissions == "ask"
     contained = bool(settings.agent.user) or settings.is_sandboxed
-    return warnings_for(scopes, contained=contained, asks=asks, can_allow=can_allow)
+    warnings = warnings_for(scopes, contained=contained, asks=asks, can_allow=can_allow)
+    if settings.checkouts_act_unasked and Scope.RUN in scopes and Scope.WORKSPACE not in scopes:
+        warnings.append(
+            "In a checkout the agent acts without asking, so the scope run can run any command in "
+            "that sandbox, and read the repository and the files in .worktreeinclude."
+        )
+    return warnings
 
 
 def warnings_for(

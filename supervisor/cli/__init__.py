@@ -15,6 +15,7 @@ _GROUPS = {
         "interactions": "run questions answer cancel",
         "conversations": "chat conversations",
         "workspace": "diff undo",
+        "branches": "keep publish drop",
         "access": "console",
     },
     "See what it does": {"interactions": "status", "history": "history receipt watch"},

@@ -3,7 +3,10 @@
 import contextlib
 import enum
 import functools
+import itertools
+import math
 import queue
+import re
 import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -60,7 +63,7 @@ class CommandClient(client.Client):
 
 
 def with_client(command: Callable[Concatenate[CommandClient, P], None]) -> Callable[..., None]:
-    """Give a command the options that choose a server, and a client for it."""
+    """Give a command the options that choose a server, a client, and its `conversation`'s id."""
 
     @click.option(
         "--url",
@@ -77,6 +80,8 @@ def with_client(command: Callable[Concatenate[CommandClient, P], None]) -> Calla
         else:
             url, token = _in_fleet(agent)
         with _connect(url, token, machine) as connected, _exit_statuses(agent):
+            if arguments.get("conversation") is not None:
+                arguments["conversation"] = conversation_named(connected, arguments["conversation"])
             command(connected, **arguments)  # type: ignore[call-arg]
 
     return run
@@ -170,6 +175,39 @@ def interaction_named(client: CommandClient, ident: str) -> Json:
             raise Failure(FAILED, "There has been no interaction yet.")
         ident = newest[0]["interactionId"]
     return {"interactionId": ident}
+
+
+def conversation_named(client: CommandClient, name: str) -> str:
+    """`last` is the one that was used last. The start of a title does, if no other has it."""
+    if re.fullmatch("main|[0-9a-f]{8}", name):
+        return name
+    listed = client.call("conversation_list")["conversations"]
+    if name == "last":
+        return str(max(reversed(listed), key=_last_use)["conversationId"])
+    wanted = " ".join(name.casefold().split())
+    closed = client.call("conversation_list", {"closed": True})["conversations"]
+    for rows, end in itertools.product((listed, closed), (None, len(wanted))):
+        found = [row for row in rows if wanted and any(n[:end] == wanted for n in _names_of(row))]
+        if len(found) == 1:
+            return str(found[0]["conversationId"])
+        if found:
+            lines = "".join(f"\n  {row['conversationId']}  {row['title']}" for row in found[:10])
+            raise Failure(FAILED, f"Several conversations fit {name!r}. Give one's id:{lines}")
+    raise Failure(FAILED, f"Unknown conversation {name[:100]!r}. See `supervisor conversations`.")
+
+
+def _names_of(row: Json) -> list[str]:
+    return [" ".join((row[key] or "").casefold().split()) for key in ("title", "branch")]
+
+
+def _last_use(row: Json) -> tuple[str, float]:
+    """Times are in whole seconds, and within one, opening counts as later than a task."""
+    task = row["lastInteraction"]
+    return (
+        (task["startedAt"], int(task["interactionId"]))
+        if task
+        else (row["createdAt"] or "", math.inf)
+    )
 
 
 class Link(enum.Enum):

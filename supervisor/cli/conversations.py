@@ -3,10 +3,12 @@
 import contextlib
 import sys
 from collections.abc import Iterator
+from typing import Any
 
 import click
 
-from supervisor.cli.client import CommandClient, with_client
+from supervisor.cli.branches import checkout_options, close_conversation, show_notes
+from supervisor.cli.client import CommandClient, conversation_named, with_client
 from supervisor.cli.following import follow
 from supervisor.cli.output import (
     FAILED,
@@ -89,12 +91,12 @@ def _typed_prompts() -> Iterator[str]:
 
 @click.command()
 @click.argument("words", nargs=-1, metavar=_USAGE)
-@click.option("--preset", metavar="NAME", help="With new: another agent, such as codex.")
+@checkout_options
 @click.option("--mode", help="With new or set: one of the modes that the list shows.")
 @click.option("--model", help="With new or set: one of the models that the list shows.")
 @click.option("--title", help="With new or set: a name for it.")
 @with_client
-def conversations(client: CommandClient, /, words: tuple[str, ...], **options: str | None) -> None:
+def conversations(client: CommandClient, /, words: tuple[str, ...], **options: Any) -> None:
     """List the conversations with the modes and models on offer, or change them.
 
     \b
@@ -112,18 +114,19 @@ def conversations(client: CommandClient, /, words: tuple[str, ...], **options: s
             named = {"title": " ".join(title)} if title else {}
             made = client.call("conversation_new", named | changes)
             ident = made.get("conversationId")
+            if sys.stdout.isatty():
+                show_notes(made, Screen(sys.stdout))
             _confirm(made, f"Opened {ident}. To use it: {suggested('chat')} --conversation {ident}")
-        case ("set",) | ("set", _) if changes and "agent" not in changes:
-            which = {"conversationId": words[1]} if words[1:] else {}
+        case ("set",) | ("set", _) if changes and changes.keys() <= {"mode", "model", "title"}:
+            which = {"conversationId": conversation_named(client, words[1])} if words[1:] else {}
             changed = client.call("conversation_set", which | changes)
             _show(changed, [changed])
         case ("close", str(ident)) if not changes:
-            closed = client.call("conversation_close", {"conversationId": ident})
-            _confirm(closed, f"Closed {ident}. Its history stays.")
+            close_conversation(client, conversation_named(client, ident))
         case _:
             raise click.UsageError(
                 f"conversations takes {_USAGE}. Only new and set take --mode, --model and --title, "
-                "and set needs one of them. Only new takes --preset."
+                "and set needs one of them. Only new takes --preset, --base and --checkout."
             )
 
 
@@ -144,6 +147,10 @@ def _show(result: Json, listed: list[Json] | None) -> None:
         state = "closed" if "closedAt" in each else "awake" if each["awake"] else "asleep"
         chosen = [f"{key} {each[key]}" for key in ("mode", "model") if each.get(key)]
         screen.line(", ".join([each["agent"], state, *chosen]), DIM)
+        if each["branch"]:
+            size = f"{each['diskBytes'] / 1e6:,.0f} MB" if each.get("diskBytes") else None
+            facts = (each["branch"], size, each.get("keptAt") and "kept", each.get("url"))
+            screen.line(", ".join(filter(None, facts)), DIM)
         if last := each["lastInteraction"]:
             text = f"{last['interactionId']} {last.get('phase', last['state'])}: {last['input']}"
             screen.line(shorten(f"last: {text}", screen.size.columns - 3), DIM)

@@ -120,6 +120,19 @@ def _image(context: click.Context, option: click.Parameter, value: str | None) -
         raise click.BadParameter(f"it {error}") from None
 
 
+def _repository(context: click.Context, option: click.Parameter, value: str | None) -> str | None:
+    from supervisor.settings.repo import repository_url
+
+    if value is not None and not value.strip().startswith(("https://", "http://")):
+        raise click.BadParameter(
+            "it must begin with https://, as a Machine has no SSH key of yours"
+        )
+    try:
+        return None if value is None else repository_url(value)
+    except ValueError as error:
+        raise click.BadParameter(f"it {error}") from None
+
+
 _no_wait_option = click.option(
     "--no-wait", is_flag=True, help="Do not wait for the agent to answer."
 )
@@ -139,11 +152,19 @@ def fleet() -> None:
 @fleet.command()
 @_some_names
 @click.option("--image", metavar="REF", callback=_image, help="Default: [fleet] image.")
+@click.option(
+    "--repo",
+    metavar="URL",
+    callback=_repository,
+    help="The repository that they clone. SUPERVISOR_REPO_TOKEN goes with it, if it is set.",
+)
 @_no_wait_option
 @config_option
-def create(names: tuple[str, ...], image: str | None, no_wait: bool, config: Path | None) -> None:
+def create(
+    names: tuple[str, ...], image: str | None, repo: str | None, no_wait: bool, config: Path | None
+) -> None:
     """Make agents, or finish those that are half made."""
-    _finish(_run(config, lambda commands: commands.create(names, image, wait=not no_wait)))
+    _finish(_run(config, lambda commands: commands.create(names, image, repo, wait=not no_wait)))
 
 
 @fleet.command("list")

@@ -2,9 +2,11 @@
 
 import json
 import sys
+from typing import Any
 
 import click
 
+from supervisor.cli.branches import conversation_for, show_next_steps, task_options
 from supervisor.cli.client import CommandClient, with_client
 from supervisor.cli.following import follow
 from supervisor.cli.output import conversation_option, emit, suggested
@@ -19,11 +21,13 @@ from supervisor.runtime.types import Json
 
 @click.command()
 @click.argument("text")
-@conversation_option
+@task_options
 @with_client
-def start(client: CommandClient, text: str, conversation: str | None) -> None:
+def start(client: CommandClient, /, text: str, **options: Any) -> None:
     """Start an interaction, and print its id."""
-    emit(client.call(START, given(input=text, conversationId=conversation)))
+    conversation = conversation_for(client, text, options)
+    started = client.call(START, given(input=text, conversationId=conversation))
+    emit(started if options["conversation"] else started | given(conversationId=conversation))
 
 
 @click.command("await")
@@ -36,11 +40,14 @@ def wait(client: CommandClient, ident: str) -> None:
 
 @click.command()
 @click.argument("text")
-@conversation_option
+@task_options
 @with_client
-def run(client: CommandClient, text: str, conversation: str | None) -> None:
+def run(client: CommandClient, /, text: str, **options: Any) -> None:
     """Give the agent a task, see each step, and answer what it asks."""
+    conversation = conversation_for(client, text, options)
     follow(client, client.start(text, conversation=conversation), is_new=True)
+    if conversation and not options["conversation"] and sys.stderr.isatty():
+        show_next_steps(client, conversation)
 
 
 @click.command()

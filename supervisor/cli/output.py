@@ -23,7 +23,7 @@ config_option = click.option(
     help="The settings. Default: SUPERVISOR_CONFIG, else supervisor.toml if it exists.",
 )
 conversation_option = click.option(
-    "--conversation", metavar="ID", help="One from `supervisor conversations`."
+    "--conversation", metavar="NAME", help="A conversation: its id, its title, or `last`."
 )
 
 

@@ -29,6 +29,7 @@ _HEADINGS = {
     "input": "The agent asks",
     "tool_call": "The gateway asks for approval",
     "host": "The agent wants to reach a host",
+    "publish": "The agent wants to push",
 }
 
 

@@ -33,6 +33,7 @@ _FENCED = re.compile(r"(`{3,})\w*\n(.*?)\n?\1", re.DOTALL)
 _WORDS = {"agent_message_chunk": PLAIN, "agent_thought_chunk": DIM}
 _SHOWN_UPDATES = (*_WORDS, "tool_call", "tool_call_update", "plan", "current_mode_update")
 _STEP_SIGNS = {"completed": ("✓", DIM), "in_progress": ("▸", PLAIN)}
+_CALM = ("branch", "setup", "kept", "published")
 _LOSSES = ("pruned", "too_much", "not_stored")
 _MAX_TITLES = 1000
 _WHY_CUT_SHORT = {
@@ -227,7 +228,7 @@ class Transcript:
                 self._show_answer(data)
             case "notice":
                 self._words = "some" if data["code"] in _LOSSES else self._words
-                self.notice(data["text"])
+                self.notice(data["text"], is_calm=data["code"] in _CALM)
             case "end":
                 self.tool_calls.forget(event["conversationId"])
                 self._show_end(data)
@@ -237,9 +238,9 @@ class Transcript:
         self.tool_calls.interrupt()
         self._flowing, self._question_above = (), None
 
-    def notice(self, text: str) -> None:
+    def notice(self, text: str, *, is_calm: bool = False) -> None:
         self.begin_block()
-        self.screen.line(text, YELLOW, mark("!", YELLOW))
+        self.screen.line(text, *((DIM, mark("·", DIM)) if is_calm else (YELLOW, mark("!", YELLOW))))
 
     def show_question(self, question: Question) -> None:
         self._titles[question["id"]] = question["title"]

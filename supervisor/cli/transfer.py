@@ -37,8 +37,9 @@ class PathFailure(Failure):
 class RemoteFiles:
     """The route /files."""
 
-    def __init__(self, client: CommandClient) -> None:
+    def __init__(self, client: CommandClient, conversation: str | None) -> None:
         self._client = client
+        self._where = [f"conversationId={quote(conversation)}"] if conversation else []
 
     def entries(self, path: str) -> list[Json]:
         """A folder's entries, or a file's own."""
@@ -54,7 +55,7 @@ class RemoteFiles:
             entries += page["entries"]
             if "next" not in page:
                 return entries
-            query = f"?after={_quoted(page['next'])}"
+            query = f"after={_quoted(page['next'])}"
 
     def size(self, path: str) -> int | None:
         """A file's size, or None for a folder."""
@@ -78,10 +79,10 @@ class RemoteFiles:
     def _request(
         self, method: str, path: str, query: str = "", **options: Any
     ) -> Iterator[httpx.Response]:
+        search = "&".join(filter(None, [*self._where, query]))
+        target = f"/files/{_quoted(path)}{search and '?'}{search}"
         try:
-            with self._client.stream(
-                method, f"/files/{_quoted(path)}{query}", **options
-            ) as response:
+            with self._client.stream(method, target, **options) as response:
                 yield response
         except Refused as refusal:
             if refusal.detail.startswith("The supervisor has no such path"):

@@ -6,12 +6,14 @@ from pathlib import Path
 import click
 
 from supervisor.cli.client import CommandClient, interaction_named, with_client
-from supervisor.cli.output import FAILED, Failure, emit, say
+from supervisor.cli.output import FAILED, Failure, conversation_option, emit, say
 from supervisor.cli.screen import discard_typed, is_interactive
 from supervisor.cli.transfer import IS_OFF, RemoteFiles, Transfer
 from supervisor.client import ToolError
-from supervisor.features.workspace.messages import UNDO_PREFIX, name_some, without_binary_data
-from supervisor.runtime.textfile import printable
+from supervisor.client.calls import given
+from supervisor.features.workspace.messages import UNDO_PREFIX
+from supervisor.runtime.patches import without_binary_data
+from supervisor.runtime.textfile import name_some, printable
 from supervisor.runtime.types import Json
 
 _STANDARD_STREAM = "-"
@@ -20,10 +22,11 @@ _PATCH_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 
 @click.command()
 @click.argument("path", default=".")
+@conversation_option
 @with_client
-def ls(client: CommandClient, path: str) -> None:
+def ls(client: CommandClient, path: str, conversation: str | None) -> None:
     """List a folder of the workspace."""
-    entries = RemoteFiles(client).entries(path)
+    entries = RemoteFiles(client, conversation).entries(path)
     if not sys.stdout.isatty():
         emit({"entries": entries})
         return
@@ -36,10 +39,13 @@ def ls(client: CommandClient, path: str) -> None:
 @click.argument("path")
 @click.argument("target", default=".")
 @click.option("--force", is_flag=True, help="Replace your files where they differ.")
+@conversation_option
 @with_client
-def get(client: CommandClient, path: str, target: str, force: bool) -> None:
+def get(
+    client: CommandClient, path: str, target: str, force: bool, conversation: str | None
+) -> None:
     """Download a file or a folder from the workspace. A TARGET of - is stdout."""
-    remote = RemoteFiles(client)
+    remote = RemoteFiles(client, conversation)
     if target == _STANDARD_STREAM:
         with remote.download(path) as download:
             sys.stdout.buffer.writelines(download.iter_bytes())
@@ -49,11 +55,12 @@ def get(client: CommandClient, path: str, target: str, force: bool) -> None:
 
 @click.command()
 @click.argument("paths", metavar="SOURCE... [TARGET]", nargs=-1, required=True)
+@conversation_option
 @with_client
-def put(client: CommandClient, paths: tuple[str, ...]) -> None:
+def put(client: CommandClient, paths: tuple[str, ...], conversation: str | None) -> None:
     """Upload files or folders to the workspace, as cp -r would. A SOURCE of - is stdin."""
     *sources, target = paths if len(paths) > 1 else (*paths, ".")
-    remote = RemoteFiles(client)
+    remote = RemoteFiles(client, conversation)
     if sources != [_STANDARD_STREAM]:
         _report(Transfer(remote).put(sources, target))
     elif len(paths) == 1:
@@ -70,10 +77,17 @@ def put(client: CommandClient, paths: tuple[str, ...]) -> None:
 @click.option(
     "--timeout", type=click.IntRange(1, 3600), default=600, metavar="SECONDS", show_default=True
 )
+@conversation_option
 @with_client
-def execute(client: CommandClient, command: tuple[str, ...], timeout: int) -> None:
+def execute(
+    client: CommandClient, command: tuple[str, ...], timeout: int, conversation: str | None
+) -> None:
     """Run a command in the workspace. Its output comes when it ends, and its status is ours."""
-    result = _call(client, "workspace_exec", {"command": command, "timeoutSeconds": timeout})
+    result = _call(
+        client,
+        "workspace_exec",
+        given(command=command, timeoutSeconds=timeout, conversationId=conversation),
+    )
     _write(result["stdout"])
     say(result["stderr"], end="")
     if result.get("timedOut"):
@@ -83,15 +97,19 @@ def execute(client: CommandClient, command: tuple[str, ...], timeout: int) -> No
 
 @click.command()
 @click.argument("ident", metavar="[ID]", required=False)
+@conversation_option
 @with_client
-def diff(client: CommandClient, ident: str | None) -> None:
+def diff(client: CommandClient, ident: str | None, conversation: str | None) -> None:
     """Print what an interaction changed, or all changes, as a patch for `git apply`.
 
-    An ID of `last` is the newest interaction.
+    An ID of `last` is the newest interaction. With --conversation, it is all that one's branch has.
     """
-    result = _call(
-        client, "workspace_diff", {} if ident is None else interaction_named(client, ident)
+    if ident is not None and conversation is not None:
+        raise click.UsageError("Give an interaction's ID or --conversation, not both.")
+    named = (
+        given(conversationId=conversation) if ident is None else interaction_named(client, ident)
     )
+    result = _call(client, "workspace_diff", named)
     if sys.stdout.isatty():
         for line in without_binary_data(result["patch"]).split("\n")[:-1]:
             click.secho(
@@ -159,9 +177,15 @@ def _confirm_undo(diff: Json, excepted: tuple[str, ...]) -> None:
 @click.argument("name", required=False)
 @click.argument("command", metavar="[-- COMMAND...]", nargs=-1)
 @click.option("--cwd", metavar="FOLDER", help="With start, a folder in the workspace.")
+@conversation_option
 @with_client
 def services(
-    client: CommandClient, action: str, name: str | None, command: tuple[str, ...], cwd: str | None
+    client: CommandClient,
+    action: str,
+    name: str | None,
+    command: tuple[str, ...],
+    cwd: str | None,
+    conversation: str | None,
 ) -> None:
     """List the services, or start or stop one, or print its logs.
 
@@ -171,10 +195,8 @@ def services(
         raise click.UsageError(f"{action} takes {'no' if name else 'a'} NAME.")
     if (command and action != "start") or (cwd and not command):
         raise click.UsageError("A command, with its --cwd, goes only with start.")
-    given = {"name": name, "command": command, "cwd": cwd}
-    result = _call(
-        client, f"service_{action}", {key: value for key, value in given.items() if value}
-    )
+    arguments = given(name=name, command=command or None, cwd=cwd, conversationId=conversation)
+    result = _call(client, f"service_{action}", arguments)
     if action == "logs" and sys.stdout.isatty():
         _write("".join(f"{line}\n" for line in result["lines"]))
     else:

@@ -9,6 +9,7 @@ from supervisor.console.page import view_origins
 from supervisor.door.access.principal import Scope
 from supervisor.door.caller import Caller
 from supervisor.protocol.interactions import LIST
+from supervisor.runtime.checkouts import Checkouts
 from supervisor.runtime.errors import SupervisorError
 from supervisor.runtime.types import Json
 from supervisor.settings.model import Settings
@@ -16,9 +17,10 @@ from supervisor.settings.model import Settings
 _INTERACTIONS_SHOWN = 20
 
 
-def overview_route(settings: Settings, agent: Agent, status: Status) -> Route:
+def overview_route(settings: Settings, agent: Agent, checkouts: Checkouts, status: Status) -> Route:
     setup = {
         "preset": settings.agent.preset,
+        "presets": list(agent.launcher.plans) if settings.agent.preset else [],
         "heartbeat": settings.heartbeat,
         "sleeps": bool(settings.idle_timeout or settings.fly_app),
         "workspace": bool(settings.workspace),
@@ -35,7 +37,7 @@ def overview_route(settings: Settings, agent: Agent, status: Status) -> Route:
             "links": settings.token is not None,
             "viewsAreOpen": _views_are_open(settings, caller_of(request)),
             "origins": view_origins(settings, caller_of(request)),
-            "setup": setup,
+            "setup": setup | {"repository": await checkouts.are_possible()},
         }
 
     return json_route("/overview", overview, needs=Scope.READ)

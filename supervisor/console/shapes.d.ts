@@ -17,7 +17,7 @@ interface LogEvent {
 
 interface Question {
   id: string;
-  kind: "permission" | "input" | "tool_call" | "host";
+  kind: "permission" | "input" | "tool_call" | "host" | "publish";
   title: string;
   detail: string;
   options: { id: string; label: string }[];
@@ -48,6 +48,13 @@ interface Conversation {
   title: string | null;
   agent: string;
   awake: boolean;
+  branch: string | null;
+  target?: string;
+  diskBytes?: number;
+  keptAt?: string;
+  publishedAt?: string;
+  url?: string;
+  actsUnasked?: boolean;
   createdAt: string | null;
   lastInteraction: Interaction | null;
   mode?: string | null;
@@ -66,7 +73,7 @@ interface Overview {
     sandbox: { enabled: boolean; reason?: string };
     warnings: string[];
   };
-  views: { name?: unknown; port: number }[];
+  views: { name?: unknown; port: number; conversationId?: string | null }[];
   origins: string | null;
   log: string[];
   interactions: Interaction[] | null;
@@ -74,6 +81,8 @@ interface Overview {
   viewsAreOpen: boolean;
   setup: {
     preset: string | null;
+    presets: string[];
+    repository: boolean;
     heartbeat: number;
     sleeps: boolean;
     workspace: boolean;

@@ -7,6 +7,7 @@ from supervisor.fleet.agent_token import require_our_token
 from supervisor.fleet.batch import Batch, Progress, Report, few_at_a_time
 from supervisor.fleet.fleet import Fleet, describe
 from supervisor.fleet.identity import Agent, app_name
+from supervisor.fleet.machine_config import REPOSITORY_TOKEN
 from supervisor.fleet.updating import Rollout
 from supervisor.runtime.environment import variable
 from supervisor.runtime.errors import SettingsError
@@ -18,17 +19,19 @@ class Commands:
 
     def __init__(self, fleet: Fleet, progress: Progress) -> None:
         self._fleet = fleet
-        secrets = filter(None, map(variable, fleet.settings.secrets))
+        secrets = filter(None, map(variable, (*fleet.settings.secrets, REPOSITORY_TOKEN)))
         self._batch = Batch(fleet.settings.prefix, progress, secrets)
 
-    async def create(self, names: Sequence[str], image: str | None, wait: bool) -> list[Json]:
+    async def create(
+        self, names: Sequence[str], image: str | None, repository: str | None, wait: bool
+    ) -> list[Json]:
         fleet = self._fleet
         if not (chosen := image or fleet.settings.image):
             raise SettingsError("Name the agents' image, with --image or as [fleet] image.")
         self._check_secrets()
 
         async def job(name: str, report: Report) -> Json:
-            agent, machine = await creating.create(fleet, name, chosen, report)
+            agent, machine = await creating.create(fleet, name, chosen, repository, report)
             if wait:
                 machine = await power.start(fleet, agent, machine, report)
                 await health.wait_until_ready(fleet, agent, report)

@@ -8,33 +8,53 @@ from functools import partial
 from supervisor.fleet.agent_token import require_our_token
 from supervisor.fleet.api import exactly_once
 from supervisor.fleet.batch import Report
-from supervisor.fleet.errors import ApiError, ApiUnavailable
+from supervisor.fleet.credentials import secrets_to_hand_on
+from supervisor.fleet.errors import ApiError, ApiUnavailable, FleetError
 from supervisor.fleet.fleet import Fleet
 from supervisor.fleet.identity import Agent, app_name, network_name
-from supervisor.fleet.machine_config import MACHINE_NAME, VOLUME_NAME, Release
+from supervisor.fleet.machine_config import (
+    MACHINE_NAME,
+    REPOSITORY,
+    REPOSITORY_TOKEN,
+    VOLUME_NAME,
+    Release,
+)
 from supervisor.fleet.shapes import Address, Addresses, Machine, SecretsVersion, Volume
+from supervisor.runtime.environment import variable
+from supervisor.runtime.types import Json
 
 _TWIN_WINDOW = timedelta(minutes=5)  # Volumes that a race made are no further apart than this.
 _RIGHT_OF_WAY_SECONDS = 30
 
 
-async def create(fleet: Fleet, name: str, image: str, report: Report) -> tuple[Agent, Machine]:
+async def create(
+    fleet: Fleet, name: str, image: str, repository: str | None, report: Report
+) -> tuple[Agent, Machine]:
     """Make whatever the agent lacks. A Machine that is there already is not changed."""
     report("making the app and its network")
     agent = await _app(fleet, name)
     if machine := await fleet.machine(agent):
         require_our_token(agent, machine)
+        has = ((machine.config or {}).get("env") or {}).get(REPOSITORY)
+        if repository and has != repository:
+            raise FleetError(
+                f"It is there already, with {has or 'no repository'}. Give --repo to a new agent."
+            )
     else:
         release = fleet.release(agent, image)
         report("allocating addresses")
         await _addresses(fleet, agent)
         report("setting secrets")
-        body = {"values": release.secrets}
+        # No update names the repository's token, so it stays.
+        own = (REPOSITORY_TOKEN,) if repository and variable(REPOSITORY_TOKEN) else ()
+        body = {"values": secrets_to_hand_on(own) | release.secrets}
         stored = await fleet.api.post(SecretsVersion, f"{agent.path}/secrets", body)
         report("making the volume")
         volume = await _volume(fleet, agent, release)
         report("making the Machine")
-        machine = await _machine(fleet, agent, release, volume, stored.version)
+        machine = await _machine(
+            fleet, agent, release.new_config(volume.id, repository), volume, stored.version
+        )
     await _remove_twin_volumes(fleet, agent, machine)
     return agent, machine
 
@@ -115,13 +135,13 @@ def _preference(volume: Volume) -> tuple[bool, bool, float, str]:
 
 
 async def _machine(
-    fleet: Fleet, agent: Agent, release: Release, volume: Volume, secrets_version: int
+    fleet: Fleet, agent: Agent, config: Json, volume: Volume, secrets_version: int
 ) -> Machine:
     """A volume takes only one Machine, so of two requests that race, Fly refuses the second."""
     body = {
         "name": MACHINE_NAME,
         "region": volume.region,
-        "config": release.new_config(volume.id),
+        "config": config,
         "min_secrets_version": secrets_version,
     }
     make = partial(fleet.api.post, Machine, f"{agent.path}/machines", body, repeat=False)

@@ -9,6 +9,7 @@ from supervisor.runtime.types import Json
 
 MACHINE_NAME = "supervisor"
 VOLUME_NAME = "supervisor_data"
+REPOSITORY, REPOSITORY_TOKEN = "SUPERVISOR_REPO", "SUPERVISOR_REPO_TOKEN"
 
 # These are the keys of a Machine's metadata.
 FORMAT = "supervisor_format"  # It holds the version of these keys, and marks the Machine as ours.
@@ -47,9 +48,11 @@ class Release:
             SECRET_NAMES: ",".join(sorted(self.secrets)),
         }
 
-    def new_config(self, volume: str) -> Json:
+    def new_config(self, volume: str, repository: str | None) -> Json:
+        config = self._common_config()
+        config["env"] |= {REPOSITORY: repository} if repository else {}
         mounts = [{"volume": volume, "path": "/data"}]
-        return {**self._common_config(), "mounts": mounts, "metadata": self.metadata}
+        return {**config, "mounts": mounts, "metadata": self.metadata}
 
     def updated_config(self, old: Json) -> Json:
         """An update replaces the whole config, so the volume and all else are carried over."""

@@ -28,6 +28,7 @@ class Action(StrEnum):
     USAGE = "usage"
     VIEW = "view"
     QUESTION = "question"  # Its event was pruned.
+    FILE = "file"  # Its snapshots went with its checkout.
     RECORDING = "witness"  # A feature that can be turned off was recording its part.
 
 

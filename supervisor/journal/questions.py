@@ -26,7 +26,7 @@ _AUTOMATIC_CHARACTERS = 2000  # The tool call's update has all of it.
 
 @dataclass(frozen=True)
 class Question:
-    kind: str  # `permission`, `input`, `tool_call` or `host`.
+    kind: str  # `permission`, `input`, `tool_call`, `host` or `publish`.
     title: str
     detail: str  # Exactly what will happen: the command, the diff or the arguments.
     expires: float  # In seconds since 1970.

@@ -34,6 +34,17 @@ def default_state_dir() -> Path:
     return project_home(Path.cwd()) / "state"
 
 
+def repository_top(folder: Path) -> Path | None:
+    """The top of the work tree that holds `folder`. One that holds the home folder is dotfiles."""
+    home = Path(os.path.realpath(os.path.expanduser("~")))  # noqa: PTH111
+    for top in (folder, *folder.parents):
+        if home.is_relative_to(top):
+            break
+        if os.path.isfile(top / ".git") or os.path.lexists(top / ".git/HEAD"):  # noqa: PTH113
+            return top
+    return None
+
+
 def name_for(path: Path) -> str:
     """A file name that stands for an absolute path, and that a person can recognise."""
     legible = re.sub(r"[^\w.-]+", "-", path.name, flags=re.ASCII)[:40].strip(".-") or "root"

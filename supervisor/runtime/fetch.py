@@ -69,12 +69,15 @@ async def fetch(
     timeout: float,
     body: Any = None,
     address: str | None = None,
+    method: str | None = None,
 ) -> AsyncIterator[httpx.Response]:
     """One request, which follows no redirect. `timeout` bounds each step, and not their sum.
 
     It goes straight to httpx's transport, because httpx's client logs every URL.
     """
-    request = build_request(url, headers or {}, timeout=timeout, body=body, address=address)
+    request = build_request(
+        url, headers or {}, timeout=timeout, body=body, address=address, method=method
+    )
     with classified():
         transport = await transport_for(url, direct=address is not None)
         async with transport, send(transport, request) as response:

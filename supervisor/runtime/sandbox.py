@@ -10,6 +10,7 @@ from typing import IO, TYPE_CHECKING, NamedTuple, Protocol
 
 if TYPE_CHECKING:
     from supervisor.journal.events import Origin
+    from supervisor.runtime.checkouts import Checkout
     from supervisor.runtime.launch import Launch
     from supervisor.runtime.types import Json
 
@@ -66,11 +67,12 @@ class Sandboxes:
         return {"enabled": False}
 
     async def enter(
-        self, stack: contextlib.AsyncExitStack, occupant: Occupant | None
+        self, stack: contextlib.AsyncExitStack, checkout: Checkout | None, occupant: Occupant | None
     ) -> Sandbox | None:
         """It lasts at least until `stack` is unwound. Raises `SpawnFailed`.
 
-        With no `occupant`, it is the one for our own work on the workspace, and has no network.
+        It holds `checkout`, or else the user's folder. With no `occupant`, it is the one for our
+        own work there, and has no network.
         """
         return None
 

@@ -3,6 +3,7 @@
 import codecs
 import json
 import re
+from collections.abc import Sequence
 
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -26,3 +27,9 @@ def replace_lone_surrogates(text: str) -> str:
 def printable(text: str, keep: str = "") -> str:
     """Escape what could start a new line or drive a terminal, but for the characters in `keep`."""
     return _UNPRINTABLE.sub(lambda m: m[0] if m[0] in keep else ascii(m[0])[1:-1], text)
+
+
+def name_some(paths: Sequence[str], most: int = 10) -> str:
+    """The first few paths, quoted, for a sentence."""
+    rest = f" and {len(paths) - most} more" if len(paths) > most else ""
+    return ", ".join(map(repr, paths[:most])) + rest

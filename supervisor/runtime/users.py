@@ -45,6 +45,14 @@ class User(NamedTuple):
             libc.setfsgid(gid)
 
 
+def become(identity: dict[str, Any] | None) -> None:
+    """Make this process another user's for good. `identity` is from `User.for_popen`."""
+    if identity:
+        os.setgroups(identity["extra_groups"])
+        os.setgid(identity["group"])
+        os.setuid(identity["user"])
+
+
 def find_user(name: str) -> User:
     try:
         entry = pwd.getpwuid(int(name)) if name.isdecimal() else pwd.getpwnam(name)

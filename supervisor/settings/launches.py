@@ -31,8 +31,9 @@ def plan_launch(name: str, settings: ChildSettings, home: Path | None = None) ->
 
 
 def own_secrets(settings: Settings) -> list[str]:
-    """The supervisor's token, and the keys that it holds for providers, servers and webhooks."""
+    """The supervisor's token, and the keys that it holds for others."""
     names = [
+        settings.repo.token_env,
         *(each.key_env for each in settings.providers),
         *(name for server in settings.servers for name in server.secret_variables),
     ]

@@ -26,6 +26,7 @@ VARIABLES: dict[str, tuple[str, ...]] = {
     "SUPERVISOR_AGENT_USER": ("agent", "user"),
     "SUPERVISOR_SERVER_USER": ("gateway", "user"),
     "SUPERVISOR_NETWORK": ("network", "otherwise"),
+    "SUPERVISOR_REPO": ("repo", "url"),
     "SUPERVISOR_SANDBOX": ("sandbox", "enabled"),
     "SUPERVISOR_IDLE_TIMEOUT": ("idle_timeout",),
     "SUPERVISOR_TOKEN": ("token",),
@@ -64,7 +65,9 @@ def load_settings(path: Path | None = None, *, preset: str | None = None) -> Set
     try:
         return Settings.model_validate(data, context={"folder": file.parent})
     except ValidationError as error:
-        lines = (_explain(details, file, overridden) for details in error.errors())
+        # A default that depends on another setting is also reported if that one is wrong.
+        errors = [each for each in error.errors() if each["type"] != "default_factory_not_called"]
+        lines = (_explain(details, file, overridden) for details in errors)
         raise SettingsError("\n".join(lines)) from None
 
 

@@ -1,16 +1,18 @@
 """Every setting, with its type and its default."""
 
+import os
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from supervisor.names import DEFAULT_MCP_PORT, DEFAULT_PORT, INPUT_ARGUMENT
-from supervisor.project.places import IN_PROJECT, default_state_dir
+from supervisor.project.places import IN_PROJECT, default_state_dir, repository_top
 from supervisor.runtime.jsontext import MAX_DEPTH
 from supervisor.settings.fleet import FleetSettings
 from supervisor.settings.network import NetworkSettings
 from supervisor.settings.providers import ProviderSettings
+from supervisor.settings.repo import RepoSettings
 from supervisor.settings.sandbox import SandboxSettings
 from supervisor.settings.servers import HttpServerSettings
 from supervisor.settings.values import (
@@ -64,7 +66,9 @@ class AgentSettings(ChildSettings):
     queue: Annotated[int, Field(ge=0)] = 100
     output_limit: Count = MIB
     timeout: Annotated[Seconds | None, OffIfZero] = None
-    permissions: Annotated[Literal["ask", "deny", "allow"], Lower] = "deny"
+    permissions: Annotated[Literal["ask", "deny", "allow"], Lower] = Field(
+        default_factory=lambda data: "ask" if data.get("preset") else "deny"
+    )
     question_ttl: Seconds = 3600
     auth_method: Text | None = None
     services: bool = False
@@ -81,7 +85,7 @@ class AgentSettings(ChildSettings):
     @classmethod
     def _fill_in_what_is_implied(cls, data: Any) -> Any:
         if isinstance(data, dict) and data.get("preset"):
-            return {"kind": "acp", "permissions": "ask", "services": True, **data}
+            return {"kind": "acp", "services": True, **data}
         return {"kind": "mcp", **data} if isinstance(data, dict) and data.get("command") else data
 
     @model_validator(mode="after")
@@ -178,6 +182,7 @@ class Settings(Table):
     idle_timeout: Annotated[Seconds | None, OffIfZero] = None
     drain_timeout: Seconds = 10
     heartbeat: Seconds = 10
+    repo: RepoSettings = RepoSettings()
     agent: AgentSettings = AgentSettings()
     web: WebSettings = WebSettings()
     discovery: DiscoverySettings = DiscoverySettings()
@@ -208,6 +213,12 @@ class Settings(Table):
         return self.sandbox is not None and self.sandbox.enabled
 
     @property
+    def checkouts_act_unasked(self) -> bool:
+        """Whether a conversation with a checkout of its own may edit and run commands unasked."""
+        is_default = self.agent.preset and "permissions" not in self.agent.model_fields_set
+        return bool(is_default and self.is_sandboxed)
+
+    @property
     def public_origin(self) -> str | None:
         """Where the world reaches the default route, if the settings tell."""
         return self.web.public_url or (self.fly_app and f"https://{self.fly_app}.fly.dev")
@@ -234,12 +245,24 @@ class Settings(Table):
     def agent_data_dir(self) -> Path:
         return self.agent.data_dir or _beside_state(self.state_dir, self.agent, "agent")
 
+    @property
+    def checkouts_dir(self) -> Path:
+        return Path(os.path.realpath(_beside_state(self.state_dir, self.agent, "checkouts")))
+
+    @property
+    def has_own_workspace(self) -> bool:
+        """Whether the agent's folder is one that we make, and no project of the user's."""
+        return self.agent.cwd == _beside_state(self.state_dir, self.agent, "workspace")
+
     @field_validator("agent")
     @classmethod
     def _keep_work_apart_from_home(
         cls, agent: AgentSettings, info: ValidationInfo
     ) -> AgentSettings:
-        if agent.cwd or not (agent.preset and agent.user and "state_dir" in info.data):
+        if agent.cwd or not info.data.keys() >= {"state_dir", "repo"}:
+            return agent
+        is_to_clone = info.data["repo"].url and (agent.user or not repository_top(Path.cwd()))
+        if not (is_to_clone or (agent.preset and agent.user)):
             return agent
         cwd = _beside_state(info.data["state_dir"], agent, "workspace")
         return agent.model_copy(update={"cwd": cwd})
@@ -279,6 +302,21 @@ class Settings(Table):
             raise ValueError(
                 f'[sandbox] is for the kinds "acp" and "command", and the agent is of kind '
                 f'"{self.agent.kind}". Take the table out, or choose a preset.'
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _repo_is_usable(self) -> Self:
+        if self.repo.url and self.agent.kind not in ("acp", "command"):
+            raise ValueError(
+                f'A repository is for the kinds "acp" and "command", and the agent is of kind '
+                f'"{self.agent.kind}". Choose a preset, or take out [repo] url (SUPERVISOR_REPO).'
+            )
+        handed_on = [self.agent.pass_env, *(each.pass_env for each in self.services)]
+        if any(self.repo.token_env in names for names in handed_on):
+            raise ValueError(
+                f"pass_env names {self.repo.token_env}, the repository's token, which the agent "
+                "must never have. Take it out: the agent can publish with the tool repo_publish."
             )
         return self
 

@@ -17,6 +17,8 @@ from supervisor.settings.values import (
     VariableName,
 )
 
+DEPENDENCIES = ("node_modules/", ".venv/", "__pycache__/")  # Nobody means to commit these.
+
 
 def _names_a_program(command: tuple[str, ...]) -> tuple[str, ...]:
     if not command or not command[0]:
@@ -26,7 +28,7 @@ def _names_a_program(command: tuple[str, ...]) -> tuple[str, ...]:
 
 class WorkspaceSettings(Table):
     snapshots: bool = True
-    ignore: Globs = ("node_modules/", ".venv/", "__pycache__/")
+    ignore: Globs = DEPENDENCIES
     max_file_mb: Count = 10
     max_folder_mb: Count = 1000
     max_files: Count = 100_000

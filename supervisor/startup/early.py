@@ -22,6 +22,7 @@ from supervisor.door.web import Web
 from supervisor.feature import Base, Core, Feature
 from supervisor.journal.service import Journal
 from supervisor.migrations.interactions import import_released
+from supervisor.runtime.checkouts import Checkouts
 from supervisor.runtime.errors import SettingsError, StorageError
 from supervisor.runtime.lifetime import Lifetime
 from supervisor.runtime.logs import Warnings
@@ -64,11 +65,16 @@ class Services:
         stack.callback(self.links.close)
 
         journal = stack.enter_context(contextlib.closing(Journal(settings)))
-        base = Base(settings, journal, Ports(), Warnings(), self.links.is_linked, Sandboxes())
+        is_linked = self.links.is_linked
+        base = Base(settings, journal, Ports(), Warnings(), is_linked, Sandboxes(), Checkouts())
         self.features: list[Feature] = []
         for kind in kinds:
             self.features.append(feature := stack.enter_context(contextlib.closing(kind(base))))
-            base = dataclasses.replace(base, sandboxes=feature.sandboxes or base.sandboxes)
+            base = dataclasses.replace(
+                base,
+                sandboxes=feature.sandboxes or base.sandboxes,
+                checkouts=feature.checkouts or base.checkouts,
+            )
         base.ports.reserved |= local_ports([url for each in self.features for url in each.urls])
         base.ports.reserved.update(filter(None, [settings.metrics_port]))
         self.lifetime = lifetime = Lifetime()

@@ -2,6 +2,7 @@
 
 FEATURES = (
     "supervisor.features.sandbox.feature:Sandboxing",
+    "supervisor.features.repo.feature:Repo",
     "supervisor.features.notifications.feature:Notifications",
     "supervisor.features.tools.feature:ToolGateway",
     "supervisor.features.discovery.feature:Discovery",

@@ -70,7 +70,7 @@ def _control(services: Services, apis: list[Api], exporter: Exporter) -> Control
     secrets, tools = Secrets(journal.log), []
     if interactions := agent.interactions:
         tools += interaction_tools(agent, interactions, journal.questions, secrets)
-        tools += conversation_tools(agent, interactions)
+        tools += conversation_tools(agent, interactions, core.checkouts)
         parts = {name: source for api in apis for name, source in api.receipt.items()}
         tools += [receipt_tool(interactions, journal, parts)]
     tools += [
@@ -95,7 +95,7 @@ def _control(services: Services, apis: list[Api], exporter: Exporter) -> Control
         capabilities.route(),
         *(route for api in apis for route in api.routes),
         *sign_in.routes(),
-        *console.routes(settings, agent, status),
+        *console.routes(settings, agent, core.checkouts, status),
         *([exporter.route()] if settings.metrics else []),
     ]
     prefixes = {prefix: serve for api in apis for prefix, serve in api.prefixes.items()}

@@ -8,6 +8,7 @@ from supervisor.agent.acp.modes import Choice
 from supervisor.agent.acp.session import Session
 from supervisor.agent.conversations import Conversation
 from supervisor.agent.launcher import Launcher
+from supervisor.agent.permissions import Permissions
 from supervisor.agent.presets import Preset
 from supervisor.runtime.errors import SupervisorError
 from supervisor.runtime.types import Json
@@ -23,7 +24,10 @@ class _Known(NamedTuple):
 
 
 class Choices:
-    def __init__(self, launcher: Launcher, settings: AgentSettings) -> None:
+    def __init__(
+        self, launcher: Launcher, settings: AgentSettings, permissions: Permissions
+    ) -> None:
+        self._permissions = permissions
         self._launcher = launcher
         self._settings = settings
         self._always_asks = settings.permissions == "deny"
@@ -35,6 +39,7 @@ class Choices:
 
     def forget(self, conversation: str) -> None:
         self._by_conversation.pop(conversation, None)
+        self._permissions.want_questions(conversation, False)
 
     def offer(self, conversation: Conversation) -> Json:
         """A conversation's mode and model, and those that it could have."""
@@ -62,18 +67,23 @@ class Choices:
     def asks(self, agent: str, mode: str | None) -> bool:
         return modes.asks(mode, self._preset(agent))
 
+    def needs_approver(self, conversation: Conversation, mode: str | None) -> bool:
+        """Whether choosing that mode answers all questions to come."""
+        is_contained = self._permissions.is_contained(conversation.id)
+        return not (is_contained or self.asks(conversation.agent, mode))
+
     def check_that_it_asks(self, conversation: Conversation) -> None:
         """Refuse a conversation that has come to a mode that asks less than the settings would."""
         mode = self.offer(conversation)["mode"]
-        if self._settings.permissions == "ask" and not self.asks(conversation.agent, mode):
+        if self._settings.permissions == "ask" and self.needs_approver(conversation, mode):
             raise SupervisorError(
                 "That conversation is in a mode in which the agent does not ask, so it needs the "
                 "scope answer. Open another with conversation_new."
             )
 
-    def prompt_that_asks(self, prompt: str) -> str:
+    def prompt_that_asks(self, conversation: Conversation, prompt: str) -> str:
         """Return a prompt in a form that cannot get round the agent's asking, or refuse it."""
-        if self._settings.permissions == "allow":
+        if self._settings.permissions == "allow" or self._permissions.is_contained(conversation.id):
             return prompt
         if modes.is_meant_as_command(prompt):
             raise SupervisorError(
@@ -90,14 +100,21 @@ class Choices:
             f"{known.mode.current!r:.100}."
             for conversation, known in self._by_conversation.items()
             if not self.asks(known.agent, known.mode.current)
+            and not self._permissions.is_contained(conversation)
         ]
 
     async def apply(self, session: Session, conversation: Conversation) -> None:
         """Give a session that has just been opened what it had before its sleep, or was given."""
         chosen = self.offer(conversation)
+        self.note_wish(conversation, conversation.mode)
         await self._restore(session, conversation.agent, chosen["mode"], chosen["model"])
         known = _Known(conversation.agent, session.mode, session.model)
         self._by_conversation[conversation.id] = self._by_agent[conversation.agent] = known
+
+    def note_wish(self, conversation: Conversation, mode: str | None) -> None:
+        """`mode` is the one that the user has chosen, if any."""
+        if mode is not None:
+            self._permissions.want_questions(conversation.id, self.asks(conversation.agent, mode))
 
     async def before_prompt(self, session: Session, conversation: Conversation) -> None:
         if self._always_asks:  # It may have changed its mode by itself.
@@ -119,9 +136,12 @@ class Choices:
     async def _restore(
         self, session: Session, agent: str, mode: str | None, model: str | None
     ) -> None:
+        preset = self._preset(agent)
+        if mode is None and preset and self._permissions.acts_unasked(session.conversation):
+            mode = preset.unasked_mode
         if mode not in session.mode.offered or self._is_forbidden(agent, mode):
             forced = self._settings.force_ask_mode
-            mode = modes.asking_mode(session.mode, self._preset(agent)) if forced else None
+            mode = modes.asking_mode(session.mode, preset) if forced else None
         await self.choose(session, mode, model if model in session.model.offered else None)
 
     def _is_forbidden(self, agent: str, mode: str | None) -> bool:

@@ -52,7 +52,7 @@ class AcpAgent(Driver, Worker):
         has_view: HasView,
         history: deque[str],
     ) -> None:
-        self.choices = Choices(launcher, settings.agent)
+        self.choices = Choices(launcher, settings.agent, permissions)
         self._settings = settings.agent
         self._limits = settings.limits
         self._journal = journal
@@ -141,6 +141,7 @@ class AcpAgent(Driver, Worker):
 
     async def choose(self, conversation: Conversation, mode: str | None, model: str | None) -> None:
         """Change the mode or the model of its session, whether that is awake or asleep."""
+        self.choices.note_wish(conversation, mode)
         if process := await self._pool.settled(conversation.id):
             process.touch()
             async with self._explained(process, conversation):

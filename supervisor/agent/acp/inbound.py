@@ -66,7 +66,8 @@ async def answer_permission(
         with watcher.waiting(tool_call):
             detail = await asyncio.to_thread(describe, tool_call)
             await watcher.catch_up()
-            answer = await permissions.decide(title, detail, origin, labels)
+            is_a_plan = tool_call.get("kind") == "switch_mode"
+            answer = await permissions.decide(title, detail, origin, labels, is_a_plan=is_a_plan)
             await watcher.catch_up()
         if answer.state == "allowed":
             watcher.allow(tool_call)

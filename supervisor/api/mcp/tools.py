@@ -1,6 +1,7 @@
 """Tools and resources that the supervisor answers itself."""
 
 import json
+import re
 from collections.abc import Awaitable, Callable
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -18,6 +19,7 @@ from supervisor.runtime.types import Json
 
 _MAX_CONTAINER_BYTES = 2 * 1024 * 1024
 _TYPE = "application/json"
+_NOT_UTF8 = re.compile("[\udc80-\udcff]")
 
 
 class Arguments(BaseModel):
@@ -101,6 +103,15 @@ async def _parsed_in_full(value: Any) -> Any:
 def success(content: Json) -> Json:
     text = json.dumps(content, ensure_ascii=False)
     return {"content": [{"type": "text", "text": text}], "structuredContent": content}
+
+
+def legible(value: Any) -> Any:
+    """MCP carries only Unicode, so a name's byte that is not UTF-8 is shown as U+FFFD."""
+    if isinstance(value, dict):
+        return {key: inner if key == "patch" else legible(inner) for key, inner in value.items()}
+    if isinstance(value, list):
+        return [legible(inner) for inner in value]
+    return _NOT_UTF8.sub("\ufffd", value) if isinstance(value, str) else value
 
 
 def failure(text: str) -> Json:

@@ -6,10 +6,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+from supervisor.runtime.folders import SYSTEM_PATH
 from supervisor.runtime.users import User
 
 # PATH is not searched, since it may hold a folder that the agent can write.
-SYSTEM_PATH = "/usr/bin:/bin:/usr/local/bin:/run/current-system/sw/bin"
 _APPARMOR_RULE = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
 _CONTAINER_SIGNS = ("/.dockerenv", "/run/.containerenv", "/run/secrets/kubernetes.io")
 _TRIAL_SECONDS = 20

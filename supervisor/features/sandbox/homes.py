@@ -35,6 +35,12 @@ _OPENCODE_SESSIONS = ".local/share/opencode/opencode.db"
 _SHARED_SKILLS = ".agents/skills"
 _MAX_LINKS = 500
 
+# Checkouts share these. They hold packages, and no settings, scripts or npx's programs.
+PACKAGE_CACHES = (
+    *(".cache/pip", ".cache/uv", ".npm/_cacache", ".cache/yarn", ".local/share/pnpm/store"),
+    *(".cargo/registry", "go/pkg/mod", ".m2/repository"),
+)
+
 FILES = {
     "claude": AgentsFiles(
         _within(

@@ -12,8 +12,8 @@ from typing import NamedTuple
 import supervisor
 from supervisor.agent.programs import programs_folder
 from supervisor.features.sandbox.availability import isolation
-from supervisor.features.sandbox.homes import FILES, AgentsFiles, Home
-from supervisor.features.sandbox.mounts import Mounts, remove
+from supervisor.features.sandbox.homes import FILES, PACKAGE_CACHES, AgentsFiles, Home
+from supervisor.features.sandbox.mounts import Mounts
 from supervisor.features.sandbox.repository import (
     SETTINGS_INSIDE,
     Repository,
@@ -25,7 +25,9 @@ from supervisor.features.sandbox.ways_out import has_a_key
 from supervisor.names import GIT_SETTINGS
 from supervisor.project.places import make_private, user_folder
 from supervisor.runtime import environment
+from supervisor.runtime.checkouts import CACHES, MIRROR, Checkout
 from supervisor.runtime.errors import SettingsError
+from supervisor.runtime.folders import remove
 from supervisor.runtime.launch import Launch
 from supervisor.runtime.sandbox import Occupant
 from supervisor.settings.launches import plan_launch
@@ -58,7 +60,9 @@ class Layout:
         home = Path(os.path.abspath(launch.env.get("HOME") or _OTHER_HOME))  # noqa: PTH100
         is_unfit = _real(home).is_relative_to(self.folder) or _real(home) == Path("/")
         self._home = _OTHER_HOME if is_unfit else home
-        self._hidden = [user_folder(), settings.state_dir, self._data / "snapshots.git"]
+        self._checkouts = settings.checkouts_dir
+        self._state = [user_folder(), settings.state_dir, self._checkouts]
+        self._hidden = [*self._state, self._data / "snapshots.git"]
         self._hidden += [] if self.folder.is_relative_to(self._data) else [self._data]
         if any(each.is_relative_to(self.folder) for each in self._homes):
             raise SettingsError(
@@ -88,59 +92,47 @@ class Layout:
         )
 
     def safe_outside(self, launch: Launch) -> Launch:
-        mounts = self._mounts(self._repository())
-        entries = (each for each in launch.env["PATH"].split(os.pathsep) if each.startswith("/"))
-        kept = [each for each in entries if _is_out_of_reach(Path(each), mounts)]
-        ours = environment.variables(n for name in _PROXY_VARIABLES for n in (name, name.lower()))
-        env = toolchain_variables() | ours | launch.env | {"PATH": os.pathsep.join(kept)}
-        return dataclasses.replace(launch, env=env)
+        return _safe_outside(launch, self._mounts(self._repository()))
 
     def refresh(self) -> None:
         """Take up what the user may have changed in their settings for git."""
-        (folder := make_private(self._kept) / "git").mkdir(exist_ok=True)
-        folder.chmod(0o755)
-        outside = self.safe_outside(self._launch)
-        theirs = (
-            {} if self.user else environment.variables(("XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL"))
-        )
-        cwd = self.folder if self.folder.is_dir() else None
-        write_users_settings(
-            folder, dataclasses.replace(outside, env=theirs | outside.env, cwd=cwd)
-        )
+        self._refresh(self._mounts(self._repository()))
 
-    def blueprint(self, occupant: Occupant | None) -> Blueprint:
+    def blueprint(self, checkout: Checkout | None, occupant: Occupant | None) -> Blueprint:
         """No sandbox of this conversation's may be running. Raises `OSError`."""
-        self.refresh()
-        repository = self._repository()
-        mounts = self._mounts(repository)
+        repository = users = self._repository()
+        mounts = self._mounts(users)
+        if not (checkout and (self._kept / "git/config").exists()):  # Each task refreshes it.
+            self._refresh(self._mounts(users))
         given = occupant.planned if occupant else self._launch
         added = {n: v for n, v in toolchain_variables().items() if n not in given.env}
-        for path in self._table.read:
-            mounts.show(path)
-        downloads = programs_folder(self._settings) / "_npx"
-        as_its_user = self.user.looking() if self.user else contextlib.nullcontext()
-        with as_its_user, contextlib.suppress(OSError):  # A download may come while it runs.
-            downloads.mkdir(parents=True, exist_ok=True)
-        mounts.show(downloads, at=_real(downloads))
-        mounts.show(self._kept / "git", at=SETTINGS_INSIDE)
+        read_only = [*_own_code(), *self._table.read]
+        if checkout:
+            repository = Repository(checkout.top, checkout.top / ".git", checkout.top / ".git")
+            given, added = checkout.adapt(given), checkout.without_source(added)
+            mounts.hide([users.top, *filter(None, [users.common_dir])])
+        for path in read_only:
+            (mounts.show_anyway if checkout else mounts.show)(path)
         self._show_programs(mounts, added | given.env, given)
-        mounts.resolve(self._launch.cwd or self.folder)
+        mounts.show(self._kept / "git", at=SETTINGS_INSIDE)
+        mounts.show_anyway(self._checkouts / MIRROR)
+        mounts.resolve(given.cwd or self.folder)
         for path in filter(None, (repository.top, repository.common_dir, *self._table.write)):
             mounts.show(path, writable=True)
         protected = repository.protected(self.user)
-        read_only = [*_own_code(), *map(_real, self._table.read)]
-        for path in (*protected, *filter(mounts.is_changeable, read_only)):
+        for path in (*protected, *filter(mounts.is_changeable, map(_real, read_only))):
             mounts.protect(path)
         if occupant:
-            self._show_home(mounts, occupant)
+            self._show_home(mounts, occupant, shares_caches=checkout is not None)
             mounts.hide([*self._hidden, *self._homes])
         else:
             mounts.private(None, Path("/tmp"))
-            mounts.show(make_private(self._data), writable=True)
-            mounts.hide([self._settings.state_dir, *self._homes])
+            mounts.show(checkout.snapshots if checkout else make_private(self._data), writable=True)
+            mounts.hide([self._settings.state_dir, self._checkouts, *self._homes])
         moved = FILES.get(occupant.agent if occupant else "", AgentsFiles()).moved_by
         variables: dict[str, str | None] = {**added, **dict.fromkeys([*moved, "TMPDIR"])}
         variables |= {"HOME": str(self._home), GIT_SETTINGS: f"{SETTINGS_INSIDE}/config"}
+        variables["IS_SANDBOX"] = "1"  # Without it, Claude as root has no mode that asks nothing.
         options = [*isolation(self.user), *mounts.options()]
         return Blueprint(options, variables, repository, protected)
 
@@ -152,6 +144,18 @@ class Layout:
             with contextlib.suppress(OSError):
                 remove(folder)
 
+    def _refresh(self, mounts: Mounts) -> None:
+        (folder := make_private(self._kept) / "git").mkdir(exist_ok=True)
+        folder.chmod(0o755)
+        outside = _safe_outside(self._launch, mounts)
+        theirs = (
+            {} if self.user else environment.variables(("XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL"))
+        )
+        cwd = self.folder if self.folder.is_dir() else None
+        write_users_settings(
+            folder, dataclasses.replace(outside, env=theirs | outside.env, cwd=cwd)
+        )
+
     def _repository(self) -> Repository:
         return repository_of(self.folder, self._homes)
 
@@ -160,6 +164,7 @@ class Layout:
             repository.top,
             *filter(None, [repository.common_dir]),
             self._kept / "conversations",
+            self._checkouts,
         ]
         changeable += [self._data] if self.user else []
         return Mounts([*changeable, *map(_real, self._table.write)], self._homes, self.user)
@@ -171,24 +176,28 @@ class Layout:
             why = f"is a link that the agent could change. Name {_real(path)} itself"
         elif mounts.show(path) is None:
             why = "holds your whole home folder. Name the folders in it that the agent needs"
-        elif any(_real(path).is_relative_to(_real(each)) for each in self._hidden[:2]):
+        elif any(_real(path).is_relative_to(_real(each)) for each in self._state):
             why = "is in the supervisor's state, which no agent may see"
         else:
             return
         raise SettingsError(f"{self._settings.file or 'settings'}: sandbox.{key}: {path} {why}.")
 
     def _show_programs(self, mounts: Mounts, env: dict[str, str], given: Launch) -> None:
+        downloads = programs_folder(self._settings) / "_npx"
+        as_its_user = self.user.looking() if self.user else contextlib.nullcontext()
+        with as_its_user, contextlib.suppress(OSError):  # A download may come while it runs.
+            downloads.mkdir(parents=True, exist_ok=True)
+        mounts.show(downloads, at=_real(downloads))
         toolchains = Toolchains(mounts, _real(self._home))
-        toolchains.show_all(env, self.folder)
+        toolchains.show_all(env, _real(given.cwd or self.folder))
         toolchains.show_root(Path(sys.base_prefix))
         commands = [given.command, *(each.command for each in self._settings.services)]
         for word in (sys.executable, *(word for command in commands for word in command)):
             if word.startswith("/"):
                 toolchains.show_program(Path(word))
-        for path in (_PACKAGE, *_own_code()):
-            mounts.show(path)
+        mounts.show(_PACKAGE)
 
-    def _show_home(self, mounts: Mounts, occupant: Occupant) -> None:
+    def _show_home(self, mounts: Mounts, occupant: Occupant, *, shares_caches: bool) -> None:
         kept = make_private(self._kept / "conversations" / occupant.conversation)
         for folder in (kept / "home", kept / "tmp"):
             make_private(folder).chmod(0o700)
@@ -206,6 +215,11 @@ class Layout:
             if self.user and made.exists():
                 os.chown(made, self.user.uid, self.user.gid, follow_symlinks=False)
         home.show(mounts, with_login=not has_a_key(occupant.agent, occupant.planned.env))
+        for usual in PACKAGE_CACHES if shares_caches else ():
+            cache = make_private(self._checkouts / CACHES / usual.replace("/", "-"))
+            if self.user:
+                os.chown(cache, self.user.uid, self.user.gid, follow_symlinks=False)
+            mounts.show(cache, at=_real(self._home) / usual, writable=True)
 
 
 def _real(path: Path | str) -> Path:
@@ -223,6 +237,14 @@ def _own_code() -> list[Path]:
     libraries = (each for each in sys.path if each.endswith("-packages"))
     venv = [sys.prefix] if sys.prefix != sys.base_prefix else []
     return [_real(each) for each in (str(_PACKAGE), *venv, *libraries) if os.path.exists(each)]  # noqa: PTH110
+
+
+def _safe_outside(launch: Launch, mounts: Mounts) -> Launch:
+    entries = (each for each in launch.env["PATH"].split(os.pathsep) if each.startswith("/"))
+    kept = [each for each in entries if _is_out_of_reach(Path(each), mounts)]
+    ours = environment.variables(n for name in _PROXY_VARIABLES for n in (name, name.lower()))
+    env = toolchain_variables() | ours | launch.env | {"PATH": os.pathsep.join(kept)}
+    return dataclasses.replace(launch, env=env)
 
 
 def _is_out_of_reach(path: Path, mounts: Mounts) -> bool:

@@ -5,12 +5,11 @@ the agent could have made is ever followed here, and none is left in its way.
 """
 
 import os
-import subprocess
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from supervisor.features.sandbox.availability import SYSTEM_PATH
+from supervisor.runtime.folders import remove
 from supervisor.runtime.users import User
 
 _SYSTEM = (
@@ -80,6 +79,11 @@ class Mounts:
             if writable or not (known and known.kind == "write"):
                 self._mounts[at or real] = _Mount("write" if writable else "read", real)
         return real
+
+    def show_anyway(self, path: Path) -> None:
+        """Like `show`, even if it is in a folder that another sandbox can write."""
+        if real := self.resolve(path):
+            self.show(real, at=real)
 
     def protect(self, path: Path) -> None:
         """Make a part of a writable folder read-only."""
@@ -163,14 +167,3 @@ class Mounts:
 def is_plain(path: Path) -> bool:
     """Whether it is there, with no symbolic link on the way."""
     return os.path.exists(path) and os.path.realpath(path) == str(path)  # noqa: PTH110
-
-
-def remove(path: Path) -> None:
-    """Delete whatever is there, however deep, and even if it is read-only, as Go's cache is."""
-    if path.is_symlink() or not path.is_dir():
-        path.unlink(missing_ok=True)
-        return
-    script = 'rm -rf "$0" 2>/dev/null || { chmod -R u+rwX "$0" 2>/dev/null; rm -rf "$0"; }'
-    command, env = ["/bin/sh", "-c", script, str(path)], {"PATH": SYSTEM_PATH}
-    if said := subprocess.run(command, env=env, capture_output=True, errors="replace").stderr:
-        raise OSError(said.strip().rpartition("\n")[2][-300:])

@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from supervisor.features.sandbox.mounts import is_plain
 from supervisor.project.places import write_whole
+from supervisor.runtime.git_settings import config_text
 from supervisor.runtime.launch import Launch
 from supervisor.runtime.users import User
 
@@ -142,7 +143,7 @@ def write_users_settings(folder: Path, outside: Launch) -> None:
     settings |= {key: value for key, value in found.items() if key in _USERS_KEYS}
     if "filter.lfs.process" in found:
         settings |= {"filter.lfs.process": "git-lfs filter-process", "filter.lfs.required": "true"}
-    config = "".join(_line(key, value) for key, value in settings.items())
+    config = config_text(settings)
     for name, text in (("config", config), ("ignore", patterns.decode(errors="replace"))):
         if not (folder / name).exists() or _read(folder / name) != text.encode():
             write_whole(folder / name, text, mode=0o644)
@@ -170,10 +171,3 @@ def _users_settings(outside: Launch) -> dict[str, str]:
         each for scope, each in zip(fields[::2], fields[1::2], strict=False) if scope == "global"
     )
     return dict(each.partition("\n")[::2] for each in entries)
-
-
-def _line(key: str, value: str) -> str:
-    section, *between, name = key.split(".")
-    heading = " ".join([section, *(f'"{each}"' for each in between)])
-    escaped = value.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")
-    return f'[{heading}]\n\t{name} = "{escaped}"\n'

@@ -18,6 +18,7 @@ from supervisor.features.sandbox.outer_ports import Inner, OuterPorts
 from supervisor.features.sandbox.ways_out import WaysOut
 from supervisor.journal.events import Kind, Origin, notice
 from supervisor.protocol.forwarding import Connections
+from supervisor.runtime.checkouts import Checkout
 from supervisor.runtime.errors import SupervisorError
 from supervisor.runtime.launch import Launch
 from supervisor.runtime.process import SpawnFailed, spawn
@@ -44,8 +45,8 @@ class BubblewrapSandboxes(Sandboxes):
         self._base = base
         self._outer = OuterPorts(base, Connections())
         self._ways_out = WaysOut(base, Connections())
-        self._running: dict[str | None, _Running] = {}  # None stands for our own work.
-        self._turns: defaultdict[str | None, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._running: dict[str, _Running] = {}  # By conversation, or by `_for_own_work`.
+        self._turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._closed: set[str] = set()  # These are deleted once their last program has ended.
         self.finish, self.close = self._outer.finish, self._outer.close
 
@@ -55,13 +56,15 @@ class BubblewrapSandboxes(Sandboxes):
     def safe_outside(self, launch: Launch) -> Launch:
         return self.layout.safe_outside(launch)
 
-    async def enter(self, stack: contextlib.AsyncExitStack, occupant: Occupant | None) -> Sandbox:
-        name = occupant.conversation if occupant else None
+    async def enter(
+        self, stack: contextlib.AsyncExitStack, checkout: Checkout | None, occupant: Occupant | None
+    ) -> Sandbox:
+        name = occupant.conversation if occupant else _for_own_work(checkout)
         async with self._turns[name]:
             if (known := self._running.get(name)) and not known.sandbox.is_alive:
                 await uninterrupted(self._end(name, known))
             if name not in self._running:
-                self._running[name] = await self._start(occupant)
+                self._running[name] = await self._start(checkout, occupant)
             (current := self._running[name]).users += 1
         stack.push_async_callback(lambda: uninterrupted(self._leave(name, current)))
         return current.sandbox
@@ -89,7 +92,7 @@ class BubblewrapSandboxes(Sandboxes):
     def _conversation_of(self, sandbox: Sandbox) -> str | None:
         return next((name for name, each in self._running.items() if each.sandbox is sandbox), None)
 
-    async def _start(self, occupant: Occupant | None) -> _Running:
+    async def _start(self, checkout: Checkout | None, occupant: Occupant | None) -> _Running:
         if occupant and self._base.ports.origin is None:
             raise SpawnFailed(
                 "from a sandbox it reaches its model through a port of ours on loopback, and there "
@@ -97,7 +100,8 @@ class BubblewrapSandboxes(Sandboxes):
             )
         async with contextlib.AsyncExitStack() as stack:
             try:
-                blueprint = await uninterrupted(in_thread(lambda: self.layout.blueprint(occupant)))
+                laying_out = in_thread(lambda: self.layout.blueprint(checkout, occupant))
+                blueprint = await uninterrupted(laying_out)
                 seen = await asyncio.to_thread(_identities, blueprint.protected)
                 sandbox = await stack.enter_async_context(running(*blueprint[:2]))
                 if occupant:
@@ -114,18 +118,18 @@ class BubblewrapSandboxes(Sandboxes):
                 stack.callback(sandbox.end)
             return _Running(sandbox, stack.pop_all())
 
-    async def _leave(self, name: str | None, left: _Running) -> None:
+    async def _leave(self, name: str, left: _Running) -> None:
         async with self._turns[name]:
             left.users -= 1
             if not left.users and self._running.get(name) is left:
                 await self._end(name, left)
                 await self._delete_if_unused(name)
 
-    async def _end(self, name: str | None, ended: _Running) -> None:
+    async def _end(self, name: str, ended: _Running) -> None:
         del self._running[name]
         await ended.stack.aclose()
 
-    async def _delete_if_unused(self, name: str | None) -> None:
+    async def _delete_if_unused(self, name: str) -> None:
         if name in self._closed and name not in self._running:
             self._closed.remove(name)
             try:
@@ -166,6 +170,10 @@ class BubblewrapSandboxes(Sandboxes):
     def _tell(self, origin: Origin, text: str) -> None:
         log.warning("%s", text)
         self._base.journal.log.add(origin, Kind.NOTICE, notice("sandbox", text))
+
+
+def _for_own_work(checkout: Checkout | None) -> str:
+    return f"work on {checkout.conversation if checkout else 'the folder'}"
 
 
 def _identities(paths: list[Path]) -> dict[Path, object]:

@@ -12,21 +12,21 @@ from supervisor.agent.conversations import MAIN
 from supervisor.agent.lifecycle import Agent
 from supervisor.api.mcp.agent_side import origin_of
 from supervisor.api.mcp.scopes import Call
-from supervisor.api.mcp.tools import Arguments, Tool, success
+from supervisor.api.mcp.tools import Arguments, Tool, legible, success
 from supervisor.api.secrets import may_see_secrets
 from supervisor.door.access.principal import Principal, Scope
 from supervisor.feature import Api, Core
 from supervisor.features.workspace.commands import run_command
 from supervisor.features.workspace.feature import Workspace
 from supervisor.features.workspace.file_routes import file_routes
-from supervisor.features.workspace.messages import without_binary_data
+from supervisor.features.workspace.folders import Folders, WorkFolder
 from supervisor.features.workspace.services import Owner, ServiceManager
 from supervisor.features.workspace.snapshots import Snapshots
-from supervisor.journal.actions import Recorded
+from supervisor.journal.actions import Action, Recorded
 from supervisor.journal.events import NOWHERE, Kind, notice
 from supervisor.journal.log import EventLog
-from supervisor.journal.service import Journal
 from supervisor.runtime.errors import SupervisorError
+from supervisor.runtime.patches import without_binary_data
 from supervisor.runtime.types import Json
 from supervisor.settings.values import Name
 
@@ -37,7 +37,6 @@ _USE_THE_ROUTE = (
     f"is over {_SMALL_BYTES} bytes. Use the route /files, or `supervisor get` and `put`."
 )
 _HUNK_HEADING = re.compile(r"^(@@ [^@]* @@).*", re.MULTILINE)
-_NOT_UTF8 = re.compile("[\udc80-\udcff]")
 CommandList = Annotated[
     list[str],
     Field(min_length=1, description='The program and its arguments, as in ["npm", "test"].'),
@@ -66,12 +65,28 @@ class AuditTrail:
         self._events.add(NOWHERE, Kind.NOTICE, notice("undo", text, by=who.name))
 
 
-class _Folder(Arguments):
+class Places:
+    """Finds the folder of the conversation that a caller names."""
+
+    def __init__(self, folders: Folders, agent: Agent) -> None:
+        self.folders = folders
+        self._conversations = agent.conversations
+
+    async def of(self, conversation: str) -> WorkFolder:
+        await self._conversations.find_open(conversation)
+        return await self.folders.of(conversation)
+
+
+class _Somewhere(Arguments):
+    conversation_id: str = Field(MAIN, description="The conversation whose folder is meant.")
+
+
+class _Folder(_Somewhere):
     path: _Path = "."
     after: str = Field("", description="The `next` of the page before.")
 
 
-class _File(Arguments):
+class _File(_Somewhere):
     path: _Path
 
 
@@ -80,7 +95,7 @@ class _NewFile(_File):
     encoding: Literal["utf-8", "base64"] = "utf-8"
 
 
-class _Command(Arguments):
+class _Command(_Somewhere):
     command: CommandList
     timeout_seconds: float = Field(60, gt=0, le=3600)
 
@@ -89,6 +104,7 @@ class _Diff(Arguments):
     interaction_id: str | None = Field(
         None, description="By default, all since the first snapshot."
     )
+    conversation_id: str | None = Field(None, description="Or all that one has on its branch.")
 
 
 class _Undo(Arguments):
@@ -99,15 +115,15 @@ class _Undo(Arguments):
     )
 
 
-def file_tools(workspace: Workspace, agent: Agent, audit: AuditTrail) -> list[Tool]:
-    files = workspace.files
-
+def file_tools(places: Places, agent: Agent, audit: AuditTrail) -> list[Tool]:
     async def file_list(arguments: _Folder, call: Call) -> Json:
         """List a folder of the agent's workspace."""
-        return success(_legible(await files.list(arguments.path, arguments.after)))
+        files = (await places.of(arguments.conversation_id)).files
+        return success(legible(await files.list(arguments.path, arguments.after)))
 
     async def file_read(arguments: _File, call: Call) -> Json:
         """Read a file of up to 1 MiB from the agent's workspace. If it is no text, it is base64."""
+        files = (await places.of(arguments.conversation_id)).files
         async with files.read(arguments.path) as file:
             if file.size > _SMALL_BYTES:
                 raise SupervisorError(f"{arguments.path!r} {_USE_THE_ROUTE}")
@@ -127,13 +143,17 @@ def file_tools(workspace: Workspace, agent: Agent, audit: AuditTrail) -> list[To
         async def content() -> AsyncIterator[bytes]:
             yield data
 
-        return success(_legible(await files.write(arguments.path, content())))
+        files = (await places.of(arguments.conversation_id)).files
+        return success(legible(await files.write(arguments.path, content())))
 
     async def workspace_exec(arguments: _Command, call: Call) -> Json:
         """Run a command in the agent's workspace, with no shell, and wait for it to exit."""
-        audit.ran(call.principal, arguments.command)
-        async with workspace.by_operator(None):
-            ran = await run_command(agent.launcher, arguments.command, arguments.timeout_seconds)
+        folder = await places.of(conversation := arguments.conversation_id)
+        audit.ran(call.principal, command := arguments.command)
+        async with folder.by_operator(None):
+            ran = await run_command(
+                agent.launcher, conversation, command, arguments.timeout_seconds
+            )
         return success(ran)
 
     return [
@@ -144,19 +164,34 @@ def file_tools(workspace: Workspace, agent: Agent, audit: AuditTrail) -> list[To
     ]
 
 
-def snapshot_tools(workspace: Workspace, journal: Journal, audit: AuditTrail) -> list[Tool]:
+def snapshot_tools(workspace: Workspace, core: Core, audit: AuditTrail) -> list[Tool]:
+    journal, checkouts = core.journal, core.checkouts
+
+    async def diff_of(ident: str | None, conversation: str | None) -> Json:
+        if conversation is None:
+            return await (await _snapshots_of(workspace, core, ident)).diff(ident)
+        if ident is not None:
+            raise SupervisorError("Give either interactionId or conversationId.")
+        await core.agent.conversations.find_open(conversation)
+        if checkouts.of(conversation):
+            return await checkouts.diff(conversation)
+        diff = await (await _snapshots_of(workspace, core, None)).diff(None)
+        note = "It has no branch of its own, so these are all the changes in your folder."
+        return diff | {"notes": [note, *diff.get("notes", [])]}
+
     async def workspace_diff(arguments: _Diff, call: Call) -> Json:
         """Show the files that an interaction changed, and a patch that `git apply` takes.
 
         An `unsure` file changed while one of its commands ran, so somebody may have saved it then.
-        `others` lists what others changed meanwhile, which no undo touches.
+        `others` lists what others changed meanwhile, which no undo touches. In a conversation's
+        diff, `runs` marks a file that would run on the user's machine once it is kept.
         """
-        diff = await _snapshots_of(workspace).diff(arguments.interaction_id)
+        diff = await diff_of(arguments.interaction_id, arguments.conversation_id)
         if not may_see_secrets(call.principal):
             # No secret could be recognised in packed data, or in the line that git cuts short to
             # head a hunk.
             diff["patch"] = _HUNK_HEADING.sub(r"\1", without_binary_data(diff["patch"]))
-        return success(_legible(diff))
+        return success(legible(diff))
 
     async def workspace_undo(arguments: _Undo, call: Call) -> Json:
         """Take back an interaction's changes to files, or an earlier undo.
@@ -167,12 +202,13 @@ def snapshot_tools(workspace: Workspace, journal: Journal, audit: AuditTrail) ->
         ident = arguments.interaction_id or arguments.undo_id
         if not ident or (arguments.interaction_id and arguments.undo_id):
             raise SupervisorError("Give either interactionId or undoId.")
-        undone = await _snapshots_of(workspace).undo(ident, call.principal.name, arguments.excepted)
+        snapshots = await _snapshots_of(workspace, core, ident)
+        undone = await snapshots.undo(ident, call.principal.name, arguments.excepted)
         audit.undid(call.principal, ident)
         actions = await journal.actions.of_interaction(int(ident)) if ident.isdecimal() else None
         if actions and (outside := actions.outside_effects()):
             undone["notUndone"] = outside
-        return success(_legible(undone))
+        return success(legible(undone))
 
     return [
         Tool(workspace_diff, _Diff, needs=Scope.READ),
@@ -195,15 +231,6 @@ def _content_of(file: _NewFile) -> bytes:
     return data
 
 
-def _legible(value: Any) -> Any:
-    """MCP carries only Unicode, so a name's byte that is not UTF-8 is shown as U+FFFD."""
-    if isinstance(value, dict):
-        return {key: inner if key == "patch" else _legible(inner) for key, inner in value.items()}
-    if isinstance(value, list):
-        return [_legible(inner) for inner in value]
-    return _NOT_UTF8.sub("\ufffd", value) if isinstance(value, str) else value
-
-
 class _Named(Arguments):
     name: Name
 
@@ -217,9 +244,15 @@ class _Logs(_Named):
     limit: int = Field(200, gt=0, description="How many of the newest lines. 200 are kept.")
 
 
-def service_tools(
-    services: ServiceManager, caller: Owner, agent: Agent, audit: AuditTrail
-) -> list[Tool]:
+def service_tools(places: Places, caller: Owner, agent: Agent, audit: AuditTrail) -> list[Tool]:
+    def conversation_of(arguments: Arguments, call: Call) -> str:
+        if isinstance(arguments, _Somewhere):
+            return arguments.conversation_id
+        return origin_of(call, agent).conversation or MAIN
+
+    async def services_for(arguments: Arguments, call: Call) -> ServiceManager:
+        return (await places.of(conversation_of(arguments, call))).services
+
     async def service_start(arguments: _NewService, call: Call) -> Json:
         """Start a long-running program, such as a dev server, in place of any of that name.
 
@@ -228,14 +261,15 @@ def service_tools(
         """
         if sum(len(word) + 1 for word in arguments.command or ()) > _COMMAND_CHARACTERS:
             raise SupervisorError(f"The command is over {_COMMAND_CHARACTERS} characters long.")
-        name, origin = arguments.name, origin_of(call, agent)
-        conversation = origin.conversation or MAIN
+        name, conversation = arguments.name, conversation_of(arguments, call)
+        services = await services_for(arguments, call)
         wanted = await services.define(name, arguments.command, arguments.cwd, caller, conversation)
         if caller is Owner.OPERATOR:
             audit.started_service(call.principal, name)
         else:
             title, detail = f"Start the service {name}", services.describe(wanted)
-            if (await agent.permissions.decide(title, detail, origin)).state != "allowed":
+            answer = await agent.permissions.decide(title, detail, origin_of(call, agent))
+            if answer.state != "allowed":
                 raise SupervisorError(f"The operator has not allowed the service {name} to start.")
         try:
             return success(await services.start(wanted, caller, agent.launcher))
@@ -244,46 +278,64 @@ def service_tools(
 
     async def service_stop(arguments: _Named, call: Call) -> Json:
         """End a service, with all that it has started."""
-        stopped = await services.stop(arguments.name, caller)
+        stopped = await (await services_for(arguments, call)).stop(arguments.name, caller)
         agent.views.drop()
         return success(stopped)
 
     async def service_list(arguments: Arguments, call: Call) -> Json:
         """List the services, each with its command and its state."""
-        return success({"services": services.statuses()})
+        return success({"services": (await services_for(arguments, call)).statuses()})
 
     async def service_logs(arguments: _Logs, call: Call) -> Json:
         """Show the newest lines that a service has printed."""
-        return success({"lines": services.lines(arguments.name)[-arguments.limit :]})
+        lines = (await services_for(arguments, call)).lines(arguments.name)
+        return success({"lines": lines[-arguments.limit :]})
 
-    needs = Scope.AGENT if caller is Owner.AGENT else Scope.WORKSPACE
+    tools: dict[Any, type[Arguments]] = {
+        service_start: _NewService,
+        service_stop: _Named,
+        service_list: Arguments,
+        service_logs: _Logs,
+    }
+    if caller is Owner.AGENT:  # It has only its own conversation's.
+        return [Tool(run, shape, needs=Scope.AGENT) for run, shape in tools.items()]
     return [
-        Tool(service_start, _NewService, needs=needs),
-        Tool(service_stop, _Named, needs=needs),
-        Tool(service_list, needs=needs),
-        Tool(service_logs, _Logs, needs=needs),
+        Tool(run, type(shape.__name__, (_Somewhere, shape), {}), needs=Scope.WORKSPACE)
+        for run, shape in tools.items()
     ]
 
 
 def declare(workspace: Workspace, core: Core) -> Api:
-    settings, audit, services = core.settings, AuditTrail(core.journal.log), workspace.services
+    settings, agent, audit = core.settings, core.agent, AuditTrail(core.journal.log)
 
     async def files(number: int, actions: Recorded) -> tuple[Any, list[str]]:
-        return await _snapshots_of(workspace).files_of(str(number))
+        if actions.was_recording("files"):
+            return actions.of_kind(Action.FILE), []
+        return await (await _snapshots_of(workspace, core, str(number))).files_of(str(number))
 
-    tools, routes = [], []
+    if workspace.folders is None:
+        return Api(receipt={"files": files})
+    places, tools, routes = Places(workspace.folders, agent), [], []
     if settings.workspace:
-        routes += file_routes(workspace.files, settings.limits.client_timeout)
-        tools += file_tools(workspace, core.agent, audit)
-        tools += snapshot_tools(workspace, core.journal, audit)
-    if services:
-        tools += service_tools(services, Owner.OPERATOR, core.agent, audit)
-    for_agent = services if settings.agent.services else None
-    agent_tools = service_tools(for_agent, Owner.AGENT, core.agent, audit) if for_agent else []
-    return Api(tools=tools, routes=routes, agent_tools=agent_tools, receipt={"files": files})
+        routes += file_routes(places.of, settings.limits.client_timeout)
+        tools += file_tools(places, agent, audit)
+        tools += snapshot_tools(workspace, core, audit)
+    tools += service_tools(places, Owner.OPERATOR, agent, audit)
+    for_agent = service_tools(places, Owner.AGENT, agent, audit) if settings.agent.services else []
+    return Api(tools=tools, routes=routes, agent_tools=for_agent, receipt={"files": files})
 
 
-def _snapshots_of(workspace: Workspace) -> Snapshots:
-    if workspace.snapshots is None:
+async def _snapshots_of(workspace: Workspace, core: Core, ident: str | None) -> Snapshots:
+    """Those that have an interaction or an undo, or with no `ident` the shared folder's."""
+    folders = workspace.folders
+    if folders is None or folders.shared.snapshots is None:
         raise SupervisorError(workspace.why_no_snapshots)
-    return workspace.snapshots
+    number = int(ident) if ident and re.fullmatch("[0-9]{1,18}", ident) else -1
+    if (await core.journal.actions.of_interaction(number)).was_recording("files"):
+        raise SupervisorError(
+            f"The conversation of {ident} is closed, and its snapshots went with its folder. "
+            f"`supervisor receipt {ident}` lists the files that it changed."
+        )
+    snapshots = (await folders.with_change(ident) if ident else folders.shared).snapshots
+    assert snapshots is not None
+    return snapshots

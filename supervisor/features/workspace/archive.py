@@ -113,6 +113,9 @@ class ChangeStore:
     async def find(self, ident: str) -> Change | None:
         return next(iter(await self._select("id = ?", ident)), None)
 
+    async def interactions(self) -> list[Change]:
+        return await self._select("undoes ISNULL")
+
     async def unfinished(self) -> list[Change]:
         return await self._select("ended IS NULL")
 

@@ -6,7 +6,6 @@ import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 
-from supervisor.agent.conversations import MAIN
 from supervisor.agent.launcher import Launcher
 from supervisor.features.workspace.messages import WorkspaceError
 from supervisor.runtime.launch import Launch
@@ -32,12 +31,14 @@ def plan_command(
     return dataclasses.replace(base, name=name, command=tuple(command), cwd=cwd or base.cwd)
 
 
-async def run_command(launcher: Launcher, command: Sequence[str], seconds: float) -> Json:
+async def run_command(
+    launcher: Launcher, conversation: str, command: Sequence[str], seconds: float
+) -> Json:
     """Whatever the command has left running ends with it."""
     stdout, stderr = _Output(), _Output()
     async with contextlib.AsyncExitStack() as stack:
         try:
-            base, _ = await launcher.program(stack, MAIN)
+            base, _ = await launcher.program(stack, conversation)
             launch = plan_command(base, "command", command)
             process = await stack.enter_async_context(spawn(launch, stdin=False))
         except SpawnFailed as error:

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import re
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from urllib.parse import parse_qs, quote, unquote_to_bytes
 
 from starlette.requests import Request
@@ -11,12 +11,14 @@ from starlette.responses import Response, StreamingResponse
 from starlette.types import Receive, Send
 from starlette.types import Scope as AsgiScope
 
+from supervisor.agent.conversations import MAIN
 from supervisor.api.routes import Route, json_response
 from supervisor.door.access.principal import Scope
 from supervisor.door.exchange import receive_body_part
 from supervisor.features.workspace.files import Files
+from supervisor.features.workspace.folders import WorkFolder
 from supervisor.features.workspace.messages import EXECUTABLE_HEADER, WorkspaceError
-from supervisor.runtime.errors import Problem
+from supervisor.runtime.errors import Problem, SupervisorError
 
 # The agent writes these files, and a page that ran on this origin could drive the supervisor.
 _NEVER_A_PAGE = {
@@ -28,22 +30,26 @@ _NEVER_A_PAGE = {
 }
 
 
-def file_routes(files: Files, patience: float) -> list[Route]:
+def file_routes(folder_of: Callable[[str], Awaitable[WorkFolder]], patience: float) -> list[Route]:
     """An upload may pause for `patience` seconds."""
 
     async def endpoint(request: Request) -> Response:
         path = _path_of(request)
+        try:
+            files = (await folder_of(request.query_params.get("conversationId", MAIN))).files
+        except SupervisorError as error:
+            raise Problem("bad_request", str(error)) from None
         with _as_problem():
             if request.method == "DELETE":
                 recursive = request.query_params.get("recursive") in ("true", "1")
                 return json_response(await files.delete(path, recursive))
             if request.method == "PUT":
-                return await put(request, path)
+                return await put(request, files, path)
             if (await files.describe(path))["type"] != "folder":
                 return _FileResponse(files, path)
             return json_response(await files.list(path, _after(request)))
 
-    async def put(request: Request, path: str) -> Response:
+    async def put(request: Request, files: Files, path: str) -> Response:
         body = _body(request, patience)
         if not path.endswith("/"):
             executable = request.headers.get(EXECUTABLE_HEADER) == "true"

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from supervisor.project.places import IN_PROJECT, user_folder
 from supervisor.runtime import environment
+from supervisor.runtime.checkouts import Checkout
 from supervisor.runtime.errors import SettingsError
 from supervisor.runtime.sandbox import Sandboxes
 from supervisor.runtime.users import User
@@ -29,6 +30,17 @@ class Layout(NamedTuple):
     repository: Path
     hidden: tuple[Path, ...]
     sandboxes: Sandboxes
+    checkout: Checkout | None = None
+
+    def of_checkout(self, checkout: Checkout) -> "Layout":
+        return self._replace(
+            name="checkout",
+            root=checkout.folder,
+            env=checkout.without_source(self.env),
+            repository=checkout.snapshots,
+            hidden=(),
+            checkout=checkout,
+        )
 
 
 def plan_layout(settings: Settings, sandboxes: Sandboxes) -> Layout:
@@ -42,7 +54,7 @@ def plan_layout(settings: Settings, sandboxes: Sandboxes) -> Layout:
         )
     data = settings.agent_data_dir.absolute()
     own = [user_folder(), settings.state_dir, data, *(data / name for name in _IN_THE_DATA_FOLDER)]
-    own += filter(None, [settings.file, _log_file()])
+    own += filter(None, [settings.checkouts_dir, settings.file, _log_file()])
     for_git = (
         _FOR_GIT[:2] if settings.is_sandboxed else _FOR_GIT
     )  # A sandbox brings git's settings.

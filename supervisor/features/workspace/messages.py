@@ -5,9 +5,7 @@ A file's content follows either of them as data frames, of which the last is emp
 """
 
 import json
-import re
 import struct
-from collections.abc import Sequence
 
 from supervisor.runtime.errors import SupervisorError
 from supervisor.runtime.types import Json
@@ -36,13 +34,3 @@ def json_frame(message: Json) -> bytes:
 
 def data_frame(data: bytes) -> bytes:
     return HEAD.pack(DATA, len(data)) + data
-
-
-def name_some(paths: Sequence[str], most: int = 10) -> str:
-    """The first few paths, quoted, for a sentence."""
-    rest = f" and {len(paths) - most} more" if len(paths) > most else ""
-    return ", ".join(map(repr, paths[:most])) + rest
-
-
-def without_binary_data(patch: str) -> str:
-    return re.sub(r"(?m)^(GIT binary patch\n)(?:(?!diff --git ).*\n)*+", r"\1", patch)

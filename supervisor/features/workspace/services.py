@@ -19,6 +19,7 @@ from supervisor.agent.conversations import MAIN
 from supervisor.agent.launcher import Launcher
 from supervisor.features.workspace.commands import plan_command, shell_hint
 from supervisor.features.workspace.files import Files
+from supervisor.features.workspace.layout import Layout
 from supervisor.runtime import environment
 from supervisor.runtime.child_log import ChildLog
 from supervisor.runtime.database import Database, amend
@@ -195,12 +196,16 @@ class Service:
 
 
 class ServiceManager:
-    def __init__(self, settings: Settings, root: Path, files: Files) -> None:
-        self._root = root
+    """The services of one folder. Those in the settings run in the user's own."""
+
+    def __init__(self, settings: Settings, layout: Layout, state_dir: Path, files: Files) -> None:
+        self._root = layout.root
+        self._checkout = layout.checkout
         self._files = files
-        self._store = ServiceStore(settings.state_dir)
+        self._store = ServiceStore(state_dir)
         self._turn = asyncio.Lock()
-        self._services = {each.name: self._configured(each) for each in settings.services}
+        configured = () if layout.checkout else settings.services
+        self._services = {each.name: self._configured(each) for each in configured}
         self._held = self._store.held_now() - self._services.keys()
         agent_may = settings.agent.services and settings.agent.permissions != "deny"
         for stored in self._store.load_now():
@@ -226,9 +231,10 @@ class ServiceManager:
         return [service.status() for service in self._services.values()]
 
     def warnings(self) -> list[str]:
+        where = f" --conversation {self._checkout.conversation}" if self._checkout else ""
         failed = (status for status in self.statuses() if status["state"] is State.FAILED)
         return [
-            *(f"{each['error']} See: supervisor services logs {each['name']}" for each in failed),
+            *(f"{f['error']} See: supervisor services logs {f['name']}{where}" for f in failed),
             *(
                 f"The service {name} came with state that was in the project, and may be somebody "
                 f"else's. Read it in `supervisor services`, then: supervisor services start {name}"

@@ -15,7 +15,7 @@ from pathlib import Path
 from supervisor.agent.run import Run
 from supervisor.features.workspace.archive import Archive, Change
 from supervisor.features.workspace.layout import Layout
-from supervisor.features.workspace.messages import UNDO_PREFIX, WorkspaceError, name_some
+from supervisor.features.workspace.messages import UNDO_PREFIX, WorkspaceError
 from supervisor.features.workspace.open_files import held_for_writing
 from supervisor.features.workspace.tool_windows import ToolWindows
 from supervisor.features.workspace.tracker import Tracker
@@ -24,6 +24,7 @@ from supervisor.journal.events import Kind, notice
 from supervisor.project import trust
 from supervisor.runtime.errors import SupervisorError
 from supervisor.runtime.tasks import in_thread, stop, uninterrupted
+from supervisor.runtime.textfile import name_some
 from supervisor.runtime.types import Json
 from supervisor.settings.workspace import WorkspaceSettings
 
@@ -117,6 +118,12 @@ class Snapshots:
         if others := [file["path"] for file in diff["others"]]:
             notes.append(f"Changed meanwhile, and not by its tool calls: {name_some(others)}.")
         return [{"shared": False} | file for file in diff["files"]], notes
+
+    async def has(self, ident: str) -> bool:
+        return await self._changes.find(ident) is not None
+
+    async def interactions(self) -> list[str]:
+        return [change.id for change in await self._changes.interactions()]
 
     async def undo(self, ident: str, who: str, excepted: Sequence[str] = ()) -> Json:
         """Take back an interaction or an undo. It goes on if its caller leaves."""

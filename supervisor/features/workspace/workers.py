@@ -27,6 +27,7 @@ from supervisor.settings.workspace import WorkspaceSettings
 
 _LARGEST_FRAME = 64 * 1024 * 1024
 _IDLE_WORKERS = 2
+_IDLE_SECONDS = 60.0  # A checkout keeps its workers for so long.
 
 
 class WorkerGone(WorkspaceError):
@@ -129,6 +130,8 @@ class Workers:
         command = (sys.executable, *flags, "-m", f"{__package__}.worker", json.dumps(plan))
         self._launch = Launch("workspace worker", command, Path("/"), env=environment.inherited())
         self._sandboxes = layout.sandboxes
+        self._checkout = layout.checkout
+        self._retiring: asyncio.Task[None] | None = None
         self._places = asyncio.Semaphore(most)
         self._idle: list[Worker] = []
         self._room = _IDLE_WORKERS
@@ -143,6 +146,7 @@ class Workers:
             finally:
                 if worker.reusable and len(self._idle) < self._room:
                     self._idle.append(worker)
+                    self._retire_later()
                 else:
                     await worker.end()
 
@@ -152,6 +156,18 @@ class Workers:
 
     async def close(self) -> None:
         self._room = 0
+        if self._retiring:
+            await stop(self._retiring)
+        await self._retire(0)
+
+    def _retire_later(self) -> None:
+        if self._retiring:
+            self._retiring.cancel()
+        if self._checkout:
+            self._retiring = asyncio.create_task(self._retire(_IDLE_SECONDS))
+
+    async def _retire(self, seconds: float) -> None:
+        await asyncio.sleep(seconds)
         while self._idle:
             await self._idle.pop().end()
 
@@ -162,7 +178,7 @@ class Workers:
             await worker.end()
         try:
             async with contextlib.AsyncExitStack() as starting:
-                sandbox = await self._sandboxes.enter(starting, None)
+                sandbox = await self._sandboxes.enter(starting, self._checkout, None)
                 launch = sandbox.adapt(self._launch) if sandbox else self._launch
                 process = await starting.enter_async_context(spawn(launch))
                 stack = starting.pop_all()

@@ -21,6 +21,8 @@ import { toolCall } from "./tool_call.js";
  * @typedef {(node: HTMLElement) => (block: Block, context: Context) => void} BlockView
  */
 
+const CALM = [undefined, "branch", "setup", "kept", "published"];
+
 /** @type {Record<Block["type"], BlockView>} */
 export const BLOCK_VIEWS = {
   prompt: (node) => (block) => fill(node, prompt(block.text, block.time, block.data.truncated)),
@@ -59,7 +61,8 @@ export const BLOCK_VIEWS = {
         question ? questionCard(question) : questionRecord(block.data, block.data.answer, title),
       );
     },
-  notice: (node) => (block) => fill(node, note(block.data.code ? "wait" : "plain", block.text)),
+  notice: (node) => (block) =>
+    fill(node, note(CALM.includes(block.data.code) ? "plain" : "wait", block.text)),
   end:
     (node) =>
     (block, { turn, signal }) =>

@@ -20,7 +20,7 @@ const MAX_CHOICES = 500;
 const EFFECTS = { added: "delete", deleted: "restore", modified: "revert" };
 
 /** @typedef {{path: string, status: string, unsure?: boolean, shared?: boolean,
- *   undone?: boolean}} ChangedFile */
+ *   undone?: boolean, runs?: boolean}} ChangedFile */
 
 /** Null if nothing at all has changed. @param {AbortSignal} signal @param {string} interactionId */
 export async function changedFiles(signal, interactionId) {
@@ -133,18 +133,18 @@ function others({ others }) {
 }
 
 /** @param {{notes?: string[]}} result */
-function notesOf({ notes = [] }) {
+export function notesOf({ notes = [] }) {
   return notes.map((text) => note("plain", text));
 }
 
 /** @param {ChangedFile[]} files @param {ReturnType<typeof readPatch>} patch */
-function fileList(files, patch) {
-  const entry = (/** @type {typeof files[0]} */ { path, status, undone }) => {
+export function fileList(files, patch) {
+  const entry = (/** @type {typeof files[0]} */ { path, status, undone, runs }) => {
     const rows = patch.get(path) ?? [];
     const name = el("span", "clip mono", visibleName(path));
     const mark = status !== "modified" && el("span", "quiet", status);
     return new Fold(undone ? "file undone" : "file").show(
-      [icon("file"), name, mark, diffCounts(rows)],
+      [icon("file"), name, runs && badge("can run", "wait"), mark, diffCounts(rows)],
       () => [
         rows.length
           ? diffListing(rows, DIFF_LINES)

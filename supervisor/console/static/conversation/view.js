@@ -2,13 +2,14 @@
 
 import { previewToggle } from "../preview/beside.js";
 import { call } from "../server/requests.js";
-import { conversationOf, may, state, titleOf, watchValue } from "../server/state.js";
+import { conversationOf, may, state, titleOf, update, watchValue } from "../server/state.js";
 import { refresh } from "../server/sync.js";
 import { topbar } from "../shell/topbar.js";
-import { iconButton } from "../ui/controls.js";
+import { iconButton, labelled, select } from "../ui/controls.js";
 import { el, fill } from "../ui/dom.js";
 import { empty, note } from "../ui/notes.js";
 import { href } from "../ui/places.js";
+import { branchBar } from "./branch.js";
 import { choices } from "./choices.js";
 import { composer } from "./composer.js";
 import { manageConversation } from "./manage.js";
@@ -16,6 +17,8 @@ import { transcriptOf } from "./reader.js";
 import { Scroller } from "./scroller.js";
 
 const TITLE_CHARACTERS = 60;
+/** @type {Record<string, string>} */
+const AGENTS = { claude: "Claude Code", codex: "Codex", gemini: "Gemini CLI", demo: "Demo" };
 
 /** @type {View} */
 export function conversationView(signal, { rest: conversationId }) {
@@ -58,6 +61,7 @@ export function conversationView(signal, { rest: conversationId }) {
     "div",
     "view",
     topbar(signal, title, manage, previewToggle(signal)),
+    branchBar(signal, conversationId),
     transcript.node,
     box,
     closed,
@@ -66,25 +70,61 @@ export function conversationView(signal, { rest: conversationId }) {
 
 /** A conversation is opened by its first prompt, which also gives it a title. @type {View} */
 export function newConversationView(signal) {
+  const { preset, presets, repository } = state.overview.setup;
   /** @type {{mode?: string, model?: string}} */
-  const chosen = {};
+  let chosen = {};
   /** @type {string | undefined} */
   let conversationId;
-  const offer = () => ({ ...conversationOf("main"), mode: null, model: null, ...chosen });
+  const agent = select(
+    presets.map((name) => [name, AGENTS[name] ?? name]),
+    preset ?? "",
+  );
+  agent.onchange = () => {
+    chosen = {};
+    update({});
+  };
+  const checkout = el("input", { type: "checkbox", checked: repository && Boolean(preset) });
+  const offer = () => ({
+    ...state.conversations.find((each) => each.modes && (!preset || each.agent === agent.value)),
+    mode: null,
+    model: null,
+    ...chosen,
+  });
   const box = composer(signal, {
     name: "new",
     pending: () => [],
     async send(input) {
-      const title = [...input.trim().replace(/\s+/g, " ")].slice(0, TITLE_CHARACTERS).join("");
-      conversationId ??= (await call("conversation_new", { title, ...chosen })).conversationId;
+      if (!conversationId) {
+        const title = [...input.trim().replace(/\s+/g, " ")].slice(0, TITLE_CHARACTERS).join("");
+        const wishes = { agent: agent.value || null, checkout: repository && checkout.checked };
+        const made = await call("conversation_new", { title, ...wishes, ...chosen });
+        conversationId = made.conversationId;
+      }
       await call("interaction_start", { input, conversationId });
       await refresh();
       if (!signal.aborted) location.replace(href("c", conversationId));
     },
     choices: choices(signal, offer, async (choice) => Object.assign(chosen, choice)),
   });
+  const own = el(
+    "label",
+    "check",
+    checkout,
+    el(
+      "span",
+      "lines",
+      "On a branch of its own",
+      el("small", "", "Your folder stays as it is until you keep its work."),
+    ),
+  );
+  const options = el(
+    "div",
+    "stack options",
+    presets.length > 1 && labelled("Agent", agent),
+    repository && own,
+  );
   const advice = "It runs beside the others, with a memory of its own. Type its first task below.";
-  const column = el("div", "column", empty("plus", "A new conversation", advice));
+  const column = el("div", "column", empty("plus", "A new conversation", advice, options));
   return el(
     "div",
     "view",

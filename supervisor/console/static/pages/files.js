@@ -1,6 +1,7 @@
 // Browsing the workspace, and moving files into and out of it.
 
 import { get, Refused, reaching, request } from "../server/requests.js";
+import { folderOf, titleOf } from "../server/state.js";
 import { highlighted } from "../text/highlight.js";
 import { visible, visibleName } from "../text/visible.js";
 import { button, confirmed, handler, iconButton } from "../ui/controls.js";
@@ -8,7 +9,7 @@ import { el, fill } from "../ui/dom.js";
 import { count, size } from "../ui/format.js";
 import { icon } from "../ui/icons.js";
 import { loading, note } from "../ui/notes.js";
-import { encodePath, href } from "../ui/places.js";
+import { encodePath, href, inSameFolder } from "../ui/places.js";
 import { announce } from "../ui/toast.js";
 import { live, page } from "./layout.js";
 
@@ -17,7 +18,15 @@ const MAX_PICTURE_BYTES = 20_000_000;
 // SVG is left out, since it is a page that can hold scripts. It is shown as text.
 const PICTURES = ["png", "jpg", "jpeg", "gif", "webp", "avif"];
 
-const routeOf = (/** @type {string} */ path) => `/files/${encodePath(path)}`;
+/** @param {string} path @param {string} conversation */
+function routeOf(path, conversation) {
+  return `/files/${encodePath(path)}?conversationId=${encodeURIComponent(conversation)}`;
+}
+
+/** @param {string} path @param {Record<string, string>} query */
+function placeOf(path, query = {}) {
+  return href("files", path, { ...inSameFolder(), ...query });
+}
 
 /** @type {View} */
 export function filesView(signal, { rest, query }) {
@@ -25,16 +34,17 @@ export function filesView(signal, { rest, query }) {
     .split("/")
     .filter((name) => !["", ".", ".."].includes(name))
     .join("/");
+  const conversation = query.get("conversation") ?? "main";
   const actions = el("div", "row");
   const content = live(
     signal,
-    () => read(signal, path, query.get("after")),
+    () => read(signal, routeOf(path, conversation), path, query.get("after")),
     (found) => {
       fill(
         actions,
         found.entries
-          ? uploader(path, content.reload)
-          : button("Download", () => download(path), { icon: "download" }),
+          ? uploader(conversation, path, content.reload)
+          : button("Download", () => download(conversation, path), { icon: "download" }),
       );
       return found.entries ? folder(path, found) : [file(signal, path, found)];
     },
@@ -44,16 +54,16 @@ export function filesView(signal, { rest, query }) {
   return page(
     signal,
     "Files",
-    "",
+    folderOf(conversation) && `In the folder of “${titleOf(conversation)}”.`,
     el("div", "row", breadcrumbs(path), again, actions),
     content.node,
   );
 }
 
 /** A folder's entries, or a file's size and, if it is small enough to show, its bytes.
- * @param {AbortSignal} signal @param {string} path @param {string | null} after */
-async function read(signal, path, after) {
-  const response = await request(routeOf(path) + (after ? `?after=${encodePath(after)}` : ""), {
+ * @param {AbortSignal} signal @param {string} route @param {string} path @param {string | null} after */
+async function read(signal, route, path, after) {
+  const response = await request(route + (after ? `&after=${encodePath(after)}` : ""), {
     signal,
   });
   if (!response.headers.has("content-disposition")) return reaching(response.json());
@@ -74,12 +84,12 @@ function breadcrumbs(path) {
   const names = path ? path.split("/") : [];
   const links = names.flatMap((name, at) => [
     "/",
-    el("a", { href: href("files", names.slice(0, at + 1).join("/")) }, visibleName(name)),
+    el("a", { href: placeOf(names.slice(0, at + 1).join("/")) }, visibleName(name)),
   ]);
   return el(
     "nav",
     { className: "breadcrumbs grow", ariaLabel: "Path" },
-    el("a", { href: href("files") }, "Workspace"),
+    el("a", { href: placeOf("") }, "Workspace"),
     ...links,
   );
 }
@@ -98,14 +108,10 @@ function folder(path, { entries, next }) {
       el("span", "clip grow", visibleName(name)),
       fact,
     ];
-    return el(
-      "li",
-      "",
-      el("a", { href: href("files", path ? `${path}/${name}` : name) }, ...parts),
-    );
+    return el("li", "", el("a", { href: placeOf(path ? `${path}/${name}` : name) }, ...parts));
   });
   const more = next
-    ? [el("a", { className: "button", href: href("files", path, { after: next }) }, "Next page")]
+    ? [el("a", { className: "button", href: placeOf(path, { after: next }) }, "Next page")]
     : [];
   return [el("ul", "rows linked", ...rows), ...more];
 }
@@ -134,9 +140,9 @@ function file(signal, path, { length, bytes }) {
   return el("div", "listing source", numbers, el("pre", "", highlighted(text, extensionOf(path))));
 }
 
-/** A plain link could not carry the token. @param {string} path */
-async function download(path) {
-  const blob = await reaching((await request(routeOf(path))).blob());
+/** A plain link could not carry the token. @param {string} conversation @param {string} path */
+async function download(conversation, path) {
+  const blob = await reaching((await request(routeOf(path, conversation))).blob());
   const link = el("a", {
     href: URL.createObjectURL(blob),
     download: path.split("/").at(-1) ?? "file",
@@ -145,8 +151,8 @@ async function download(path) {
   setTimeout(() => URL.revokeObjectURL(link.href), 60_000);
 }
 
-/** @param {string} path @param {() => Promise<void>} reload */
-function uploader(path, reload) {
+/** @param {string} conversation @param {string} path @param {() => Promise<void>} reload */
+function uploader(conversation, path, reload) {
   const chooser = el("input", { type: "file", multiple: true, hidden: true });
   const status = el("span");
   chooser.onchange = handler(async () => {
@@ -156,7 +162,7 @@ function uploader(path, reload) {
     try {
       for (const body of files) {
         fill(status, loading(`${done + 1} of ${files.length}`));
-        done += Number(await upload(path ? `${path}/${body.name}` : body.name, body));
+        done += Number(await upload(conversation, path ? `${path}/${body.name}` : body.name, body));
       }
     } finally {
       fill(status);
@@ -173,9 +179,9 @@ function uploader(path, reload) {
   );
 }
 
-/** @param {string} path @param {File} body */
-async function upload(path, body) {
-  const exists = await request(routeOf(path), { method: "HEAD" }).then(
+/** @param {string} conversation @param {string} path @param {File} body */
+async function upload(conversation, path, body) {
+  const exists = await request(routeOf(path, conversation), { method: "HEAD" }).then(
     () => true,
     (error) => {
       if (error instanceof Refused && error.status === 404) return false;
@@ -184,6 +190,6 @@ async function upload(path, body) {
   );
   const text = `${visibleName(path)} is there already, and its content would be lost.`;
   if (exists && !(await confirmed("Replace the file?", text, "Replace it"))) return false;
-  await get(routeOf(path), { method: "PUT", body, signal: null });
+  await get(routeOf(path, conversation), { method: "PUT", body, signal: null });
   return true;
 }

@@ -1,23 +1,26 @@
 // Long-running programs, and what they have printed.
 
 import { call } from "../server/requests.js";
+import { folderOf, titleOf } from "../server/state.js";
 import { outputListing } from "../text/listings.js";
 import { visibleName } from "../text/visible.js";
 import { button } from "../ui/controls.js";
 import { el } from "../ui/dom.js";
 import { count } from "../ui/format.js";
 import { badge } from "../ui/notes.js";
-import { href } from "../ui/places.js";
+import { href, inSameFolder } from "../ui/places.js";
 import { lines, live, liveList, page, section } from "./layout.js";
 
 /** @type {View} */
-export function servicesView(signal, { rest: chosen }) {
+export function servicesView(signal, { rest: chosen, query }) {
+  const conversationId = query.get("conversation") ?? "main";
   const list = liveList(signal, {
-    load: async () => (await call("service_list")).services,
+    load: async () => (await call("service_list", { conversationId })).services,
     empty:
       "There is no service yet. Ask the agent to start its dev server as one, or run `supervisor services start NAME -- COMMAND`.",
     row({ name, command, state, restarts, error }) {
-      const act = (/** @type {string} */ tool) => () => call(tool, { name }).finally(list.reload);
+      const act = (/** @type {string} */ tool) => () =>
+        call(tool, { name, conversationId }).finally(list.reload);
       const isStopped = state === "stopped";
       return [
         lines(
@@ -29,7 +32,7 @@ export function servicesView(signal, { rest: chosen }) {
         el(
           "div",
           "row",
-          el("a", { className: "button", href: href("services", name) }, "Log"),
+          el("a", { className: "button", href: href("services", name, inSameFolder()) }, "Log"),
           button(isStopped ? "Start" : "Restart", act("service_start")),
           !isStopped && button("Stop", act("service_stop")),
         ),
@@ -40,7 +43,7 @@ export function servicesView(signal, { rest: chosen }) {
     chosen &&
     live(
       signal,
-      () => call("service_logs", { name: chosen }),
+      () => call("service_logs", { name: chosen, conversationId }),
       ({ lines: printed }) => [logListing(printed)],
     );
   const about =
@@ -48,7 +51,7 @@ export function servicesView(signal, { rest: chosen }) {
   return page(
     signal,
     "Services",
-    about,
+    folderOf(conversationId) ? `In the folder of “${titleOf(conversationId)}”. ${about}` : about,
     list.node,
     log && section(`The log of ${chosen}`, log.node),
   );

@@ -1,7 +1,7 @@
 // The agent's app in a frame, on an origin of its own, with Open and Share.
 
 import { onEvents } from "../server/events.js";
-import { state, watchValue } from "../server/state.js";
+import { folderOf, state, titleOf, viewsIn, watchValue } from "../server/state.js";
 import { visibleName } from "../text/visible.js";
 import { button, iconButton, select } from "../ui/controls.js";
 import { el, fill } from "../ui/dom.js";
@@ -20,8 +20,8 @@ export function reloadPreviews() {
 }
 
 /** @param {AbortSignal} signal @param {number} wanted The port, or 0 for the default view.
- * @param {(port: number) => void} [onChoice] */
-export function previewPane(signal, wanted, onChoice) {
+ * @param {{folder?: string, onChoice?: (port: number) => void}} options With no `folder`, it offers all. */
+export function previewPane(signal, wanted, { folder, onChoice }) {
   let port = wanted;
   let loads = 0;
   const picker = el("div", "grow pickers");
@@ -65,6 +65,11 @@ export function previewPane(signal, wanted, onChoice) {
     return node;
   }
 
+  /** @param {Overview["views"][0]} view */
+  function ownerOf({ conversationId }) {
+    return folder === undefined && folderOf(conversationId) ? titleOf(`${conversationId}`) : null;
+  }
+
   /** An app that is restarting keeps its place. @param {Overview["views"]} views */
   function offer(views) {
     const isNew = !loads && Boolean(port || views.length);
@@ -85,7 +90,7 @@ export function previewPane(signal, wanted, onChoice) {
     const control = select(
       listed.map((view) => [
         `${view.port}`,
-        `Port ${view.port} · ${visibleName(view.name ?? "app")}`,
+        `Port ${view.port} · ${visibleName(ownerOf(view) ?? view.name ?? "app")}`,
       ]),
       `${port}`,
     );
@@ -103,6 +108,11 @@ export function previewPane(signal, wanted, onChoice) {
   const refresh = () => port && !stage.contains(document.activeElement) && load();
   onEvents(signal, (events) => events.some((event) => event.kind === "end") && refresh());
   filesChanged.addEventListener("change", refresh, { signal });
-  watchValue(signal, () => state.overview.views.map(({ name, port }) => ({ name, port })), offer);
+  const views = () => (folder === undefined ? state.overview.views : viewsIn(folder));
+  watchValue(
+    signal,
+    () => views().map(({ name, port, conversationId }) => ({ name, port, conversationId })),
+    offer,
+  );
   return el("section", { className: "preview", ariaLabel: "Preview" }, bar, stage);
 }

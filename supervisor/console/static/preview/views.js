@@ -13,7 +13,9 @@ import { linkList, NEEDS_TOKEN } from "./sharing.js";
 
 /** @type {View} */
 export function previewView(signal, { rest }) {
-  const pane = previewPane(signal, portIn(rest), (port) => location.assign(href("preview", port)));
+  const pane = previewPane(signal, portIn(rest), {
+    onChoice: (port) => location.assign(href("preview", port)),
+  });
   return el("div", "view", topbar(signal, "Preview"), pane);
 }
 

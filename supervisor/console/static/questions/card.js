@@ -17,6 +17,7 @@ const KINDS = {
   input: "The agent has a question",
   tool_call: "A tool call waits for you",
   host: "The agent wants to reach a host",
+  publish: "The agent wants to push",
 };
 /** @type {Record<string, string>} */
 const OUTCOMES = {

@@ -75,3 +75,20 @@ export function titleOf(id) {
   if (found?.title || id === "main") return found?.title || "Main";
   return found ? found.lastInteraction?.input || "Untitled" : "Closed or unknown";
 }
+
+/** The conversation, if it has a folder of its own, and else "". @param {string | null | undefined} id */
+export function folderOf(id) {
+  return id && conversationOf(id)?.branch ? id : "";
+}
+
+/** The views of all that work in one folder. @param {string} folder From `folderOf`. */
+export function viewsIn(folder) {
+  return state.overview.views.filter((view) => folderOf(view.conversationId) === folder);
+}
+
+/** What has become of a conversation's newest work. @param {Conversation} conversation */
+export function outcomeOf({ lastInteraction: task, keptAt = "", publishedAt = "" }) {
+  const newest = keptAt > publishedAt ? keptAt : publishedAt;
+  if (newest && newest >= (task?.startedAt ?? "")) return newest === keptAt ? "kept" : "published";
+  return { completed: "done", rejected: "failed", cancelled: "stopped" }[task?.state ?? ""] ?? "";
+}

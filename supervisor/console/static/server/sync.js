@@ -10,6 +10,7 @@ const POLL_MS = 2000;
 const PATIENCE_MS = 6000;
 const POLLS_PER_FULL_REFRESH = 5;
 const MILESTONES = ["prompt", "question", "answer", "end"];
+const OUTCOMES = ["kept", "published"];
 const SETTINGS = ["current_mode_update", "config_option_update"];
 
 let answerCount = 0;
@@ -96,7 +97,11 @@ async function readWork() {
 
 /** @param {LogEvent} event */
 function changesWork({ kind, data }) {
-  return MILESTONES.includes(kind) || SETTINGS.includes(data.sessionUpdate);
+  return (
+    MILESTONES.includes(kind) ||
+    SETTINGS.includes(data.sessionUpdate) ||
+    OUTCOMES.includes(data.code)
+  );
 }
 
 /**

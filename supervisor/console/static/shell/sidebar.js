@@ -5,6 +5,7 @@ import {
   conversationOf,
   hasConversations,
   may,
+  outcomeOf,
   state,
   titleOf,
   watch,
@@ -20,6 +21,17 @@ import { isOffered, ROUTES } from "./routes.js";
 import { setDrawer, waitingCount } from "./topbar.js";
 
 /** @import { IconName } from "../ui/icons.js" */
+
+/** Those with no icon are under way. @type {Record<string, [words: string, icon?: IconName]>} */
+const PHASES = {
+  waiting: ["Waiting for you"],
+  running: ["Working…"],
+  done: ["Done", "done"],
+  failed: ["Failed", "warning"],
+  stopped: ["Stopped", "stop"],
+  kept: ["Kept", "check"],
+  published: ["Published", "branch"],
+};
 
 export function sidebar() {
   const number = el("span", "count");
@@ -84,37 +96,33 @@ function conversationList() {
   const rows = () =>
     recentConversations().map(({ id, usedAt }) => {
       const isHere = (/** @type {Question | Interaction} */ each) => each.conversationId === id;
+      const conversation = conversationOf(id);
       const phase = state.questions.some(isHere)
         ? "waiting"
         : state.pending.some(isHere)
           ? "running"
-          : "";
-      const agent = conversationOf(id)?.agent;
+          : conversation
+            ? outcomeOf(conversation)
+            : "";
+      const agent = conversation?.agent;
       const other = agent === conversationOf("main")?.agent ? "" : `${agent} · `;
       return { id, usedAt, phase, title: titleOf(id), other };
     });
   const show = keyed(
     list,
     (/** @type {ReturnType<typeof rows>[0]} */ { id, usedAt, phase, title, other }) => {
-      const fact =
-        phase === "waiting"
-          ? "Waiting for you"
-          : phase
-            ? "Working…"
-            : usedAt
-              ? time(usedAt)
-              : "No task yet";
+      const [fact, mark] = PHASES[phase] ?? ["No task yet"];
       const words = el(
         "span",
         "grow lines",
         el("span", "clip", title),
-        el("small", "", other, fact),
+        el("small", "clip", other, fact, mark && " · ", mark && time(usedAt)),
       );
       const link = el(
         "a",
         { className: "item", href: href("c", id) },
         words,
-        phase && el("span", "pulse"),
+        phase && (mark ? icon(mark) : el("span", "pulse")),
       );
       link.dataset.phase = phase;
       return el("li", "", link);

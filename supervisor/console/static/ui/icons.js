@@ -3,6 +3,8 @@
 const RING = "M17 10a7 7 0 1 1-14 0 7 7 0 0 1 14 0";
 const PATHS = {
   agent: "M5 5h10v10H5zM8 2v3M12 2v3M8 15v3M12 15v3M2 8h3M2 12h3M15 8h3M15 12h3",
+  branch:
+    "M6 6.5v7M8 4.5a2 2 0 1 1-4 0 2 2 0 0 1 4 0M8 15.5a2 2 0 1 1-4 0 2 2 0 0 1 4 0M16 6a2 2 0 1 1-4 0 2 2 0 0 1 4 0M14 8c0 4-8 2-8 5.5",
   check: "m4.5 10.5 3.5 3.5 7.5-8",
   chevron: "m8 5 5 5-5 5",
   circle: RING,

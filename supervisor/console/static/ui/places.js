@@ -34,3 +34,9 @@ function decoded(part) {
     }
   });
 }
+
+/** The conversation whose own folder the current page is about, as a query. @returns {Record<string, string>} */
+export function inSameFolder() {
+  const conversation = currentPlace().query.get("conversation");
+  return conversation ? { conversation } : {};
+}

@@ -23,13 +23,11 @@ from supervisor.features.workspace.worker.record import Recorder
 from supervisor.features.workspace.worker.scan import Rules
 from supervisor.names import GIT_SETTINGS
 from supervisor.runtime.types import Json
+from supervisor.runtime.users import become
 
 
 def main(plan: Json) -> None:
-    if identity := plan["identity"]:
-        os.setgroups(identity["extra_groups"])
-        os.setgid(identity["group"])
-        os.setuid(identity["user"])
+    become(plan["identity"])
     signal.signal(signal.SIGTERM, _leave)
     gc.set_threshold(200_000)  # A scan makes many tuples and no cycles.
     channel = Channel(sys.stdin.buffer, sys.stdout.buffer)

@@ -5,7 +5,6 @@ import stat
 from collections.abc import Set
 
 from supervisor.features.workspace.authors import Author, Window, author_of
-from supervisor.features.workspace.messages import name_some
 from supervisor.features.workspace.worker.compare import Comparison, Edit, Version, store_pair
 from supervisor.features.workspace.worker.folder import Folder, lineage, split
 from supervisor.features.workspace.worker.git import Git, GitFailed
@@ -13,6 +12,7 @@ from supervisor.features.workspace.worker.record import Recorder
 from supervisor.features.workspace.worker.snapshot import Snapshot
 from supervisor.features.workspace.worker.unrecorded import unrecorded_changes
 from supervisor.names import SETTINGS_FILE
+from supervisor.runtime.textfile import name_some
 from supervisor.runtime.types import Json
 
 

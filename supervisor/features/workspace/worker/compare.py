@@ -5,17 +5,17 @@ Nothing is said to differ that either of them left out.
 
 import stat
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Set
+from collections.abc import Iterable, Mapping, Set
 from functools import partial
-from typing import IO, NamedTuple, Self
+from typing import NamedTuple, Self
 
-from supervisor.features.workspace.messages import name_some
 from supervisor.features.workspace.worker.folder import lineage
 from supervisor.features.workspace.worker.git import Git, GitFailed, pack_names, unpack_names
 from supervisor.features.workspace.worker.snapshot import Reason, Snapshot, load
+from supervisor.runtime.patches import DIFF, MAX_FILES, make_patch
+from supervisor.runtime.textfile import name_some
 from supervisor.runtime.types import Json
 
-_MAX_FILES = 10_000
 _NEVER_IN_A_PATH = frozenset({"", ".", "..", ".git"})
 _WHY = {
     Reason.IGNORED: "ignored",
@@ -25,9 +25,6 @@ _WHY = {
     Reason.SPECIAL: "not a regular file",
     Reason.UNREADABLE: "not readable",
 }
-PATCH_MB = 8
-_LIMIT = PATCH_MB * 1_000_000
-_DIFF = ("diff-tree", "-r", "--patch", "--binary", "--find-renames", "--no-textconv")
 _AS_BINARY = ("-c", "diff.snapshot.binary=true")
 
 
@@ -104,9 +101,9 @@ class Comparison:
                 f"Somebody else changed lines that it had changed, in {name_some(new.entangled)}. "
                 "An undo goes back only to their version."
             )
-        if (count := max(len(files), len(others))) > _MAX_FILES:
-            notes.append(f"Of {count} files, the first {_MAX_FILES} are listed.")
-        listed = {"files": files[:_MAX_FILES], "others": others[:_MAX_FILES]}
+        if (count := max(len(files), len(others))) > MAX_FILES:
+            notes.append(f"Of {count} files, the first {MAX_FILES} are listed.")
+        listed = {"files": files[:MAX_FILES], "others": others[:MAX_FILES]}
         return {**listed, "notes": [*notes, *new.notes]}
 
     def changed_unseen(self) -> dict[Reason, list[str]]:
@@ -161,30 +158,11 @@ def _version(snapshot: Snapshot, path: str, git_mode: str, blob: str) -> Version
     return Version(mode, blob) if mode else None
 
 
-def make_patch(git: Git, comparison: Comparison) -> tuple[bytes, list[str]]:
-    """The patch, and the first line of each file's part that is not in it."""
+def patch_of(git: Git, comparison: Comparison) -> tuple[bytes, list[str]]:
     trees = _trees_of_known_edits(git, comparison)
-    parts: dict[int, bytes] = {}
-    missing: dict[int, bytes] = {}
-    room = _LIMIT
-    # Text in another encoding cannot travel in JSON. The second round has it in git's binary form.
-    for options in ((), _AS_BINARY):
-        again = False
-        with git.stream(*options, *_DIFF, *trees) as output:
-            for number, part in enumerate(_parts(output)):
-                if number in parts or (options and number not in missing):
-                    continue
-                if len(part) <= room and _is_utf8(part):
-                    parts[number] = part
-                    room -= len(part)
-                    missing.pop(number, None)
-                else:
-                    missing[number] = part.partition(b"\n")[0]
-                    again |= len(part) <= room
-        if not again:
-            break
-    names = [head.decode().rpartition(" b/")[2] for head in missing.values()]
-    return b"".join(part for _, part in sorted(parts.items())), names
+    return make_patch(
+        lambda as_binary: git.stream(*(_AS_BINARY if as_binary else ()), *DIFF, *trees)
+    )
 
 
 def _trees_of_known_edits(git: Git, comparison: Comparison) -> tuple[str, str]:
@@ -192,24 +170,3 @@ def _trees_of_known_edits(git: Git, comparison: Comparison) -> tuple[str, str]:
         return comparison.old.tree, comparison.new.tree
     before = tree_of(git, {path: old for path, old, _ in comparison.edits if old})
     return before, tree_of(git, {path: new for path, _, new in comparison.edits if new})
-
-
-def _parts(output: IO[bytes]) -> Iterator[bytes]:
-    """Each file's part. One that is over the limit is cut short just past it."""
-    part = bytearray()
-    for line in output:
-        if part and line.startswith(b"diff --git "):
-            yield bytes(part)
-            part.clear()
-        if len(part) <= _LIMIT:
-            part += line
-    if part:
-        yield bytes(part)
-
-
-def _is_utf8(data: bytes) -> bool:
-    try:
-        data.decode()
-    except UnicodeDecodeError:
-        return False
-    return True

@@ -5,12 +5,11 @@ import shlex
 from collections.abc import Set
 
 from supervisor.features.workspace.authors import Author
-from supervisor.features.workspace.messages import WorkspaceError, name_some
+from supervisor.features.workspace.messages import WorkspaceError
 from supervisor.features.workspace.worker.channel import Channel
 from supervisor.features.workspace.worker.compare import (
-    PATCH_MB,
     Comparison,
-    make_patch,
+    patch_of,
     store_pair,
 )
 from supervisor.features.workspace.worker.folder import Folder, lineage
@@ -19,6 +18,7 @@ from supervisor.features.workspace.worker.repositories import head_of
 from supervisor.features.workspace.worker.restore import USE_EXCEPT, Restoration, is_made
 from supervisor.features.workspace.worker.snapshot import Head, Snapshot
 from supervisor.features.workspace.worker.unrecorded import describe
+from supervisor.runtime.textfile import name_some
 from supervisor.runtime.types import Json
 
 
@@ -35,10 +35,9 @@ class HistoryOperations:
         undone = {edit.path for edit in self._compare(*undo).edits} if undo else ()
         for file in summary["files"]:
             file |= {"undone": True} if file["path"] in undone else {}
-        patch, missing = make_patch(self._git, comparison)
-        if missing:
-            note = f"A patch holds {PATCH_MB} MB, so this one lacks {name_some(missing)}."
-            summary |= {"truncated": True, "notes": [*summary["notes"], note]}
+        patch, lacks = patch_of(self._git, comparison)
+        if lacks:
+            summary |= {"truncated": True, "notes": [*summary["notes"], *lacks]}
         self._channel.reply(summary)
         self._channel.send_content([patch])
         return {}

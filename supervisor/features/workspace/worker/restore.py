@@ -10,7 +10,7 @@ import os
 import stat
 from collections.abc import Callable
 
-from supervisor.features.workspace.messages import WorkspaceError, name_some
+from supervisor.features.workspace.messages import WorkspaceError
 from supervisor.features.workspace.worker.compare import Comparison, Edit, Version
 from supervisor.features.workspace.worker.folder import (
     TEMPORARY,
@@ -21,6 +21,7 @@ from supervisor.features.workspace.worker.folder import (
     split,
 )
 from supervisor.features.workspace.worker.git import Git, blob_id, file_id
+from supervisor.runtime.textfile import name_some
 
 USE_EXCEPT = "To undo any other files, leave these out (`--except`)."
 

@@ -7,11 +7,11 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from supervisor.features.workspace.messages import name_some
 from supervisor.features.workspace.worker.folder import Folder
 from supervisor.features.workspace.worker.git import Git, unpack_names
 from supervisor.features.workspace.worker.repositories import SETTINGS, data_folder_of, top_above
 from supervisor.features.workspace.worker.snapshot import Head, Reason, Snapshot
+from supervisor.runtime.textfile import name_some
 
 _MAX_LOOKS = 10_000
 _HISTORY = ("objects", "refs", "packed-refs")
