@@ -102,7 +102,7 @@ def test_a_fleets_machine_is_what_fly_toml_describes():
     service["checks"] = [{"type": "http", **check} for check in service.pop("http_checks")]
     stop = {"signal": rest.pop("kill_signal"), "timeout": f"{rest.pop('kill_timeout')}s"}
     release = Release("image", fleet.memory_mb, {"SUPERVISOR_TOKEN": TOKEN})
-    assert release.new_config("vol_1") == {
+    assert release.new_config("vol_1", None) == {
         **rest,
         "image": "image",
         "guest": {"cpu_kind": "shared", "cpus": 1, "memory_mb": fleet.memory_mb},

@@ -164,7 +164,7 @@ def create(
     names: tuple[str, ...], image: str | None, repo: str | None, no_wait: bool, config: Path | None
 ) -> None:
     """Make agents, or finish those that are half made."""
-    _finish(_run(config, lambda commands: commands.create(names, image, repo, wait=not no_wait)))
+    _finish(_run(config, lambda commands: commands.create(names, image, not no_wait, repo)))
 
 
 @fleet.command("list")

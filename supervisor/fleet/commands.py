@@ -23,7 +23,7 @@ class Commands:
         self._batch = Batch(fleet.settings.prefix, progress, secrets)
 
     async def create(
-        self, names: Sequence[str], image: str | None, repository: str | None, wait: bool
+        self, names: Sequence[str], image: str | None, wait: bool, repository: str | None = None
     ) -> list[Json]:
         fleet = self._fleet
         if not (chosen := image or fleet.settings.image):

@@ -46,7 +46,7 @@ def agents(supervisor):
 
 def test_a_conversation_has_the_agent_that_it_names_with_that_ones_key_alone(serve):
     supervisor = serve("claude")
-    reviewer = supervisor.call("conversation_new", agent="gemini")
+    reviewer = supervisor.call("conversation_new", agent="gemini", checkout=False)
     assert agents(supervisor) == ["claude", "gemini"]
     assert (run(supervisor, WHO), run(supervisor, WHO, **reviewer)) == ("claude", "gemini")
     assert run(supervisor, ["variable", "GEMINI_API_KEY"]) == "unset"
@@ -55,7 +55,7 @@ def test_a_conversation_has_the_agent_that_it_names_with_that_ones_key_alone(ser
 
 def test_a_conversation_stays_with_its_agent_and_main_keeps_a_memory_with_each(serve):
     first = serve("claude")
-    claudes = first.call("conversation_new")
+    claudes = first.call("conversation_new", checkout=False)
     sessions = [run(first, ["tell"], **each) for each in ({}, claudes)]
     first.stop()
 
@@ -73,7 +73,9 @@ def test_a_conversation_stays_with_its_agent_and_main_keeps_a_memory_with_each(s
 def test_an_agent_that_cannot_start_fails_its_own_conversation_only(serve, tmp_path):
     supervisor = serve("claude")
     (tmp_path / "bin" / PRESETS["gemini"].program).write_text("#!/bin/sh\necho broken >&2; exit 9")
-    started = start(supervisor, WHO, **supervisor.call("conversation_new", agent="gemini"))
+    started = start(
+        supervisor, WHO, **supervisor.call("conversation_new", agent="gemini", checkout=False)
+    )
     said = supervisor.refusal("interaction_await", **started)
     assert ("status 9" in said, "broken" in said) == (True, True)
     assert (supervisor.agent()["state"], run(supervisor, WHO)) == ("ready", "claude")
@@ -85,7 +87,9 @@ def test_an_unknown_agent_is_refused_with_those_that_there_are(serve):
 
 def test_the_command_opens_one_with_another_preset(serve):
     supervisor = serve("claude")
-    opened = output("conversations", "new", "--preset", "gemini", against=supervisor)
+    opened = output(
+        "conversations", "new", "--preset", "gemini", "--no-checkout", against=supervisor
+    )
     assert run(supervisor, WHO, **opened) == "gemini"
     output("conversations", "close", opened["conversationId"], against=supervisor)
     (closed,) = output("conversations", "closed", against=supervisor)["conversations"]
@@ -104,7 +108,7 @@ def test_a_provider_in_the_users_own_settings_is_never_replaced_by_the_relays(tm
         settings = ModelRelay.complete(settings)
         launch = plan_agents(settings)[0].launch
         with contextlib.closing(Journal(settings)) as journal:
-            relay = ModelRelay(Base(settings, journal, Ports(), Warnings(), bool, None))
+            relay = ModelRelay(Base(settings, journal, Ports(), Warnings(), bool, None, None))
             relay.close()
     assert ("ANTHROPIC_API_KEY" in relay.withheld(launch.env)) is not is_own
     occupant = Occupant("main", "claude", None, launch, launch, None)

@@ -34,7 +34,8 @@ TOOLS = {
     "answer": "question_answer gateway_accept gateway_forget host_revoke",
     "workspace": """
         file_list file_read file_write workspace_exec workspace_undo service_start service_stop
-        service_list service_logs view_link view_link_list view_link_revoke""",
+        service_list service_logs view_link view_link_list view_link_revoke
+        conversation_keep conversation_publish""",
     "admin": """
         load halt token_create token_list token_revoke
         gateway_login gateway_login_finish gateway_logout""",

@@ -65,8 +65,8 @@ class World:
         self.task = self.loop.create_task(command)
         return self.loop.run_until_complete(self.task)
 
-    def create(self, *names, image=None, wait=True):
-        return self.run(self.commands().create(names, image, wait))
+    def create(self, *names, image=None, wait=True, repository=None):
+        return self.run(self.commands().create(names, image, wait, repository))
 
     def list(self):
         return self.run(self.commands().overview())

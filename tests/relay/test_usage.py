@@ -44,7 +44,7 @@ def clock():
 async def base(tmp_path, clock):
     settings = Settings(state_dir=tmp_path)
     with contextlib.closing(Journal(settings, clock)) as journal:
-        yield Base(settings, journal, Ports(), Warnings(), bool, None)
+        yield Base(settings, journal, Ports(), Warnings(), bool, None, None)
         await journal.flush()
 
 

@@ -42,7 +42,7 @@ def shown(home, folder="project", **env):
     """How each path of the user's home folder is mounted."""
     launch = Launch("agent", (), env={"HOME": str(home), "PATH": os.environ["PATH"], **env})
     options = layout_of(home, folder).blueprint(
-        Occupant("main", "claude", None, launch, launch, None)
+        None, Occupant("main", "claude", None, launch, launch, None)
     )[0]
     return {
         str(Path(source).relative_to(home)): {"--bind": "write", "--ro-bind": "read"}[option]
@@ -159,7 +159,9 @@ def test_a_path_that_cannot_be_shown_is_refused_with_the_cure(home, key, path, w
 
 def test_a_part_of_the_project_that_is_listed_to_read_is_read_only(home):
     (data := home / "project/data").mkdir()
-    assert f"--ro-bind {data} {data}" in " ".join(layout_of(home, read=[data]).blueprint(None)[0])
+    assert f"--ro-bind {data} {data}" in " ".join(
+        layout_of(home, read=[data]).blueprint(None, None)[0]
+    )
 
 
 @pytest.mark.parametrize(

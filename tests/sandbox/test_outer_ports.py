@@ -23,7 +23,7 @@ def linked():
 @pytest.fixture
 async def ports(tmp_path, linked, monkeypatch):
     monkeypatch.setattr(outer_ports, "MAX_FOR_A_CONVERSATION", 2)
-    base = Base(Settings(state_dir=tmp_path), None, Ports(), None, linked.__contains__, None)
+    base = Base(Settings(state_dir=tmp_path), None, Ports(), None, linked.__contains__, None, None)
     with contextlib.closing(OuterPorts(base, Connections())) as ports:
         yield ports
         await ports.finish()

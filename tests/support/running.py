@@ -29,7 +29,14 @@ _WORKER = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:])
 _PORTS = iter(range(12000 + 1000 * _WORKER + os.getpid() % 500, 32000))
 _FEATURE_MODULES = (
     *("discovery.api", "discovery.card", "discovery.directory", "network.api", "oauth.api"),
-    *("relay.api", "relay.relay", "tools.api", "workspace.api", "notifications.webhooks"),
+    *(
+        "relay.api",
+        "relay.relay",
+        "repo.api",
+        "tools.api",
+        "workspace.api",
+        "notifications.webhooks",
+    ),
 )
 _FORKS = multiprocessing.get_context("forkserver")
 _FORKS.set_forkserver_preload(

@@ -117,7 +117,6 @@ class Repo(Feature):
             text = f"It works on the branch {record.branch}, from {start}."
             run.record(Kind.NOTICE, notice("branch", " ".join([text, *record.notes])))
             await repository.store.save(record, has_begun=True)
-            return
         await finish_keeping(repository, record)
         with contextlib.suppress(SupervisorError):  # Its `git fetch` then gives what it did before.
             async with repository.source() as source:
