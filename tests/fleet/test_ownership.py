@@ -156,6 +156,32 @@ def test_the_owners_tokens_go_to_no_machine(world):
     assert "fm2_" not in sent
 
 
+def test_a_repository_and_its_token_go_to_that_agent_alone_and_stay(world, monkeypatch):
+    def held(name):
+        return [world.environment(name).get(f"SUPERVISOR_REPO{end}") for end in ("", "_TOKEN")]
+
+    url, token = "https://forge.test/team/app.git", "made-up-repository-token"
+    monkeypatch.setenv("SUPERVISOR_REPO_TOKEN", token)
+    world.create("ann", repository=url)
+    world.create("bob")
+    config = world.app("ann").machine["config"]
+    assert (config["env"]["SUPERVISOR_REPO"], token in json.dumps(config)) == (url, False)
+    assert held("ann") == [url, token]
+    monkeypatch.delenv("SUPERVISOR_REPO_TOKEN")
+    assert [each["updated"] for each in world.update()] == [True, True]
+    assert (held("ann"), held("bob")) == ([url, token], [None, None])
+
+
+def test_an_agent_that_is_there_is_given_no_other_repository(world):
+    url = "https://forge.test/team/app.git"
+    world.create("ann", repository=url)
+    world.create("bob")
+    ann, bob = world.create("ann", "bob", repository="https://forge.test/team/other.git")
+    assert (url in ann["error"], "no repository" in bob["error"]) == (True, True)
+    assert world.changes() == []
+    assert "error" not in world.create("ann", repository=url)[0]
+
+
 @pytest.mark.parametrize("value", ["", "x the-owners-made-up-token", API_TOKEN.split()[1]])
 def test_a_secret_that_is_unset_or_holds_an_owners_token_stops_all(world, monkeypatch, value):
     world.settings["secrets"] = ["KEY"]

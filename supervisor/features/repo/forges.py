@@ -51,6 +51,7 @@ class Forge(ABC):
         self._api = (settings.api_url or self._usual_api()).rstrip("/")
         self._variable = settings.token_env
         self.token = ""
+        self.notes: list[str] = []  # On what it did otherwise than it was asked.
 
     @abstractmethod
     def by_hand(self, branch: str, target: str) -> str:
@@ -94,6 +95,11 @@ class Forge(ABC):
         return listed
 
     async def _ask(self, method: str, path: str, body: Json | None = None) -> Any:
+        if not re.fullmatch(r"[!-~]+", self.token):
+            raise ForgeError(
+                f"The token holds a character that no token has. Set {self._variable} anew.",
+                is_refusal=True,
+            )
         url = httpx.URL(self._api + self._pulls() + path)
         headers = {"authorization": f"Bearer {self.token}", "accept": "application/json"}
         try:
@@ -157,7 +163,8 @@ class GitHub(Forge):
         except ForgeError as error:
             if not (error.status == 422 and "draft pull requests are not" in str(error).lower()):
                 raise
-        return self._pull(await self._ask("POST", "", wanted))  # Some plans have no drafts.
+        self.notes.append("The pull request is no draft, as GitHub has none in this repository.")
+        return self._pull(await self._ask("POST", "", wanted))
 
     def _usual_api(self) -> str:
         is_own_site = self.origin == "https://github.com"
@@ -229,7 +236,10 @@ def forge_of(address: str, settings: RepoSettings) -> Forge | None:
     """The forge of a remote, if its address or the settings tell which it is."""
     if "://" not in address and (short := re.fullmatch(r"([^/:]+):/?(.+)", address)):
         address = f"ssh://{short[1]}/{short[2]}"
-    parts = urlsplit(address)
+    try:
+        parts = urlsplit(address)
+    except ValueError:
+        return None
     path = parts.path.strip("/").removesuffix(".git")
     kind, host = _KNOWN_HOSTS.get(parts.hostname or "", (None, parts.hostname))
     if not (host and "/" in path and (chosen := settings.forge or kind)):

@@ -1,13 +1,15 @@
 """Publishing a conversation's work: pushing its branch, and opening or updating a pull request."""
 
 import contextlib
+import re
 import time
 from collections import Counter
 from dataclasses import dataclass
 
 from supervisor.features.repo.forges import Forge, ForgeError, Pull, forge_of
 from supervisor.features.repo.keeping import finish_keeping
-from supervisor.features.repo.remote import Remote
+from supervisor.features.repo.mirror import Mirror
+from supervisor.features.repo.remote import Refused, Remote
 from supervisor.features.repo.repository import Repository, Work
 from supervisor.features.repo.review import would_run
 from supervisor.features.repo.store import Record
@@ -19,7 +21,8 @@ from supervisor.runtime.errors import SupervisorError
 from supervisor.runtime.textfile import name_some
 from supervisor.runtime.types import Json
 
-_MARK = "<!-- supervisor: what follows is written anew at each publish -->"
+_MARK = "<!-- supervisor: the next line is written anew at each publish -->"
+_OUR_LINES = re.compile(rf"\s*{re.escape(_MARK)}(\s*Made by an agent\..*)?")
 _MAX_SHOWN = 100
 _MAX_TASKS = 1000
 _TOKENS = ("input", "output", "cache_read", "cache_write")
@@ -61,8 +64,10 @@ async def prepare(
     repository: Repository, record: Record, title: str | None, body: str | None
 ) -> Publication:
     """It needs the conversation's turn. Whatever can be found wrong beforehand is found here."""
-    await finish_keeping(repository, record)
     mirror, hide = repository.mirror, repository.base.journal.log.redactor.text
+    async with repository.turn:  # This clears the locks that a crash has left.
+        await mirror.prepare("sha256" if len(record.base) == 64 else "sha1")
+    await finish_keeping(repository, record)
     title, body = hide(" ".join((title or "").split())) or None, body and hide(body)
     remote = await Remote.find(repository.settings, mirror, await repository.top(), record.target)
     async with repository.inside(record) as inside:
@@ -73,15 +78,11 @@ async def prepare(
     async with repository.turn:
         await remote.fetch([each for each in (target, branch) if each in heads.commits])
     expected = heads.commits.get(branch)
-    if (
-        expected
-        and expected not in record.pushed
-        and not await mirror.contains(work.commit, expected)
-    ):
+    added = expected and await _added_by_others(mirror, record, expected)
+    if added and not await mirror.contains(work.commit, added):
         raise SupervisorError(
             f"Nothing was pushed: somebody else has added to {branch} on the remote, and that "
-            "would "
-            f'be lost. Ask its agent: "Commit, and run git merge {expected[:12]}."'
+            f'would be lost. Ask its agent: "Commit, and run git merge {added[:12]}."'
         )
     theirs = [heads.commits[target]] if target else []
     leaving = as_lines([work.commit, *(f"^{each}" for each in theirs)])
@@ -108,11 +109,16 @@ async def prepare(
 async def carry_out(repository: Repository, record: Record, wanted: Publication, by: str) -> Json:
     """It needs the conversation's turn."""
     store, commit, branch = repository.store, wanted.work.commit, wanted.branch
+    before = {"remote_branch": record.remote_branch, "pushed": record.pushed}
     # After a crash, the remote may have either.
     await store.save(
         record, remote_branch=branch, pushed=[*filter(None, [wanted.expected]), commit]
     )
-    offered = await wanted.remote.push(commit, branch, wanted.expected)
+    try:
+        offered = await wanted.remote.push(commit, branch, wanted.expected)
+    except Refused:
+        await store.save(record, **before)  # The name may be somebody else's by now.
+        raise
     await store.save(record, pushed=[commit])
     with contextlib.suppress(SupervisorError):  # The next publish would commit the same again.
         async with repository.inside(record) as inside:
@@ -126,17 +132,33 @@ async def carry_out(repository: Repository, record: Record, wanted: Publication,
                 f"{branch} is pushed, and its pull request is not. {error} Then publish again, or "
                 f"open it at {forge.by_hand(branch, target)}"
             ) from None
+        notes = [*notes, *forge.notes]
     else:
         url = offered or (forge.by_hand(branch, target) if forge and target else record.url)
         variable = repository.settings.repo.token_env
         lacking = f"set a token in {variable}" if forge else "set [repo] forge and a token"
-        notes = [*notes, f"No pull request was opened. To have that done for you, {lacking}."]
+        why = f"To have that done for you, {lacking}."
+        if not target:
+            why = f"The remote has no branch {record.target or 'to merge into'} yet."
+        notes = [*notes, f"No pull request was opened. {why}"]
     await store.save(record, published_at=time.time(), url=url)
     text = f"Published as {branch}, by {by}. {url or ''}".strip()
     repository.base.journal.log.add(
         Origin(record.conversation), Kind.NOTICE, notice("published", text, by=by)
     )
     return {"branch": branch, "url": url, "commit": commit, **({"notes": notes} if notes else {})}
+
+
+async def _added_by_others(mirror: Mirror, record: Record, tip: str) -> str | None:
+    """The newest commit on its remote branch that we did not put there.
+
+    It is noted, since it lies below commits of ours once it has been merged and published.
+    """
+    ref = f"refs/others/{record.conversation}"
+    if tip not in record.pushed:
+        await mirror.git("update-ref", ref, tip)
+    noted = (await mirror.refs()).get(ref)
+    return noted if noted and await mirror.contains(tip, noted) else None
 
 
 async def _sign_in(forge: Forge, remote: Remote, branch: str) -> Pull | None:
@@ -157,7 +179,7 @@ async def _pull_request(
     summary = await _summary(repository.base.journal, record, len(wanted.paths))
     pull = await forge.find(wanted.branch)  # A question may have waited for an hour.
     own = wanted.body if wanted.body is not None else pull.body if pull else ""
-    body = f"{own.partition(_MARK)[0].rstrip()}\n\n{_MARK}\n\n{summary}".lstrip()
+    body = f"{_OUR_LINES.sub('', own).rstrip()}\n\n{_MARK}\n\n{summary}".lstrip()
     if pull:
         return await forge.update(pull, wanted.title, body)
     return await forge.open(wanted.branch, target, wanted.title or record.title, body)

@@ -26,13 +26,17 @@ _OF_ANOTHER_REPOSITORY = re.compile(
 _LOGIN = re.compile(r"(?<=://)[^/@\s]*@")
 _CAUSES = {
     r"protected|not allowed to push|rule violations": "protected",
+    r"\[remote rejected\]": "rejected",  # What a hook says may sound like any of those below.
     r"error: 429|rate limit|too many requests": "limited",
     r"Authentication failed|could not read (Username|Password)|Permission .*denied|error: 40[13]"
     r"|access denied|not found|Host key verification": "refused",
     r"stale info": "moved",
-    r"\[remote rejected\]": "rejected",
     r"Could not resolve|connect to|Connection (refused|reset|timed)|error: 5\d\d|too slow": "down",
 }
+
+
+class Refused(SupervisorError):
+    """The remote has said no, so it is certain that nothing has changed there."""
 
 
 class Heads(NamedTuple):
@@ -137,16 +141,24 @@ class Remote:
         refused = (line for line in done.output.split("\n") if line.startswith("!"))
         words = f"{done.complaint.decode(errors='replace')} {' '.join(refused)}"
         said = " ".join(self._hide(_LOGIN.sub("", words)).replace("remote:", "").split())
-        cause = next((name for each, name in _CAUSES.items() if re.search(f"(?i){each}", said)), "")
-        raise SupervisorError(f"{self._explain(cause)} Git said: {said[:600]}")
+        told = re.sub(r"\S*/\S*", "", said)  # An address or a branch may be called anything.
+        cause = next((name for each, name in _CAUSES.items() if re.search(f"(?i){each}", told)), "")
+        failure = Refused if cause in ("protected", "rejected", "moved") else SupervisorError
+        raise failure(f"{self._explain(cause)} Git said: {said[:600]}")
 
     def _explain(self, cause: str) -> str:
+        otherwise = (
+            f"{self._variable} is used only for an https address, and if git has no credential "
+            "helper."
+            if self.token
+            else f"For an https address, you can set a token in {self._variable}."
+        )
         credential = (
             f"Check the address, and that the token in {self._variable} is valid and may write to "
             "it."
             if self._uses_token
             else "Check the address, and that git can reach it with no prompt where the supervisor "
-            f"runs. For an https address, you can set a token in {self._variable}."
+            f"runs. {otherwise}"
         )
         return {
             "protected": f"{self.shown} protects that branch. Let agent/* be pushed there.",

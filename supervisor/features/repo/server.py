@@ -34,6 +34,7 @@ async def clone(repository: Repository) -> None:
         await store.save(record := Record(MAIN, Stage.WORKSPACE))
         async with working_in(repository.base, repository.folder) as worker:
             given = remote_settings("origin", str(mirror.path), REMOTES) | own
+            given["push.default"] = "current"  # Or a bare `git push` fails before it is told why.
             await worker.call(
                 "clone", settings=given, mirror=str(mirror.path), branch=branch, hashing=hashing
             )
