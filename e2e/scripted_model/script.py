@@ -9,6 +9,7 @@ A step stands in double square brackets, and steps run in order:
     [[serve PORT]]            serves the working folder on loopback, in the background
     [[search WORDS]]          calls the gateway's `capability_search`
     [[call ID JSON]]          calls the gateway's `capability_call`
+    [[publish]]               calls the supervisor's `repo_publish`
     [[ask]]                   asks the user QUESTION, with the agent's tool for that
     [[tool NAME JSON]]        calls any tool by its exact name
     [[later STEP]]            takes the step only once Claude says that a background job has ended
@@ -35,8 +36,8 @@ QUESTION = "Which colour should the page be?"
 REFUSAL = "The scripted model was told to refuse this request."
 
 STEP = re.compile(
-    r"\[\[(write|rm|run|try|serve|search|call|ask|tool|later|say|recall|tools|hang|truncate|fail)"
-    r"(?: (.*?))?\]\]",
+    r"\[\[(write|rm|run|try|serve|search|call|publish|ask|tool|later|say|recall|tools|hang"
+    r"|truncate|fail)(?: (.*?))?\]\]",
     re.DOTALL,
 )
 
@@ -48,6 +49,7 @@ class Transcript:
     tools: list = field(default_factory=list)
     scripts: list = field(default_factory=list)  # The steps of each prompt that has any.
     results: list = field(default_factory=list)  # The tool results since the last of those.
+    may_escalate: bool = True  # Codex tells its model when nobody would be asked.
 
     def add_prompt(self, text):
         steps = STEP.findall(text)
@@ -84,7 +86,7 @@ def next_reply(transcript):
             return Reply("This sentence is cut", fault=verb)
         if verb in ("say", "recall", "tools"):
             report.append(_words(verb, rest, transcript))
-        elif (call := _tool_call(verb, rest, transcript.tools)) is None:
+        elif (call := _tool_call(verb, rest, transcript)) is None:
             report.append(f"{verb}: no tool for this was offered")
         elif (result := next(results, None)) is None:
             return Reply(f"Next I will {verb}.", call)
@@ -102,9 +104,10 @@ def _words(verb, rest, transcript):
     return rest
 
 
-def _tool_call(verb, rest, offered):
+def _tool_call(verb, rest, transcript):
     """Picks, of each agent's way to take a step, the one whose tool is on offer."""
     first, _, arguments = rest.partition(" ")
+    offered = transcript.tools
     match verb:
         case "write":
             ways = _write(rest)
@@ -122,10 +125,15 @@ def _tool_call(verb, rest, offered):
             ways = _gateway(
                 "capability_call", {"id": first, "arguments": json.loads(arguments or "{}")}
             )
+        case "publish":
+            ways = _gateway("repo_publish", {})
         case "ask":
             ways = _question()
         case _:
             return ToolCall(first, json.loads(arguments or "{}"))
+    if not transcript.may_escalate:
+        for key in ("sandbox_permissions", "justification"):
+            ways.get("exec_command", {}).pop(key, None)
     for name in ways:
         if name in offered:
             return ToolCall(name, ways[name])

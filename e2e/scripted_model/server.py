@@ -105,7 +105,9 @@ class _Handler(BaseHTTPRequestHandler):
             self._send_json(404, {"error": "The scripted model has no such path."})
 
     def _answer(self, api, body, model, streamed):
-        reply = next_reply(api.read(body))
+        transcript = api.read(body)
+        transcript.may_escalate = "policy is currently never" not in json.dumps(body)
+        reply = next_reply(transcript)
         if body.get("generationConfig", {}).get("responseMimeType") == "application/json":
             reply = GEMINI_ROUTING
         if reply.fault == "hang":

@@ -120,6 +120,7 @@ class Mounts:
             elif kind == "hide" and not path.is_dir():
                 options += ["--ro-bind", os.devnull, str(path)]
             else:
+                options += ("--perms", "1777") if self._user and kind == "memory" else ()
                 options += ["--tmpfs", str(path)]
                 last += ("--remount-ro", str(path)) if kind == "hide" else ()
         return options + last
