@@ -19,22 +19,23 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--files", type=int, default=10_000)
     parser.add_argument("--rounds", type=int, default=10)
+    parser.add_argument("--sandbox", choices=("true", "false"), default="true")
     options = parser.parse_args()
     require("git", "bwrap")
     with Rig() as rig:
         port, folder = free_port(), fill(rig.folder / "project", options.files)
         git = partial(subprocess.run, cwd=folder, check=True)
-        for line in ("init -q", "add --all", "commit -qm first", "gc -q"):
+        for line in ("init -q", "add --all", "commit -qm first", "repack -qad"):
             git([*GIT, *line.split()])
         time.sleep(2)  # Git reads every file again that is as young as its index.
         git([*GIT, "update-index", "--refresh"])
-        agent = f'kind = "command"\ncwd = "{folder}"\n[sandbox]'
+        agent = f'kind = "command"\ncwd = "{folder}"\n[sandbox]\nenabled = {options.sandbox}'
         rig.enter_context(rig.supervisor(port, ["true"], agent_settings=agent))
         connection = rig.enter_context(contextlib.closing(connect(port)))
         times: dict[str, list[float]] = {"conversation_new": [], "git worktree add": []}
         for number in range(options.rounds + 1):
             ours = partial(call_tool, connection, "conversation_new", {"checkout": True})
-            plain = partial(git, [*GIT, "worktree", "add", "-q", f"../tree-{number}"])
+            plain = partial(git, [*GIT, "worktree", "add", "-q", "--detach", f"../tree-{number}"])
             for each, work in zip(times.values(), (ours, plain), strict=True):
                 subprocess.run(["sync"], check=True)
                 time.sleep(1)  # The supervisor measures a new checkout's size.

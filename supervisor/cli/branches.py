@@ -66,6 +66,9 @@ def show_next_steps(client: CommandClient, conversation: str) -> None:
     rows = client.call("conversation_list")["conversations"]
     if any(row["conversationId"] == conversation and row["branch"] for row in rows):
         (screen := Screen(sys.stderr)).line("")
+        for view in client.get("/status")["views"]:
+            if view.get("conversationId") == conversation and view.get("url"):
+                screen.line(f"To try it: {view['url']}", DIM)
         screen.line(f"To read it: {suggested('diff')} --conversation {conversation}", DIM)
         screen.line(f"Then: {suggested('keep')} {conversation}, or publish, or drop.", DIM)
 
@@ -87,7 +90,7 @@ def _report(result: Json, *sentences: str | None) -> None:
 
 @click.command()
 @_which
-@click.option("--message", "-m", help="For the commit of what is left. Default: its title.")
+@click.option("--message", help="For the commit of what is left. Default: its title.")
 @with_client
 def keep(client: CommandClient, conversation: str, message: str | None) -> None:
     """Merge a conversation's work into the branch that you are on.

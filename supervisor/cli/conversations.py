@@ -148,7 +148,7 @@ def _show(result: Json, listed: list[Json] | None) -> None:
         chosen = [f"{key} {each[key]}" for key in ("mode", "model") if each.get(key)]
         screen.line(", ".join([each["agent"], state, *chosen]), DIM)
         if each["branch"]:
-            size = f"{each['diskBytes'] / 1e6:,.0f} MB" if each.get("diskBytes") else None
+            size = f"{each['diskBytes'] / 1e6:,.1f} MB" if each.get("diskBytes") else None
             facts = (each["branch"], size, each.get("keptAt") and "kept", each.get("url"))
             screen.line(", ".join(filter(None, facts)), DIM)
         if last := each["lastInteraction"]:

@@ -83,7 +83,7 @@ def test_the_users_gc_cannot_harm_it_and_it_can_fetch_their_newer_commits(dev):
     which = dev.branch_off()
     dev.sh("git switch -q main; git branch -qD side; git reflog expire --expire=all --all")
     dev.sh("git gc -q --prune=now; echo newer > b.txt; git commit -qam newer")
-    script = "git fsck; git fetch -q; git show HEAD:a.txt origin/main:b.txt"
+    script = "git fsck --no-dangling; git fetch -q; git show HEAD:a.txt origin/main:b.txt"
     assert dev.task(script, which).split() == ["side", "newer"]
     assert "repo_publish" in dev.task("git push origin HEAD 2>&1 || true", which)
 

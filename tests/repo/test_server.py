@@ -134,7 +134,8 @@ def test_an_empty_repository_is_cloned_and_its_first_branch_can_be_published(hos
 def test_the_first_commit_that_reaches_an_empty_repository_can_be_a_base(host, forge, push):
     serve(host, forge)
     push()
-    assert host.task("cat a.txt", host.branch_off(base="main")) == "one"
+    host.call("conversation_keep", **host.branch_off("cp a.txt copy"))
+    assert host.task("cat copy") == "one"
 
 
 def test_a_wrong_token_is_named_and_the_right_one_then_clones(launch, host, forge, push):

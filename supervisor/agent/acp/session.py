@@ -148,6 +148,8 @@ class Session:
                 caller.note_tool_call(call)
         elif kind in ("current_mode_update", "current_model_update", "config_option_update"):
             self.learn(update)
+            if not self.has_had_a_prompt:  # It only repeats how we have set it up.
+                return
         is_late = self._last and time.monotonic() < self._last_ends
         is_late = is_late and self._last and self._last[1].goes_on_with(update)
         run, turn = self._last if self._last and is_late else (self._run, self._turn)

@@ -61,6 +61,7 @@ class Mirror:
         self._timeout = settings.repo.timeout
         self._launch: Launch | None = None
         self._is_ready = False
+        self._preparing = asyncio.Lock()
 
     def make_folder(self) -> None:
         """It blocks, and raises `OSError`. A sandbox sees the folder only if it is there first."""
@@ -73,17 +74,13 @@ class Mirror:
         self.path.chmod(0o755)
 
     async def prepare(self, hashing: str) -> None:
-        if not self._is_ready:
-            await in_thread(self._clear_the_way)
-            options = (
-                "--bare",
-                "--quiet",
-                "--template=",
-                "--shared=0644",
-                "--initial-branch=none/yet",
-            )
-            await self.git("init", *options, f"--object-format={hashing}")
-            self._is_ready = True
+        """It must come before any write, as it clears the locks that a crash has left."""
+        options = ("--bare", "--quiet", "--template=", "--shared=0644", "--initial-branch=none/yet")
+        async with self._preparing:
+            if not self._is_ready:
+                await in_thread(self._clear_the_way)
+                await self.git("init", *options, f"--object-format={hashing}")
+                self._is_ready = True
 
     async def git(self, *arguments: str, stdin: bytes = b"") -> str:
         return _output_of(await self.attempt(*arguments, stdin=stdin))
@@ -161,23 +158,10 @@ class Mirror:
         if not copied:
             return []
         new = as_lines([tip, *(f"^{each}" for each in known)])
-        listing = (
-            "log",
-            "--stdin",
-            "--format=",
-            "--raw",
-            "--no-abbrev",
-            "--no-renames",
-            "-m",
-            "-z",
-        )
-        fields = (await self.git(*listing, "--diff-filter=d", stdin=new)).split("\0")
-        paths = set(fields[1::2])
-        objects = set(
-            (
-                await self.git("rev-list", "--objects", "--no-object-names", "--stdin", stdin=new)
-            ).split()
-        )
+        raw = ("--format=", "--raw", "--no-abbrev", "--no-renames", "-m", "-z", "--diff-filter=d")
+        paths = set((await self.git("log", "--stdin", *raw, stdin=new)).split("\0")[1::2])
+        listing = ("rev-list", "--objects", "--no-object-names", "--stdin")
+        objects = set((await self.git(*listing, stdin=new)).split())
         objects.discard(await self.git("hash-object", "--stdin"))  # An empty file tells nothing.
         return [path for path, blob in copied.items() if path in paths or blob in objects]
 

@@ -65,8 +65,6 @@ async def prepare(
 ) -> Publication:
     """It needs the conversation's turn. Whatever can be found wrong beforehand is found here."""
     mirror, hide = repository.mirror, repository.base.journal.log.redactor.text
-    async with repository.turn:  # This clears the locks that a crash has left.
-        await mirror.prepare("sha256" if len(record.base) == 64 else "sha1")
     await finish_keeping(repository, record)
     title, body = hide(" ".join((title or "").split())) or None, body and hide(body)
     remote = await Remote.find(repository.settings, mirror, await repository.top(), record.target)

@@ -101,6 +101,7 @@ class Repository:
         made = await inside.call(
             "commit", message=text, author=record.author, base=record.base, is_last=is_last
         )
+        await self.mirror.prepare("sha256" if len(record.base) == 64 else "sha1")
         commit = await self.mirror.take(inside, WORK, record.conversation)
         return Work(commit, str(made["head"]), made["more"])
 

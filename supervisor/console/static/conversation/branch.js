@@ -120,11 +120,13 @@ function pullRequestLink(url) {
     rel: "noopener noreferrer",
   };
   const number = /\/(?:pulls?|merge_requests)\/(\d+)$/.exec(url)?.[1];
+  const ariaLabel = number ? `Pull request #${number}` : "Open a pull request";
   return el(
     "a",
-    properties,
+    { ...properties, ariaLabel },
     icon("open"),
-    number ? `Pull request #${number}` : "Open a pull request",
+    el("span", "roomy", number ? "Pull request" : "Open a pull request"),
+    number && `#${number}`,
   );
 }
 

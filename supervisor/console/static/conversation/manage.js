@@ -5,7 +5,7 @@ import { folderOf, titleOf } from "../server/state.js";
 import { refresh } from "../server/sync.js";
 import { button, confirmed, dialog, handler, labelled } from "../ui/controls.js";
 import { el } from "../ui/dom.js";
-import { href } from "../ui/places.js";
+import { goTo, href } from "../ui/places.js";
 import { announce } from "../ui/toast.js";
 import { notesOf } from "./changed_files.js";
 
@@ -51,7 +51,7 @@ export async function closeConversation(conversationId) {
   if (!agreed) return;
   const { branch, notes } = await call("conversation_close", { conversationId });
   await refresh();
-  location.hash = href("c", "main");
+  await goTo(href("c", "main"));
   if (notes) dialog("Its folder stays", ...notesOf({ notes }));
   else if (branch) announce(`Its work is on the branch ${branch}.`);
 }

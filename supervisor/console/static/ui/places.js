@@ -40,3 +40,10 @@ export function inSameFolder() {
   const conversation = currentPlace().query.get("conversation");
   return conversation ? { conversation } : {};
 }
+
+/** Resolves once the place is drawn, which clears any toast and dialog. @param {string} address */
+export async function goTo(address) {
+  if (location.hash === address) return;
+  location.hash = address;
+  await new Promise((resolve) => addEventListener("hashchange", resolve, { once: true }));
+}

@@ -18,6 +18,7 @@ _SHARE = "To share your folder instead, give `checkout: false` (`--no-checkout`)
 _MAX_INCLUDED_FILES, _MAX_INCLUDED_MB = 1000, 20
 _FILTER = r"^[^#]*filter=(lfs|git-crypt|crypt)"
 _REFS = ("refs/heads", "refs/tags", "refs/remotes/origin")
+_REMOTES_BRANCHES = "+refs/remotes/origin/*:refs/remotes/origin/*"
 _CLONE_DRAFT = ".supervisor-tmp-clone"
 NO_ONE = {"user.name": "Agent", "user.email": "agent@localhost"}
 
@@ -86,15 +87,10 @@ def save_branch(git: Git, mirror: str, commit: str, name: str) -> Json:
     )
     if holding:
         return {"branch": name if name in holding.split("\n") else None}
-    if (
-        len(
-            {
-                git.ask("log", "-1", "--format=%T %P", each, "--")
-                for each in (commit, f"refs/heads/{name}")
-            }
-        )
-        == 1
-    ):
+    ours, theirs = (
+        git.ask("log", "-1", "--format=%T %P", c, "--") for c in (commit, f"refs/heads/{name}")
+    )
+    if ours == theirs:
         return {"branch": name}  # It is from an earlier try, and differs only in its time.
     taken = git.run("for-each-ref", "--format=%(refname:strip=2)", "refs/heads").split("\n")
     name = free_name(name, taken)
@@ -108,8 +104,10 @@ def fetch_commit(git: Git, mirror: str, commit: str) -> None:
 
 def follow_remote(git: Git, mirror: str) -> Json:
     """Take the remote's branches and tags, as the mirror has them."""
-    branches = "+refs/remotes/origin/*:refs/remotes/origin/*"
-    _fetch(git, mirror, "--", mirror, branches)
+    _fetch(git, mirror, "--", mirror, _REMOTES_BRANCHES)
+    branch = git.branch()
+    if git.commit_of("HEAD") is None and git.commit_of(first := f"refs/remotes/origin/{branch}"):
+        git.attempt("checkout", "--quiet", "--track", first)  # It was empty when we cloned it.
     return {}
 
 
@@ -126,7 +124,7 @@ def clone(git: Git, settings: Json, mirror: str, branch: str, hashing: str) -> J
         draft = Git(git.top / _CLONE_DRAFT)
         for key, value in settings.items():
             draft.run("config", key, value)
-        follow_remote(draft, mirror)
+        _fetch(draft, mirror, "--", mirror, _REMOTES_BRANCHES)
         draft.run("symbolic-ref", "HEAD", f"refs/heads/{branch}")
         if draft.commit_of(f"refs/remotes/origin/{branch}"):
             draft.run("branch", "--quiet", "--track", branch, f"refs/remotes/origin/{branch}")
@@ -210,15 +208,10 @@ def _included(git: Git) -> list[str]:
         (patterns := index.with_name("patterns")).write_bytes(as_lines(lines))
         # This repository has no rules but those lines, so it tells what they match.
         git.run("init", "--quiet", "--template=", str(index.parent))
-        check = (
-            "-c",
-            f"core.excludesFile={patterns}",
-            "check-ignore",
-            "--no-index",
-            "-z",
-            "--stdin",
+        check = ("-c", f"core.excludesFile={patterns}", "check-ignore", "--no-index", "-z")
+        asked = Git(index.parent).attempt(
+            *check, "--stdin", stdin=with_nuls(f"./{each}" for each in ignored)
         )
-        asked = Git(index.parent).attempt(*check, stdin=with_nuls(f"./{each}" for each in ignored))
         matched = {each[2:] for each in os.fsdecode(asked.stdout).split("\0")[:-1]}
         named = [line.removeprefix("/") for line in lines]
         folders = [
