@@ -130,7 +130,7 @@ def test_of_three_one_is_kept_one_published_and_one_dropped(stack, browser, tmp_
     pushed = {each["name"] for each in gitea.of_repository("/branches")}
     assert pushed == {"agent/make-it-blue", "main"}
     go(page, "#/new")
-    expect(page.get_by_label("Agent", exact=True)).to_be_visible()
+    expect(page.get_by_label("On a branch of its own")).to_be_visible()
     page.screenshot(path=tmp_path / "new.png")
     assert errors == []
     assert gitea.token not in supervisor.log + str(puppet.events(supervisor))
