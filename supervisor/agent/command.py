@@ -129,7 +129,9 @@ class CommandAgent(Driver, Worker):
             launch, actor = await self._launcher.agent(stack, self._plan, run.origin)
         except SpawnFailed as error:
             raise Rejected(f"The agent did not start: {error}") from None
-        text, (program, *arguments) = run.prompt.text, launch.command
+        if run.prompt.has_images:
+            run.tell_of_unseen_images()
+        text, (program, *arguments) = run.prompt.as_text(), launch.command
         as_argument = INPUT_ARGUMENT in arguments
         command = (program, *(text if word == INPUT_ARGUMENT else word for word in arguments))
         launch = dataclasses.replace(launch, command=command)

@@ -8,7 +8,8 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
 
 from supervisor.agent.actors import Actors
-from supervisor.agent.run import Prompt, Rejected, Run, Worker
+from supervisor.agent.prompts import Prompt
+from supervisor.agent.run import NOT_RUNNING, Rejected, Run, Worker
 from supervisor.journal.history import CUT_OFF, Ending
 from supervisor.journal.service import Journal
 from supervisor.protocol.interactions import START
@@ -82,6 +83,19 @@ class Interactions:
         lane.open += 1
         return await uninterrupted(self._begin(worker, prompt, conversation, name, size))
 
+    async def steer(self, ident: str, prompt: Prompt) -> str | None:
+        """Put `prompt` into a running interaction, or return why that cannot be done."""
+        self._size_if_it_fits(prompt.text)
+        run = self._open.get(await self._number(ident))
+        if not (run and self._worker):
+            return NOT_RUNNING
+        if (why_not := await self._worker.steer(run, prompt)) is None:
+            run.note_steer(prompt)
+        return why_not
+
+    async def conversation_of(self, ident: str) -> str:
+        return await self._history.conversation_of(await self._number(ident))
+
     async def wait(self, ident: str, on_output: OnOutput) -> Json:
         """Return the result, or raise why there is none. Giving up leaves the work going."""
         number = await self._number(ident)
@@ -111,9 +125,10 @@ class Interactions:
         before: str | None = None,
         state: str | None = None,
         conversation: str | None = None,
+        query: str | None = None,
     ) -> list[Json]:
         await self.opened.wait()
-        rows = await self._history.newest(limit, before, state, conversation)
+        rows = await self._history.newest(limit, before, state, conversation, query)
         asking = {question.origin.interaction for question in self._journal.questions.pending()}
         for row in (row for row in rows if row["state"] == "pending"):
             run = self._open.get(number := int(row["interactionId"]))
@@ -159,7 +174,7 @@ class Interactions:
     ) -> str:
         async with AsyncExitStack() as stack:
             stack.callback(self._leave, lane, size)
-            origin = await self._history.begin(conversation, prompt.text, prompt.by)
+            origin = await self._history.begin(conversation, prompt.text, **prompt.about())
             held = stack.pop_all()  # Its place in the lane is held until its end is stored.
         assert origin.interaction is not None
         run = Run(origin, prompt, self._journal, self._settings.output_limit)
@@ -200,10 +215,15 @@ class Interactions:
             stack.enter_context(self._actors.during(run.origin))
             for hook in self._hooks:
                 await stack.enter_async_context(hook(run))
-            if seconds := self._settings.timeout:
-                why = f"It was stopped after {seconds:g} s ([agent] timeout)."
-                loop = asyncio.get_running_loop()
-                stack.callback(loop.call_later(seconds, run.stop, Ending("rejected", why)).cancel)
+            timeouts = {
+                "[agent] timeout": self._settings.timeout,
+                "its timeout": run.prompt.timeout,
+            }
+            for name, seconds in timeouts.items():
+                if seconds:
+                    verdict = Ending("rejected", f"It was stopped after {seconds:g} s ({name}).")
+                    timer = asyncio.get_running_loop().call_later(seconds, run.stop, verdict)
+                    stack.callback(timer.cancel)
             try:
                 await worker.work(run)
             finally:

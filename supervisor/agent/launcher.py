@@ -7,6 +7,7 @@ from contextlib import AsyncExitStack
 from pathlib import Path
 
 from supervisor.agent.actors import Actor, Actors
+from supervisor.agent.attachments import Attachments
 from supervisor.agent.conversations import Conversations
 from supervisor.agent.plans import Plan, complete_launch, plan_agents
 from supervisor.agent.programs import Programs, programs_folder
@@ -27,10 +28,12 @@ class Launcher:
         self.main = next(iter(self.plans.values()))  # The one that the settings name.
         self.actors = Actors(has_conversations=settings.agent.kind in ("acp", "command"))
         self.conversations = Conversations(base.journal.log, self.main.name)
+        self.attachments = Attachments(settings)
         self._programs = Programs(programs_folder(settings))
         self._sandboxes = base.sandboxes
         self._checkouts = base.checkouts
         self._is_sandboxed = settings.is_sandboxed
+        self._has_sessions = settings.agent.kind == "acp"
         self._placeholders = placeholder_keys(settings)
         self._features = features
         self._events = base.journal.log
@@ -97,6 +100,8 @@ class Launcher:
     async def _sandbox(
         self, stack: AsyncExitStack, conversation: str, plan: Plan | None
     ) -> Sandbox | None:
+        if self._has_sessions or self._is_sandboxed:
+            await asyncio.to_thread(self.attachments.prepare, conversation)
         if not self._is_sandboxed:
             return None
         record = await self.conversations.lookup(conversation)

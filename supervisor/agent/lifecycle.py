@@ -16,11 +16,13 @@ from supervisor.agent.launcher import Launcher
 from supervisor.agent.mcp_agent import McpAgent
 from supervisor.agent.permissions import Permissions
 from supervisor.agent.ports import ViewFinder
-from supervisor.agent.run import Prompt, Run
+from supervisor.agent.prompts import Prompt
+from supervisor.agent.run import Run
 from supervisor.agent.views import Views, arrange
 from supervisor.feature import Base, Feature
 from supervisor.journal.actions import Action
 from supervisor.journal.events import Kind, Origin, notice
+from supervisor.journal.questions import Question
 from supervisor.runtime.errors import Problem, SupervisorError
 from supervisor.runtime.keepalive import KeepAlive, Life, State, backoff
 from supervisor.runtime.lifetime import Lifetime
@@ -72,6 +74,8 @@ class Agent:
         self._unmet: str | None = None  # What the first launch is waiting for.
         self._is_serving = False
         self._wanted = asyncio.Event()
+        self._follow_ups: set[asyncio.Task[None]] = set()
+        journal.questions.on_reason = self._pass_on_reason
         lifetime.wait_for(driver.is_working)
         if settings.agent.autoload:
             self.load()
@@ -175,7 +179,7 @@ class Agent:
         try:
             await self.wait_until_ready(origin.conversation)
             conversation = await self.conversations.find_open(origin.conversation)
-            await self.interactions.start(Prompt.of_text(text, "supervisor"), conversation.id)
+            await self.interactions.start(Prompt(text, "supervisor"), conversation.id)
         except SupervisorError as error:
             data = notice("not_told", f"The agent could not be told of an answer. {error}")
             self._base.journal.log.add(Origin(origin.conversation), Kind.NOTICE, data)
@@ -189,8 +193,18 @@ class Agent:
         for feature in self._features:
             await feature.forget(conversation)
         await self._base.sandboxes.discard(conversation)
+        await asyncio.to_thread(self.launcher.attachments.release, conversation)
         self.views.drop()
         return await self._base.checkouts.release(conversation, force=force)
+
+    def _pass_on_reason(self, question: Question, reason: str) -> None:
+        origin, text = question.origin, f"I said no to this: {question.title}\n\n{reason}"
+        if not (self.acp and origin.conversation):
+            data = notice("not_told", "This agent cannot be told the reason for a denial.")
+            self._base.journal.log.add(origin, Kind.NOTICE, data)
+        elif not self.acp.interject(origin, text):
+            self._follow_ups.add(task := asyncio.create_task(self.follow_up(origin, text)))
+            task.add_done_callback(self._follow_ups.remove)
 
     def _make_driver(self) -> Driver:
         settings, journal = self._base.settings, self._base.journal

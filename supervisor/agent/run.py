@@ -3,14 +3,17 @@
 import asyncio
 import contextlib
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
 
+from supervisor.agent.prompts import Prompt
 from supervisor.journal.actions import Action
 from supervisor.journal.events import Kind, Origin, notice
 from supervisor.journal.history import Ending
 from supervisor.journal.service import Journal
 from supervisor.runtime.errors import SupervisorError
 from supervisor.runtime.types import Json
+
+CANNOT_STEER = "This agent cannot be steered"
+NOT_RUNNING = "The agent is not at work on that task"
 
 
 class Output:
@@ -74,21 +77,6 @@ class Watcher:
         """The agent is about to be told that `call` may run."""
 
 
-@dataclass(frozen=True)
-class Prompt:
-    blocks: tuple[Json, ...]  # These are ACP's content blocks.
-    by: str  # The name of the principal who gave it.
-    can_approve: bool = True  # If they cannot, it may not run in a mode that asks nothing.
-
-    @classmethod
-    def of_text(cls, text: str, by: str, *, can_approve: bool = True) -> "Prompt":
-        return cls(({"type": "text", "text": text},), by, can_approve)
-
-    @property
-    def text(self) -> str:
-        return "\n\n".join(block["text"] for block in self.blocks if block["type"] == "text")
-
-
 class Run:
     work: asyncio.Task[None]
     stored: asyncio.Task[None]  # Done once its end is in the history.
@@ -130,6 +118,16 @@ class Run:
         name = ascii(call.get("toolCallId"))[:200]
         self._actions.note(self.origin, Action.TOOL_CALL, name, told)
 
+    def tell_of_unseen_images(self) -> None:
+        text = "This agent takes no images, so it was told where the files are."
+        self._log.add(self.origin, Kind.NOTICE, notice("no_images", text))
+
+    def note_steer(self, prompt: Prompt) -> None:
+        self._log.add(self.origin, Kind.STEER, {"text": prompt.text, **prompt.about()})
+
+    def note_report(self, reported: Json) -> None:
+        self._actions.note(self.origin, Action.REPORT, "report", reported)
+
     def stop(self, verdict: Ending) -> bool:
         """End the work early. Returns False if it is over, or is being stopped already."""
         if self.verdict is not None or self.is_over or self.work.done():
@@ -147,6 +145,10 @@ class Worker(ABC):
     def room_for(self, run: Run) -> contextlib.AbstractAsyncContextManager[object]:
         """`run` is queued until this has been entered."""
         return contextlib.nullcontext()
+
+    async def steer(self, run: Run, prompt: Prompt) -> str | None:
+        """Put `prompt` into the work that is running, or return why that cannot be done."""
+        return CANNOT_STEER
 
     @abstractmethod
     async def work(self, run: Run) -> None:

@@ -8,9 +8,10 @@ from supervisor.agent.conversations import MAIN, Conversation
 from supervisor.agent.interactions import Interactions
 from supervisor.agent.lifecycle import Agent
 from supervisor.api.mcp.scopes import Call
-from supervisor.api.mcp.tools import Arguments, Tool, legible, success
-from supervisor.door.access.principal import Scope
+from supervisor.api.mcp.tools import Arguments, Repeatable, Tool, legible, success
+from supervisor.door.access.principal import Principal, Scope
 from supervisor.journal.history import Ending
+from supervisor.journal.service import Journal
 from supervisor.runtime.checkouts import Checkouts
 from supervisor.runtime.errors import SupervisorError
 from supervisor.runtime.tasks import uninterrupted
@@ -24,7 +25,7 @@ class _Choices(Arguments):
     model: str | None = Field(None, description="One of the models in conversation_list.")
 
 
-class _New(_Choices):
+class _New(_Choices, Repeatable):
     agent: PresetName | None = Field(None, description="By default, the supervisor's own preset.")
     checkout: bool | None = Field(
         None,
@@ -49,26 +50,37 @@ class _Listing(Arguments):
     closed: bool = Field(False, description="List the 200 that were closed last instead.")
 
 
+class _Which(Arguments):
+    conversation_id: str = MAIN
+
+
+async def check_choices(
+    agent: Agent, conversation: Conversation, mode: str | None, model: str | None, who: Principal
+) -> None:
+    if mode is None and model is None:
+        return
+    if (acp := agent.acp) is None:
+        raise SupervisorError("Only an agent of kind acp has modes and models.")
+    is_mains = conversation.agent == agent.launcher.main.name
+    await agent.wait_until_ready(MAIN if is_mains else conversation.id)
+    await acp.learn_choices(conversation)
+    acp.choices.check(conversation, mode, model)
+    if acp.choices.needs_approver(conversation, mode):
+        who.require(Scope.ANSWER, "A mode in which the agent does not ask")
+
+
 def conversation_tools(
-    agent: Agent, interactions: Interactions, checkouts: Checkouts
+    agent: Agent, interactions: Interactions, checkouts: Checkouts, journal: Journal
 ) -> list[Tool]:
     conversations, acp = agent.conversations, agent.acp
 
     async def check(conversation: Conversation, wanted: _Choices, call: Call) -> None:
-        if wanted.mode is None and wanted.model is None:
-            return
-        if acp is None:
-            raise SupervisorError("Only an agent of kind acp has modes and models.")
-        is_mains = conversation.agent == agent.launcher.main.name
-        await agent.wait_until_ready(MAIN if is_mains else conversation.id)
-        await acp.learn_choices(conversation)
-        acp.choices.check(conversation, wanted.mode, wanted.model)
-        if acp.choices.needs_approver(conversation, wanted.mode):
-            call.principal.require(Scope.ANSWER, "A mode in which the agent does not ask")
+        await check_choices(agent, conversation, wanted.mode, wanted.model, call.principal)
 
     async def describe(conversation: Conversation) -> Json:
         ident, lost = conversation.id, conversation.lost_session
         newest = await interactions.newest(1, conversation=ident)
+        reported = await journal.actions.last_report(ident) if acp and newest else None
         return {
             "conversationId": ident,
             "title": conversation.title,
@@ -82,6 +94,7 @@ def conversation_tools(
             **({"closedAt": timestamp(conversation.closed)} if conversation.closed else {}),
             "lastInteraction": newest[0] if newest else None,
             **(acp.choices.offer(conversation) if acp else {}),
+            **({"reported": reported} if reported else {}),
             **({"lostSessionId": lost} if lost else {}),
         }
 
@@ -123,6 +136,11 @@ def conversation_tools(
             await acp.choose(conversation, arguments.mode, arguments.model)
         return success(await describe(await conversations.find(conversation.id)))
 
+    async def command_list(arguments: _Which, call: Call) -> Json:
+        """List the agent's slash commands. A prompt that begins with / and a name runs one."""
+        conversation = await conversations.find(arguments.conversation_id)
+        return success({"commands": acp.choices.commands(conversation) if acp else []})
+
     async def conversation_close(arguments: _Close, call: Call) -> Json:
         """Cancel a conversation's open interactions, and end it with its agent's background jobs.
         Its history stays. Its own folder is freed, and work that was not kept stays as a branch."""
@@ -141,8 +159,9 @@ def conversation_tools(
         return await agent.close_conversation(conversation.id, force=force)
 
     return [
-        Tool(conversation_new, _New, needs=Scope.RUN),
+        Tool(conversation_new, _New, needs=Scope.RUN, once=journal.requests),
         Tool(conversation_list, _Listing, needs=Scope.READ),
         Tool(conversation_set, _Change, needs=Scope.RUN),
         Tool(conversation_close, _Close, needs=Scope.RUN),
+        Tool(command_list, _Which, needs=Scope.READ),
     ]

@@ -1,13 +1,11 @@
-"""The interaction tools of the agents that the supervisor runs itself: `command` and `acp`."""
+"""The tools that follow, cancel and find the interactions of a `command` or `acp` agent."""
 
 from typing import Literal
 
 from pydantic import Field, StrictInt, field_validator
 
-from supervisor.agent.conversations import MAIN
 from supervisor.agent.interactions import Interactions
 from supervisor.agent.lifecycle import Agent
-from supervisor.agent.run import Prompt
 from supervisor.api.elicitation import await_with_questions
 from supervisor.api.mcp.scopes import Call
 from supervisor.api.mcp.tools import Arguments, Tool, success
@@ -19,7 +17,7 @@ from supervisor.runtime.redaction import StreamRedactor
 from supervisor.runtime.types import Json
 
 
-class _ForAgent(Arguments):
+class ForAgent(Arguments):
     agent_id: str | None = Field(None, description=f"The agent to address; by default {SELF}.")
 
     @field_validator("agent_id")
@@ -30,51 +28,30 @@ class _ForAgent(Arguments):
         return ident
 
 
-class _Start(_ForAgent):
-    input: str = Field(description="What to do.")
-    conversation_id: str | None = Field(None, description=f"By default {MAIN}.")
-
-
-class _One(_ForAgent):
+class _One(ForAgent):
     interaction_id: str = Field(description=f"The id that {START} returned.")
 
 
-class _Page(_ForAgent):
+class _Page(ForAgent):
     limit: StrictInt | None = Field(None, ge=1, le=1000, description="How many. By default 50.")
     before: str | None = Field(None, pattern=r"^\d{0,18}$", description="Only older than this id.")
     state: Literal["pending", "completed", "cancelled", "rejected"] | None = None
     conversation_id: str | None = Field(None, description="Only those of this conversation.")
+    query: str | None = Field(
+        None, max_length=200, description="Only those with all these words in the prompt or result."
+    )
 
 
 def interaction_tools(
     agent: Agent, interactions: Interactions, questions: Questions, secrets: Secrets
 ) -> list[Tool]:
-    async def interaction_start(arguments: _Start, call: Call) -> Json:
-        """Start an interaction. In an ACP agent's conversation it waits for those before it."""
-        named = MAIN if arguments.conversation_id is None else arguments.conversation_id
-        conversation = await agent.conversations.find_open(named)
-        await agent.wait_until_ready(named)
-        text, can_approve = arguments.input, call.principal.may(Scope.ANSWER)
-        agent.launcher.plan_of(conversation.agent)
-        if agent.acp and not can_approve:
-            # These are the tool's errors, which a model can read and mend. At a 403, its client
-            # would ask the owner for the scope instead.
-            text = agent.acp.choices.prompt_that_asks(conversation, text)
-            agent.acp.choices.check_that_it_asks(conversation)
-        prompt = Prompt.of_text(text, call.principal.name, can_approve=can_approve)
-        ident = await interactions.start(prompt, conversation.id)
-        return success({"interactionId": ident})
-
     async def interaction_await(arguments: _One, call: Call) -> Json:
         """Wait for an interaction's value. Output comes as progress. If it waits for an answer,
         question_list has the question."""
-        token = (call.params.get("_meta") or {}).get("progressToken")
         hidden = StreamRedactor(secrets.hidden_from(call.principal))  # One may come in pieces.
 
         def report(length: int, text: str) -> None:
-            if token is not None:
-                params = {"progressToken": token, "progress": length, "message": hidden.feed(text)}
-                call.client.notify("notifications/progress", params)
+            call.report_progress(length, hidden.feed(text))
 
         async def result() -> Json:
             return success(await interactions.wait(arguments.interaction_id, report))
@@ -98,20 +75,20 @@ def interaction_tools(
             arguments.before or None,
             arguments.state,
             arguments.conversation_id,
+            (arguments.query or "").strip() or None,
         )
         return success({"interactions": rows})
 
-    async def interaction_views(arguments: _ForAgent, call: Call) -> Json:
+    async def interaction_views(arguments: ForAgent, call: Call) -> Json:
         """List the web views. The first is the default."""
         await agent.wait_until_ready()
         agent.views.drop()
         return success({"views": await agent.views.fresh()})
 
     return [
-        Tool(interaction_start, _Start, needs=Scope.RUN),
         Tool(interaction_await, _One, needs=Scope.READ),
         Tool(interaction_cancel, _One, needs=Scope.RUN),
         Tool(interaction_status, _One, needs=Scope.READ),
         Tool(interaction_list, _Page, needs=Scope.READ),
-        Tool(interaction_views, _ForAgent, needs=Scope.READ),
+        Tool(interaction_views, ForAgent, needs=Scope.READ),
     ]

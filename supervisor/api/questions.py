@@ -16,6 +16,9 @@ class _Answer(Arguments):
     id: str = Field(description="The question's id.")
     option: str | None = Field(None, description="The id of one of its options.")
     content: dict[str, Any] | None = Field(None, description="For an input, as its schema says.")
+    reason: str | None = Field(
+        None, max_length=20_000, description="With a denial: why, or what to do instead."
+    )
 
 
 def question_tools(journal: Journal) -> list[Tool]:
@@ -29,10 +32,13 @@ def question_tools(journal: Journal) -> list[Tool]:
         """Give the user's answer to a question. The first answer wins, and the work goes on.
         Only `deny` can come later, to take back the approval of a call that is not yet made."""
         ident, by = arguments.id, call.principal.name
+        reason = (arguments.reason or "").strip() or None
         is_late = ident not in (question.id for question in questions.pending())
-        if is_late and arguments.option == DENY and await journal.approvals.take_back(ident, by):
-            return success({"id": ident, "state": "denied"})
-        answer = await questions.answer(ident, arguments.option, arguments.content, by)
+        takes_back = is_late and arguments.option == DENY
+        if takes_back and await journal.approvals.take_back(ident, by):
+            untold = {"notes": ["The agent was not told the reason. Send it as a prompt."]}
+            return success({"id": ident, "state": "denied", **(untold if reason else {})})
+        answer = await questions.answer(ident, arguments.option, arguments.content, by, reason)
         return success({"id": ident, "state": answer.state})
 
     return [

@@ -20,7 +20,10 @@ from supervisor.runtime.errors import SupervisorError
 from supervisor.runtime.types import Json
 
 _MAX_QUESTIONS = 1000
-_OWN_PARTS = {"interactionId", "input", "state", "toolCalls", "questions", "views", "notes"}
+_OWN_PARTS = {
+    *("interactionId", "input", "state", "notes"),
+    *("toolCalls", "questions", "views", "reported"),
+}
 _CALLS = (Action.TOOL_CALL, Action.GATEWAY_CALL, Action.GATEWAY_WRITE)
 
 
@@ -37,7 +40,7 @@ def receipt_tool(
     async def interaction_receipt(arguments: _One, call: Call) -> Json:
         """Tell what an interaction did: the files that it changed, its tool calls, the hosts that
         it reached, its tokens, its questions and its views. A part that nothing recorded is null,
-        and `notes` says why."""
+        and `notes` says why. `reported` is the agent's own word, for its whole session."""
         ident, notes = arguments.interaction_id, []
         state, number = await interactions.state_of(ident), int(ident)
         actions = await journal.actions.of_interaction(number)
@@ -59,6 +62,7 @@ def receipt_tool(
                 "toolCalls": actions.of_kind(*_CALLS),
                 "questions": [*asked, *actions.of_kind(Action.QUESTION)],
                 "views": actions.of_kind(Action.VIEW),
+                **({"reported": report} if (report := actions.report()) else {}),
                 "notes": notes,
             }
         )

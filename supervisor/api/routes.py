@@ -17,6 +17,14 @@ READS = ("GET", "HEAD", "OPTIONS")
 CALLER = "supervisor.caller"  # This and the next two are keys on the ASGI scope.
 PRINCIPAL = "supervisor.principal"
 CONCEAL = "supervisor.conceal"
+# For a file that is not ours. A page that ran on this origin could drive the supervisor.
+NEVER_A_PAGE = {
+    "content-type": "application/octet-stream",
+    "x-content-type-options": "nosniff",
+    "content-security-policy": "default-src 'none'; sandbox",
+    "cross-origin-resource-policy": "same-origin",
+    "cache-control": "no-store",
+}
 
 
 class Route(routing.Route):

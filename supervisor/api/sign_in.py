@@ -19,6 +19,7 @@ from supervisor.door.access.token_store import TokenStore
 from supervisor.door.access.tokens import Token
 from supervisor.door.addresses import console_url
 from supervisor.runtime.errors import Problem, StorageError, SupervisorError
+from supervisor.runtime.textfile import printable
 from supervisor.runtime.types import Json, timestamp
 from supervisor.settings.model import Settings
 
@@ -51,7 +52,8 @@ class SignIn:
         return Tool(self.console_code, _NewCode, needs=Scope.READ, for_oauth_clients=False)
 
     async def console_code(self, arguments: _NewCode, call: Call) -> Json:
-        """Make a URL that opens the console signed in. It works once, and for a minute."""
+        """Make a URL that opens the console signed in. It works once, and for two minutes.
+        The code by itself can be typed into the sign-in form."""
         if (url := console_url(self._settings, call.caller)) is None:
             raise SupervisorError(
                 "The console needs an origin apart from the views', and this address has none. "
@@ -80,7 +82,8 @@ class SignIn:
         )
 
     async def _sign_in(self, request: Request) -> Response:
-        pending = self._codes.redeem(_code_in(await request.body()))
+        code, device, had = _fields_in(await request.body())
+        pending = self._codes.redeem(code)
         if pending is None or self._tokens is None:
             detail = (
                 f"That code is wrong, used or over {CODE_SECONDS} s old, or another Machine made "
@@ -92,7 +95,13 @@ class SignIn:
         name = whose if maker and maker.sign_in else f"{whose}'s console"
         try:
             token, secret, _ = await self._tokens.issue(
-                name, pending.scopes, _SIGN_IN_SECONDS, pending.maker, sign_in=True
+                name,
+                pending.scopes,
+                _SIGN_IN_SECONDS,
+                pending.maker,
+                sign_in=True,
+                device=printable(device)[:64] or None,
+                replacing=self._tokens.by_access(had),
             )
         except (Problem, StorageError):
             raise
@@ -116,11 +125,13 @@ class SignIn:
         return self._tokens.get(principal.token_id) if self._tokens and principal.token_id else None
 
 
-def _code_in(body: bytes) -> str:
+def _fields_in(body: bytes) -> list[str]:
+    """The code, the device's name, and the token that it has had so far."""
     try:
-        code = json.loads(body)["code"]
+        given = json.loads(body)
+        fields = [given["code"], given.get("device") or "", given.get("replaces") or ""]
     except (ValueError, RecursionError, TypeError, KeyError):
-        code = None
-    if not isinstance(code, str):
+        fields = [None]
+    if not all(isinstance(each, str) for each in fields):
         raise Problem("bad_request", 'Send a JSON object like {"code": "…"}.')
-    return code
+    return fields

@@ -77,6 +77,10 @@ class _NewToken(Arguments):
         return name.strip()
 
 
+class _Listing(Arguments):
+    ending_with: str | None = Field(None, description="Only those that revoking this id would end.")
+
+
 class _OldToken(Arguments):
     id: str = Field(description="The id that token_list shows, or the token itself.")
 
@@ -98,8 +102,13 @@ def token_tools(tokens: TokenStore | None, warnings: Warnings) -> list[Tool]:
             **_described(token),
             "lastUsedAt": used and timestamp(used),
             "client": client and {"id": client.id, "name": client.name},
+            **({"device": token.device} if token.device else {}),
             "createdBy": token.makers[-1] if token.makers else None,
         }
+
+    def ending_with(ident: str, call: Call) -> list[Token]:
+        is_own = ident == call.principal.token_id
+        return store().ending_at_sign_out(ident) if is_own else store().with_descendants(ident)
 
     async def token_create(arguments: _NewToken, call: Call) -> Json:
         """Make a token, which is shown this once. It can have only scopes that yours has.
@@ -116,8 +125,10 @@ def token_tools(tokens: TokenStore | None, warnings: Warnings) -> list[Tool]:
         call.reveal()
         return success({**_described(token), "token": issued.access_secret, "warnings": notes})
 
-    async def token_list(arguments: Arguments, call: Call) -> Json:
+    async def token_list(arguments: _Listing, call: Call) -> Json:
         """List the tokens that work, oldest first, with the console's and OAuth clients'."""
+        if arguments.ending_with is not None:
+            return success({"tokens": list(map(listed, ending_with(arguments.ending_with, call)))})
         return success({"tokens": [listed(token) for token in tokens.live()] if tokens else []})
 
     async def token_revoke(arguments: _OldToken, call: Call) -> Json:
@@ -134,7 +145,7 @@ def token_tools(tokens: TokenStore | None, warnings: Warnings) -> list[Tool]:
 
     return [
         Tool(token_create, _NewToken, needs=Scope.ADMIN),
-        Tool(token_list, needs=Scope.ADMIN),
+        Tool(token_list, _Listing, needs=Scope.ADMIN),
         Tool(token_revoke, _OldToken, needs=Scope.ADMIN),
     ]
 

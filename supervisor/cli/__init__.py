@@ -12,7 +12,8 @@ from supervisor.runtime.imports import lean_imports
 _GROUPS = {
     "Work with the agent": {
         "serve": "serve",
-        "interactions": "run questions answer cancel",
+        "prompts": "run steer",
+        "interactions": "questions answer cancel",
         "conversations": "chat conversations",
         "workspace": "diff undo",
         "branches": "keep publish drop",
@@ -33,7 +34,7 @@ _GROUPS = {
         "oversight": "probe card",
         "fleet": "fleet",
     },
-    "For scripts": {"interactions": "start await call"},
+    "For scripts": {"prompts": "start", "interactions": "await call"},
 }
 _MODULES = {
     name: module

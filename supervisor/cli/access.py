@@ -128,7 +128,7 @@ def console(client: CommandClient, qr: bool, only_print: bool, scopes: list[str]
     if opened:
         say("It is opening in your browser.")
     if made["code"]:
-        say("The URL signs one browser in, within a minute.")
+        say(f"It signs one browser in, within two minutes. Or type the code {made['code']} there.")
 
 
 def _show_as_qr_code(url: str) -> None:

@@ -25,7 +25,6 @@ from supervisor.cli.output import (
     spinner,
 )
 from supervisor.client import Event
-from supervisor.client.calls import OnProgress
 from supervisor.client.connection import DEFAULT_URL, origin_of
 from supervisor.names import DEFAULT_PORT
 from supervisor.project.servers import (
@@ -47,19 +46,20 @@ class CommandClient(client.Client):
 
     spins = True  # A command that draws on the terminal itself turns this off.
 
-    def call(
-        self, tool: str, arguments: Json | None = None, on_progress: OnProgress | None = None
+    def call_with_progress(
+        self, tool: str, arguments: Json | None, on_progress: Callable[[Json], None] | None
     ) -> Json:
         with contextlib.ExitStack() as waiting:
             if self.spins:
                 waiting.enter_context(spinner(f"waiting for {tool}"))
 
-            def stop_spinning_and_show(text: str) -> None:
+            def stop_spinning_and_show(told: Json) -> None:
                 waiting.close()
                 if on_progress:
-                    on_progress(text)
+                    on_progress(told)
 
-            return super().call(tool, arguments, on_progress and stop_spinning_and_show)
+            hear = stop_spinning_and_show if on_progress else None
+            return super().call_with_progress(tool, arguments, hear)
 
 
 def with_client(command: Callable[Concatenate[CommandClient, P], None]) -> Callable[..., None]:

@@ -1,6 +1,5 @@
 """Commands that hold a conversation, and that manage them."""
 
-import contextlib
 import sys
 from collections.abc import Iterator
 from typing import Any
@@ -26,18 +25,16 @@ from supervisor.cli.screen import (
     PLAIN,
     Margin,
     Screen,
-    discard_typed,
     is_interactive,
     mark,
-    read,
     shorten,
+    typed_prompt,
 )
 from supervisor.client import ToolError
 from supervisor.client.calls import given
 from supervisor.runtime.types import Json
 
 _USAGE = "[list | closed | new [TITLE] | set [ID] | close ID]"
-_PASTE_SECONDS = 0.05
 _MAX_SHOWN = 30
 _ITEM = Margin("    ", "      ")
 
@@ -46,47 +43,46 @@ _ITEM = Margin("    ", "      ")
 @conversation_option
 @with_client
 def chat(client: CommandClient, conversation: str | None) -> None:
-    """Talk with the agent, a prompt at a time. From a pipe, each line is a prompt."""
+    """Talk with the agent, and type while it works to steer it.
+
+    From a pipe, each line is a prompt.
+    """
     if conversation is None:
         client.get("/status")  # A wrong address is better found before a prompt is typed.
     else:
         client.call("event_list", {"conversationId": conversation, "after": "latest"})
     is_typed, has_failed = is_interactive(), False
-    for text in _typed_prompts() if is_typed else sys.stdin:
+    for text in filter(str.strip, _typed_prompts() if is_typed else sys.stdin):
+        tasks: list[str] = []  # A steer that comes too late is added.
         try:
-            if text.strip():
-                ident = client.start(text.rstrip("\r\n"), conversation=conversation)
-                follow(client, ident, is_new=True)
+            tasks.append(client.start(text.rstrip("\r\n"), conversation=conversation))
         except ToolError as error:
             Failure(FAILED, str(error)).show()
             has_failed = True
+        for ident in tasks:
+            try:
+                follow(client, ident, is_new=True, on_next=tasks.append if is_typed else None)
+            except ToolError as error:
+                Failure(FAILED, str(error)).show()
+                has_failed = True
     if has_failed and not is_typed:
         raise click.exceptions.Exit(FAILED)
 
 
 def _typed_prompts() -> Iterator[str]:
-    with contextlib.suppress(ImportError):
-        import readline  # noqa: F401 - Importing it gives `input` editing keys and a history.
-
-    say("Type a prompt and press Enter. Ctrl-D leaves.")
+    say("Type a prompt and press Enter. While the agent works, type to steer it. Ctrl-D leaves.")
     while True:
         say("")
         try:
-            if not sys.stdout.isatty():  # `input` would put its prompt among the results.
-                say("» ", end="")
-            text = input("» " if sys.stdout.isatty() else "")
-            pasted = "".join(iter(lambda: read(_PASTE_SECONDS) or "", ""))
+            text = typed_prompt()
         except (EOFError, KeyboardInterrupt) as stop:
             say("")
             raise click.exceptions.Exit(0 if isinstance(stop, EOFError) else INTERRUPTED) from None
         if text.strip() in ("/exit", "/quit"):
             return
-        if pasted and sys.stdout.isatty():  # The line editor has echoed only the first line.
-            say("\n".join(pasted.splitlines()))
         if text.strip():
             say("")
-        yield "\n".join([text, *pasted.splitlines()])
-        discard_typed()  # A late answer to a question is not a prompt.
+        yield text
 
 
 @click.command()

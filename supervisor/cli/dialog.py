@@ -4,6 +4,7 @@ Nothing else is written meanwhile, so what stands above the prompt is what is be
 """
 
 import contextlib
+import re
 import time
 
 from supervisor.cli.client import CommandClient, Feed, Link
@@ -34,6 +35,8 @@ from supervisor.runtime.types import Json
 
 _SETTLE_SECONDS = 0.25  # A second Enter that was meant for the last question comes within this.
 _POLL_SECONDS = 0.1
+# A "no" stays part of the reason, as in "no need for that".
+_DENIAL_WITH_REASON = re.compile(r"(?:n|deny)[\s,:.]+(\S.*)|no[\s,:.]+\S.*", re.IGNORECASE)
 
 
 class _Over(Exception):
@@ -72,25 +75,34 @@ class Dialog:
             except EOFError:
                 show_how_to_answer(self._screen, self._question)
 
-    def _ask(self) -> tuple[str | None, Json | None]:
+    def _ask(self) -> tuple[str | None, Json | None, str | None]:
+        """An option or a form's content, and the reason for a denial."""
         if (schema := self._question.get("schema")) is None:
-            return self._choose(), None
+            option, reason = self._choose()
+            return option, None, reason
         try:
-            return None, self._fill_in(schema)
+            return None, self._fill_in(schema), None
         except _Declined:
-            return forms.DECLINE, None
+            return forms.DECLINE, None, None
 
-    def _choose(self) -> str:
+    def _choose(self) -> tuple[str, str | None]:
+        """Several options of one kind differ only in their words, so they go by numbers."""
         labels = {option["id"]: option["label"] for option in self._question["options"]}
-        others = [ident for ident in labels if ident not in ("allow", "deny")]
-        for ident, label in labels.items():
-            if label.lower() != ident:
-                typed = {"allow": "y", "deny": "n"}.get(ident, ident)
-                self._screen.line(f"{typed}: {' '.join(label.split())}", DIM, OURS)
-        ways = ["y", "n", *others]
-        while not (option := option_meant(self._read(f"Allow? [{'/'.join(ways)}]"), list(labels))):
+        keys = {"y": "allow", "n": "deny"}
+        others = [ident for ident in labels if ident not in keys.values()]
+        by_number = any("-" in ident for ident in others)
+        keys |= {str(n) if by_number else ident: ident for n, ident in enumerate(others, 1)}
+        for key, ident in keys.items():
+            if labels.get(ident, ident).lower() != ident:
+                self._screen.line(f"{key}: {' '.join(labels[ident].split())}", DIM, OURS)
+        ways = list(keys)
+        while True:
+            typed = self._read(f"Allow? [{'/'.join(ways)}, or n and why]")
+            if option := option_meant(keys.get(typed, typed), list(labels)):
+                return option, None
+            if found := _DENIAL_WITH_REASON.fullmatch(typed):
+                return "deny", found[1] or typed
             self._screen.line(f"Type {', '.join(ways[:-1])} or {ways[-1]}, then Enter.", DIM)
-        return option
 
     def _fill_in(self, schema: Json) -> Json:
         fields, required = forms.fields(schema), forms.required(schema)
@@ -147,12 +159,12 @@ class Dialog:
         discard_typed()
         self._screen.flow(f"{prompt} ", BOLD, mark("?", YELLOW))
 
-    def _send(self, option: str | None, content: Json | None) -> bool:
+    def _send(self, option: str | None, content: Json | None, reason: str | None) -> bool:
         """Returns False if the question has to be asked again."""
         ident = self._question["id"]
         try:
             try:
-                self._client.answer(ident, option, content=content)
+                self._client.answer(ident, option, content=content, reason=reason)
                 self._transcript.answered_here.add(ident)
                 return True
             except ToolError as error:

@@ -4,6 +4,7 @@ import contextlib
 import sys
 import threading
 import time
+from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
 
@@ -13,25 +14,30 @@ from supervisor.cli.client import CommandClient, Feed, Link
 from supervisor.cli.dialog import Dialog
 from supervisor.cli.output import GONE, INTERRUPTED, emit, say, suggested
 from supervisor.cli.questions import show_how_to_answer
-from supervisor.cli.screen import Screen, echoing, is_interactive, shorten
+from supervisor.cli.screen import Screen, echoing, has_typed, is_interactive, shorten, typed_prompt
 from supervisor.cli.transcript import Transcript
 from supervisor.client import ClientError, Event, Question, Refused, ToolError, Unreachable
 from supervisor.protocol.interactions import STATUS
 from supervisor.runtime.types import Json
 
+OnNext = Callable[[str], None]
+
 _TICK_SECONDS = 0.1
 _PHASES = {"waiting": "waits for an answer", "running": "is running", "queued": "is queued"}
 
 
-def follow(client: CommandClient, ident: str, *, is_new: bool) -> None:
+def follow(
+    client: CommandClient, ident: str, *, is_new: bool, on_next: OnNext | None = None
+) -> None:
     """Show the steps on stderr and print the result, unless a terminal has just shown it.
 
-    `is_new` says that this command started it, so that its prompt need not be repeated.
+    `is_new` says that this command started it, so that its prompt need not be repeated. With
+    `on_next`, what is typed steers the task, or else becomes an interaction whose id that gets.
     """
     try:
         if prompt := _first_event(client, ident):
             client.spins = False
-            result, is_shown = _Follower(client, ident, prompt, is_new).follow()
+            result, is_shown = _Follower(client, ident, prompt, is_new, on_next).follow()
         else:
             result, is_shown = _await_with_progress(client, ident)
     except KeyboardInterrupt:
@@ -60,7 +66,10 @@ def show_without_asking(transcript: Transcript, event: Event, question: Question
 
 
 class _Follower:
-    def __init__(self, client: CommandClient, ident: str, prompt: Event, is_new: bool) -> None:
+    def __init__(
+        self, client: CommandClient, ident: str, prompt: Event, is_new: bool, on_next: OnNext | None
+    ) -> None:
+        self._on_next = on_next
         self._client = client
         self._ident = ident
         self._prompt = prompt
@@ -114,8 +123,11 @@ class _Follower:
             Feed(self._client, self._prompt["seq"], only, self._is_end)
         ) as feed:
             while not (self._is_cut_off and self._has_result()):
+                if self._on_next and has_typed():
+                    self._steer(self._on_next)
                 item = feed.take(_TICK_SECONDS)
                 if item is None:
+                    self._transcript.catch_up()
                     self._screen.status(f"{time.monotonic() - began:.0f} s  {self._activity()}")
                 elif isinstance(item, Link):
                     self._is_cut_off = item is Link.LOST
@@ -128,6 +140,27 @@ class _Follower:
                 if item is Link.LOST and not self._has_result() and not self._screen.is_terminal:
                     self._transcript.notice(GONE)
         return None
+
+    def _steer(self, on_next: OnNext) -> None:
+        """The steps wait while a line is typed."""
+        self._transcript.begin_block()
+        try:
+            text = typed_prompt()
+        except EOFError:
+            self._on_next, text = None, ""
+        self._screen.line_was_typed()
+        if text.strip() in ("/exit", "/quit"):
+            raise KeyboardInterrupt
+        try:
+            result = self._client.steer(self._ident, text) if text.strip() else None
+        except ClientError as error:
+            self._transcript.notice(f"That was not sent. The up arrow brings it back. {error}")
+            return
+        if result and result["steered"]:
+            self._transcript.steered_here.append(text)
+        elif result:
+            self._transcript.notice(" ".join(result["notes"]), is_calm=True)
+            on_next(result["interactionId"])
 
     def _show(self, event: Event) -> None:
         self._is_queued &= event["interactionId"] is None

@@ -36,6 +36,7 @@ _ROOM_FOR_INPUT = 24
 @conversation_option
 @click.option("--limit", type=click.IntRange(1, 1000), help="How many to list. Default: 50.")
 @click.option("--before", metavar="ID", help="List only those older than this one.")
+@click.option("--search", metavar="WORDS", help="List only those whose prompt or result has them.")
 @with_client
 def history(
     client: CommandClient,
@@ -43,13 +44,16 @@ def history(
     conversation: str | None,
     limit: int | None,
     before: str | None,
+    search: str | None,
 ) -> None:
     """List the latest interactions, or show all the steps of one."""
-    filters = given(conversationId=conversation, limit=limit, before=before)
+    filters = given(conversationId=conversation, limit=limit, before=before, query=search)
     if ident is None:
-        _show_list(client.call("interaction_list", filters))
+        _show_list(client.call("interaction_list", filters), is_search=bool(search))
     elif filters:
-        raise click.UsageError("--conversation, --limit and --before go with the list, not an ID.")
+        raise click.UsageError(
+            "--conversation, --limit, --before and --search go with the list, not an ID."
+        )
     else:
         with _explaining_refusals():
             _show_one(client, interaction_named(client, ident)["interactionId"])
@@ -126,13 +130,14 @@ def _show_one(client: CommandClient, ident: str) -> None:
         screen.line(value.rstrip("\n") if isinstance(value, str) else json.dumps(value))
 
 
-def _show_list(listing: Json) -> None:
+def _show_list(listing: Json, *, is_search: bool) -> None:
     if not sys.stdout.isatty() or not isinstance(rows := listing.get("interactions"), list):
         emit(listing)
         return
     screen = Screen(sys.stdout)
     if not rows:
-        screen.line(f"Nothing yet. Start with: {suggested('run')} 'your task'", DIM)
+        beginning = f"Nothing yet. Start with: {suggested('run')} 'your task'"
+        screen.line("No prompt or result has all those words." if is_search else beginning, DIM)
         return
     table = [_cells(row) for row in rows]
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
@@ -145,6 +150,8 @@ def _show_list(listing: Json) -> None:
         else:
             screen.line(" ".join(facts.split()), DIM, margin)
             screen.line(shorten(text, screen.size.columns - 5), PLAIN, Margin("    ", "    "))
+        if row.get("excerpt"):
+            screen.line(row["excerpt"], DIM, Margin("    ", "    "))
     screen.line(f"To read one: {suggested('history')} ID", DIM)
 
 
@@ -203,8 +210,22 @@ def describe(found: Json) -> Iterator[str]:
             text = "and more" if entry.get("truncated") or entry.get("pruned") else line(entry)
             shared = click.style(" (shared)", dim=True) if entry.get("shared") else ""
             yield f"  {printable(text)}{shared}"
+    if reported := found.get("reported"):
+        yield click.style("The agent's own figures, for its whole session:", bold=True)
+        yield from (f"  {printable(line)}" for line in _figures(reported))
     for note in found["notes"]:
         yield click.style(printable(note), dim=True)
+
+
+def _figures(reported: Json) -> Iterator[str]:
+    if context := reported.get("context"):
+        yield f"context: {context['used']:,} of {context['size']:,} tokens"
+    if cost := reported.get("cost"):
+        yield f"cost: {cost['amount']:,.2f} {cost['currency']}"
+    for limit in reported.get("limits", ()):
+        used = f", {limit['used']:.0%} used" if "used" in limit else ""
+        resets = f", until {_local_time(limit['resetsAt'])}" if "resetsAt" in limit else ""
+        yield f"limit {limit['name']}: {limit['status']}{used}{resets}"
 
 
 def _call(call: Json) -> str:

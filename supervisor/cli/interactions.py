@@ -1,33 +1,19 @@
-"""Commands that give the agent a task, and answer its questions."""
+"""Commands that follow and cancel tasks, answer their questions, and reach their views."""
 
 import json
 import sys
-from typing import Any
 
 import click
 
-from supervisor.cli.branches import conversation_for, show_next_steps, task_options
-from supervisor.cli.client import CommandClient, with_client
+from supervisor.cli.client import CommandClient, interaction_named, with_client
 from supervisor.cli.following import follow
 from supervisor.cli.output import conversation_option, emit, suggested
 from supervisor.cli.questions import show_how_to_answer, show_question, text_field, value_meant
 from supervisor.cli.screen import DIM, GREEN, RED, Screen, mark
 from supervisor.client import Question
-from supervisor.client.calls import given
 from supervisor.journal import forms
-from supervisor.protocol.interactions import START, STATUS
+from supervisor.protocol.interactions import STATUS
 from supervisor.runtime.types import Json
-
-
-@click.command()
-@click.argument("text")
-@task_options
-@with_client
-def start(client: CommandClient, /, text: str, **options: Any) -> None:
-    """Start an interaction, and print its id."""
-    conversation = conversation_for(client, text, options)
-    started = client.call(START, given(input=text, conversationId=conversation))
-    emit(started if options["conversation"] else started | given(conversationId=conversation))
 
 
 @click.command("await")
@@ -35,27 +21,15 @@ def start(client: CommandClient, /, text: str, **options: Any) -> None:
 @with_client
 def wait(client: CommandClient, ident: str) -> None:
     """Follow an interaction to its end, and print its value."""
-    follow(client, ident, is_new=False)
-
-
-@click.command()
-@click.argument("text")
-@task_options
-@with_client
-def run(client: CommandClient, /, text: str, **options: Any) -> None:
-    """Give the agent a task, see each step, and answer what it asks."""
-    conversation = conversation_for(client, text, options)
-    follow(client, client.start(text, conversation=conversation), is_new=True)
-    if conversation and not options["conversation"] and sys.stderr.isatty():
-        show_next_steps(client, conversation)
+    follow(client, interaction_named(client, ident)["interactionId"], is_new=False)
 
 
 @click.command()
 @click.argument("ident", metavar="ID")
 @with_client
 def cancel(client: CommandClient, ident: str) -> None:
-    """Cancel an interaction."""
-    emit(client.cancel(ident))
+    """Cancel an interaction. An ID of `last` is the newest."""
+    emit(client.cancel(interaction_named(client, ident)["interactionId"]))
 
 
 @click.command()
@@ -63,7 +37,11 @@ def cancel(client: CommandClient, ident: str) -> None:
 @with_client
 def status(client: CommandClient, ident: str | None) -> None:
     """Print an interaction's state, or without ID the agent's."""
-    emit(client.get("/status") if ident is None else client.call(STATUS, {"interactionId": ident}))
+    emit(
+        client.get("/status")
+        if ident is None
+        else client.call(STATUS, interaction_named(client, ident))
+    )
 
 
 @click.command()
@@ -140,15 +118,18 @@ def questions(client: CommandClient, conversation: str | None) -> None:
 @click.command()
 @click.argument("ident", metavar="ID")
 @click.argument("reply", metavar="OPTION")
+@click.option("--reason", help="With a denial: why, or what the agent should do instead.")
 @with_client
-def answer(client: CommandClient, ident: str, reply: str) -> None:
+def answer(client: CommandClient, ident: str, reply: str, reason: str | None) -> None:
     """Answer a question with one of its options, such as allow or deny.
 
     If the agent asks for input, OPTION may also be your own words, or the form as JSON.
     """
     question = next((each for each in client.questions() if each["id"] == ident), None)
     content = _content_meant(reply, question) if question else None
-    result = client.answer(ident, reply if content is None else None, content=content)
+    result = client.answer(
+        ident, reply if content is None else None, content=content, reason=reason
+    )
     if not (question and sys.stdout.isatty()):
         emit(result)
         return

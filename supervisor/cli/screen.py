@@ -24,6 +24,7 @@ from supervisor.runtime.textfile import printable
 _ERASE_LINE = "\r\x1b[K"
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 _USUAL_SIZE = os.terminal_size((80, 24))
+_PASTE_SECONDS = 0.05
 _LOCAL_MODES = 3  # Their index in what `tcgetattr` returns.
 
 
@@ -185,12 +186,13 @@ def is_interactive() -> bool:
 
 @contextlib.contextmanager
 def echoing(echo: bool) -> Iterator[None]:
-    """Have the terminal show or hide what is typed."""
+    """Have the terminal show and gather lines, or hide each key and let `has_typed` see it."""
     if not is_interactive():
         yield
         return
     before, during = termios.tcgetattr(sys.stdin), termios.tcgetattr(sys.stdin)
-    during[_LOCAL_MODES] = during[_LOCAL_MODES] & ~termios.ECHO | (termios.ECHO if echo else 0)
+    by_line = termios.ECHO | termios.ICANON
+    during[_LOCAL_MODES] = during[_LOCAL_MODES] & ~by_line | (by_line if echo else 0)
     termios.tcsetattr(sys.stdin, termios.TCSANOW, during)
     try:
         yield
@@ -198,6 +200,25 @@ def echoing(echo: bool) -> Iterator[None]:
         with contextlib.suppress(termios.error):  # The terminal may have hung up.
             if is_interactive():
                 termios.tcsetattr(sys.stdin, termios.TCSANOW, before)
+
+
+def has_typed() -> bool:
+    return bool(select.select([sys.stdin], [], [], 0)[0])
+
+
+@echoing(True)
+def typed_prompt() -> str:
+    """A line, or all the lines of a paste. Raises `EOFError` for Ctrl-D."""
+    with contextlib.suppress(ImportError):
+        import readline  # noqa: F401 - Importing it gives `input` editing keys and a history.
+
+    if not (is_edited := sys.stdout.isatty()):  # `input` would put its prompt among the results.
+        click.echo("» ", err=True, nl=False)
+    text = input("» " if is_edited else "")
+    pasted = "".join(iter(lambda: read(_PASTE_SECONDS) or "", "")).splitlines()
+    if pasted and is_edited:  # The line editor has echoed only the first line.
+        click.echo(printable("\n".join(pasted), keep="\n\t"), err=True)
+    return "\n".join([text, *pasted])
 
 
 def discard_typed() -> None:

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import time
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -22,6 +23,7 @@ from supervisor.cli.screen import (
     show_with_diffs,
 )
 from supervisor.client import Event, Question
+from supervisor.client.calls import Option
 from supervisor.protocol.acp import text_of_block, unified_diff
 from supervisor.runtime.types import Json
 
@@ -36,6 +38,8 @@ _STEP_SIGNS = {"completed": ("✓", DIM), "in_progress": ("▸", PLAIN)}
 _CALM = ("branch", "setup", "kept", "published")
 _LOSSES = ("pruned", "too_much", "not_stored")
 _MAX_TITLES = 1000
+_LIVE_LINES = 40  # Of what comes at once.
+_LONG_SECONDS = 1.0  # The output of a command that takes longer is shown as it comes.
 _WHY_CUT_SHORT = {
     "max_tokens": "the model reached its limit of tokens (max_tokens).",
     "max_turn_requests": "the agent reached its limit of steps (max_turn_requests).",
@@ -48,6 +52,8 @@ class _Call:
     fields: Json = field(default_factory=dict)
     diffs: list[Json] = field(default_factory=list)  # A later update may replace the content.
     streamed: str = ""
+    began: float = field(default_factory=time.monotonic)
+    shown_output: str = ""  # While it ran.
     shown_title: str | None = None
     diff_is_shown: bool = False
     command_is_shown: bool = False
@@ -101,7 +107,9 @@ class ToolCalls:
         call = known if known and update["sessionUpdate"] != "tool_call" else _Call()
         call.fields |= {name: value for name, value in update.items() if value is not None}
         call.diffs = [b for b in _blocks(update) if b.get("type") == "diff"] or call.diffs
-        call.streamed = (call.streamed + _terminal_output(update))[-_STREAMED_CHARACTERS:]
+        call.streamed += _terminal_output(update)
+        if (excess := len(call.streamed) - _STREAMED_CHARACTERS) > 0:
+            call.streamed, call.shown_output = call.streamed[excess:], call.shown_output[excess:]
         status = call.fields.get("status")
         if status in ("completed", "failed"):
             self._show_end(call, failed=status == "failed")
@@ -112,6 +120,21 @@ class ToolCalls:
         # Some agents announce a call before its arguments have come, under a stand-in title.
         if call.shown_title is None and (status == "in_progress" or not _is_incomplete(call)):
             self._show_title(call)
+
+    def show_output_so_far(self) -> None:
+        for call in self._open.values():
+            if (
+                call.fields.get("kind") == "execute"
+                and time.monotonic() > call.began + _LONG_SECONDS
+            ):
+                self._show_new_output(call, _output_so_far(call))
+
+    def _show_new_output(self, call: _Call, output: str) -> None:
+        if new := output.removeprefix(call.shown_output).replace("\r\n", "\n"):
+            if call is not self._current:
+                self._show_title(call)
+            self._screen.flow(self._cut(new, _LIVE_LINES).replace("\r", "\n"), DIM, _QUOTED)
+            call.shown_output = output
 
     def _show_title(self, call: _Call) -> None:
         self._screen.gap()
@@ -127,7 +150,9 @@ class ToolCalls:
             self._screen.line(self._cut(f"$ {command}", _OUTPUT_LINES), PLAIN, _QUOTED)
         for diff in () if call.diff_is_shown or failed else call.diffs:
             show_with_diffs(self._screen, self._cut(unified_diff(diff), _DIFF_LINES), _QUOTED)
-        if (output := _output(call)) and (failed or not call.diffs):
+        if call.shown_output:
+            self._show_new_output(call, _output_so_far(call))
+        elif (output := _output(call)) and (failed or not call.diffs):
             self._screen.line(self._cut(output, _OUTPUT_LINES), DIM, _QUOTED)
         self._screen.line("✗ failed" if failed else "✓ done", RED if failed else GREEN)
         self._current = None
@@ -170,6 +195,16 @@ def _terminal_output(update: Json) -> str:
     return ""
 
 
+def _output_so_far(call: _Call) -> str:
+    """Codex sends each new piece, and opencode all of it each time. Claude sends none."""
+    match call.fields:
+        case {"rawInput": {"description": str(said)}} if _output(call) == said:
+            return ""
+        case {"status": "in_progress" | "completed" | "failed"}:
+            return call.streamed or _output(call)
+    return call.streamed
+
+
 def _output(call: _Call) -> str:
     texts = [text_of_block(block.get("content")).strip("\n") for block in _blocks(call.fields)]
     unfenced = [found[2] if (found := _FENCED.fullmatch(text)) else text for text in texts if text]
@@ -196,11 +231,12 @@ class Transcript:
         self.screen = screen
         self.tool_calls = ToolCalls(screen, whole=whole)
         self.answered_here: set[str] = set()
+        self.steered_here: list[str] = []  # These stand on the screen as they were typed.
         self._words: Literal["none", "all", "some"] = "none"  # How much of the value was shown.
         self._flowing: tuple[object, ...] = ()  # Which text the last line belongs to.
         self._message_id: object = None
         self._plan: list[tuple[str, str]] = []
-        self._titles: dict[str, str] = {}  # Of the questions whose answers are still to come.
+        self._asked: dict[str, tuple[str, list[Option]]] = {}  # Those still to be answered.
         self._question_above: str | None = None
 
     @property
@@ -215,9 +251,13 @@ class Transcript:
     def show(self, event: Event) -> None:
         data: Any = event["data"]
         match event["kind"]:
-            case "prompt":
+            case "steer" if data["text"] in self.steered_here:
+                self.steered_here.remove(data["text"])
+            case "prompt" | "steer":
                 self.begin_block()
                 self.screen.line(data["text"].rstrip("\n"), BOLD, mark("»", CYAN))
+                for file in data.get("attachments", ()):
+                    self.screen.line(f"Attached: {file['name']}", DIM)
             case "update":
                 self._show_update(event["conversationId"], data)
             case "output":
@@ -233,6 +273,13 @@ class Transcript:
                 self.tool_calls.forget(event["conversationId"])
                 self._show_end(data)
 
+    def catch_up(self) -> None:
+        """Show what long commands have printed since the last call."""
+        rows = self.screen.rows_written
+        self.tool_calls.show_output_so_far()
+        if self.screen.rows_written != rows:
+            self._flowing, self._question_above = (), None
+
     def begin_block(self) -> None:
         self.screen.gap()
         self.tool_calls.interrupt()
@@ -243,9 +290,9 @@ class Transcript:
         self.screen.line(text, *((DIM, mark("·", DIM)) if is_calm else (YELLOW, mark("!", YELLOW))))
 
     def show_question(self, question: Question) -> None:
-        self._titles[question["id"]] = question["title"]
-        if len(self._titles) > _MAX_TITLES:
-            del self._titles[next(iter(self._titles))]
+        self._asked[question["id"]] = question["title"], question["options"]
+        if len(self._asked) > _MAX_TITLES:
+            del self._asked[next(iter(self._asked))]
         above = self.tool_calls.title_above
         is_about_call = above is not None and question["kind"] == "permission"
         is_about_call |= above == question["title"]
@@ -262,7 +309,7 @@ class Transcript:
 
     def _show_answer(self, answer: Json) -> None:
         ident, state = answer["id"], answer["state"]
-        title = self._titles.pop(ident, f"question {ident}")
+        title, options = self._asked.pop(ident, (f"question {ident}", []))
         who = "you" if ident in self.answered_here else _who(answer.get("by"))
         self.answered_here.discard(ident)
         match state:
@@ -275,8 +322,10 @@ class Transcript:
             case _ if (option := answer.get("option")) == "decline":
                 text = f"Declined by {who}."
             case _:
-                lasting = "" if option in (None, "allow", "deny") else f" ({option})"
+                label = next((each["label"] for each in options if each["id"] == option), option)
+                lasting = "" if option in (None, "allow", "deny") else f" ({label})"
                 text = f"{state.capitalize()}{lasting} by {who}."
+        text += f" {answer['reason']}" if state == "denied" and answer.get("reason") else ""
         sign, style = ("✓", GREEN) if state in ("allowed", "answered") else ("✗", RED)
         if self._question_above != ident:
             self.begin_block()
@@ -293,6 +342,7 @@ class Transcript:
             case "tool_call" | "tool_call_update":
                 rows = self.screen.rows_written
                 self.tool_calls.show(conversation, update)
+                self.catch_up()
                 if self.screen.rows_written != rows:
                     self._flowing, self._question_above = (), None
             case "plan" if isinstance(entries := update.get("entries"), list):

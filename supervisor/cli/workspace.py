@@ -1,6 +1,8 @@
 """Commands for the agent's workspace and its services."""
 
 import sys
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import click
@@ -82,14 +84,21 @@ def put(client: CommandClient, paths: tuple[str, ...], conversation: str | None)
 def execute(
     client: CommandClient, command: tuple[str, ...], timeout: int, conversation: str | None
 ) -> None:
-    """Run a command in the workspace. Its output comes when it ends, and its status is ours."""
-    result = _call(
-        client,
-        "workspace_exec",
-        given(command=command, timeoutSeconds=timeout, conversationId=conversation),
-    )
-    _write(result["stdout"])
-    say(result["stderr"], end="")
+    """Run a command in the workspace. Its output and its status are ours."""
+    shown = {"stdout": 0, "stderr": 0}
+    writers: dict[str, Callable[[str], None]] = {"stdout": _write, "stderr": partial(say, end="")}
+
+    def show(told: Json) -> None:
+        """If we are slow and miss a piece, the rest of that stream waits for the result."""
+        match told.get("_meta"):
+            case {"stream": "stdout" | "stderr" as stream, "offset": at} if at == shown[stream]:
+                writers[stream](told["message"])
+                shown[stream] += len(told["message"])
+
+    arguments = given(command=command, timeoutSeconds=timeout, conversationId=conversation)
+    result = _call(client, "workspace_exec", arguments, show)
+    for stream, write in writers.items():
+        write(result[stream][shown[stream] :])
     if result.get("timedOut"):
         say(f"supervisor: The command was ended after {timeout} s. Raise --timeout.")
     raise click.exceptions.Exit(result["exitCode"])
@@ -203,9 +212,14 @@ def services(
         emit(result)
 
 
-def _call(client: CommandClient, tool: str, arguments: Json) -> Json:
+def _call(
+    client: CommandClient,
+    tool: str,
+    arguments: Json,
+    on_progress: Callable[[Json], None] | None = None,
+) -> Json:
     try:
-        return client.call(tool, arguments)
+        return client.call_with_progress(tool, arguments, on_progress)
     except ToolError as error:
         if "unknown tool" in str(error).lower()[:40]:
             raise Failure(FAILED, IS_OFF) from None

@@ -1,16 +1,26 @@
 """What a program can ask of a supervisor: tools, interactions, events and questions."""
 
+import base64
 import json
+import mimetypes
+import os
 import time
-from collections.abc import Callable, Generator, Iterator
-from typing import Literal, NotRequired, TypedDict
+from collections.abc import Callable, Generator, Iterator, Sequence
+from pathlib import Path
+from typing import Literal, NotRequired, TypedDict, Unpack
 from urllib.parse import urlencode
 
 import httpx
 
 from supervisor.client.connection import Connection, Refused, ToolError, Unreachable
 from supervisor.protocol import jsonrpc, sse
-from supervisor.protocol.interactions import AWAIT, CANCEL, START
+from supervisor.protocol.interactions import (
+    AWAIT,
+    CANCEL,
+    MAX_ATTACHED_BYTES,
+    MAX_ATTACHMENTS,
+    START,
+)
 from supervisor.protocol.mcp.constants import structured, text_of
 from supervisor.runtime.errors import RpcError
 from supervisor.runtime.textfile import replace_lone_surrogates
@@ -48,20 +58,54 @@ class Question(TypedDict):
     expiresAt: str
 
 
+class Comment(TypedDict):
+    path: str
+    line: NotRequired[int]
+    quote: NotRequired[str]
+    text: str
+
+
+class Extras(TypedDict, total=False):
+    """What can go with a prompt. An attachment is a file's path, or its name and its content."""
+
+    attachments: Sequence[str | os.PathLike[str] | tuple[str, bytes]]
+    comments: Sequence[Comment]
+    request_id: str | None
+
+
+class TaskOptions(Extras, total=False):
+    conversation: str | None
+    mode: str | None
+    timeout: float | None
+
+
 class Client(Connection):
     """A supervisor at `url`, with its token if it wants one. Methods raise a `ClientError`."""
 
-    def run(self, text: str, *, conversation: str | None = None) -> Json:
+    def run(self, text: str, **options: Unpack[TaskOptions]) -> Json:
         """Start an interaction and wait for its result, which holds its `value`."""
-        return self.wait(self.start(text, conversation=conversation))
+        return self.wait(self.start(text, **options))
 
-    def start(self, text: str, *, conversation: str | None = None) -> str:
+    def start(
+        self,
+        text: str,
+        *,
+        conversation: str | None = None,
+        mode: str | None = None,
+        timeout: float | None = None,
+        **extras: Unpack[Extras],
+    ) -> str:
         """Start an interaction, and return its id."""
-        started = self.call(START, given(input=text, conversationId=conversation))
+        wishes = given(conversationId=conversation, mode=mode, timeoutSeconds=timeout)
+        started = self.call(START, said(text, **extras) | wishes)
         if "interactionId" not in started:
             raise ToolError(f"The agent's {START} returned no interactionId.")
         ident: str = started["interactionId"]
         return ident
+
+    def steer(self, interaction: str, text: str, **extras: Unpack[Extras]) -> Json:
+        """Correct a running task. If `steered` is false, `interactionId` is the next prompt's."""
+        return self.call("interaction_steer", said(text, **extras) | {"interactionId": interaction})
 
     def wait(self, interaction: str, on_progress: OnProgress | None = None) -> Json:
         """An interaction's result. Raises `ToolError` if it was rejected or cancelled."""
@@ -76,10 +120,19 @@ class Client(Connection):
         return questions
 
     def answer(
-        self, question: str, option: str | None = None, *, content: Json | None = None
+        self,
+        question: str,
+        option: str | None = None,
+        *,
+        content: Json | None = None,
+        reason: str | None = None,
     ) -> Json:
-        """Answer with an option's id or, for an `input`, with the filled-in form."""
-        return self.call("question_answer", given(id=question, option=option, content=content))
+        """Answer with an option's id or, for an `input`, with the filled-in form.
+
+        A denial's `reason` is passed on to the agent.
+        """
+        arguments = given(id=question, option=option, content=content, reason=reason)
+        return self.call("question_answer", arguments)
 
     def events(
         self,
@@ -131,6 +184,14 @@ class Client(Connection):
         self, tool: str, arguments: Json | None = None, on_progress: OnProgress | None = None
     ) -> Json:
         """Any tool's structured result, or its whole result if it has none."""
+        return self.call_with_progress(
+            tool, arguments, on_progress and (lambda told: on_progress(told["message"]))
+        )
+
+    def call_with_progress(
+        self, tool: str, arguments: Json | None, on_progress: Callable[[Json], None] | None
+    ) -> Json:
+        """Like `call`, and `on_progress` gets all of each notification."""
         params: Json = {"name": tool, "arguments": arguments or {}}
         headers = {"content-type": "application/json"}
         if on_progress:
@@ -148,14 +209,16 @@ class Client(Connection):
             raise ToolError(text_of(result) or f"{tool} failed, and did not say why.")
         return structured(result) or result
 
-    def _outcome(self, response: httpx.Response, on_progress: OnProgress | None) -> jsonrpc.Outcome:
+    def _outcome(
+        self, response: httpx.Response, on_progress: Callable[[Json], None] | None
+    ) -> jsonrpc.Outcome:
         for message in self._messages_in(response):
             match message:
                 case jsonrpc.Response(outcome=outcome):
                     return outcome
-                case jsonrpc.Notification("notifications/progress", {"message": str(text)}):
+                case jsonrpc.Notification("notifications/progress", {"message": str()} as told):
                     if on_progress:
-                        on_progress(text)
+                        on_progress(told)
                 case jsonrpc.Request() as request:
                     self._refuse(request)
         raise Unreachable(f"The connection to {self.origin} ended without an answer.")
@@ -186,6 +249,33 @@ def _encode(message: jsonrpc.Message) -> bytes:
     """The server's encoder would take a command longer to load than the call takes."""
     text = json.dumps(jsonrpc.as_value(message), ensure_ascii=False, allow_nan=False)
     return replace_lone_surrogates(text).encode()
+
+
+def said(
+    text: str,
+    attachments: Sequence[str | os.PathLike[str] | tuple[str, bytes]] = (),
+    comments: Sequence[Comment] = (),
+    request_id: str | None = None,
+) -> Json:
+    """A prompt as a tool's arguments. Raises `OSError` for a file that cannot be read."""
+    files, room = [], MAX_ATTACHED_BYTES
+    for each in attachments:
+        name, content = each if isinstance(each, tuple) else _read(Path(each), room + 1)
+        if (room := room - len(content)) < 0 or len(attachments) > MAX_ATTACHMENTS:
+            raise ToolError(
+                f"A prompt takes {MAX_ATTACHMENTS} attachments, of {MAX_ATTACHED_BYTES:,} bytes in "
+                "all. Put more into the workspace, with `supervisor put`."
+            )
+        data = base64.b64encode(content).decode()
+        files.append(given(name=name, mimeType=mimetypes.guess_type(name)[0], data=data))
+    return given(
+        input=text, attachments=files or None, comments=comments or None, requestId=request_id
+    )
+
+
+def _read(path: Path, most: int) -> tuple[str, bytes]:
+    with path.open("rb") as file:
+        return path.name, file.read(most)
 
 
 def given(**arguments: object) -> Json:

@@ -7,7 +7,9 @@ from supervisor.api.routes import Route, caller_of, json_route
 from supervisor.api.status import Status
 from supervisor.console.page import view_origins
 from supervisor.door.access.principal import Scope
+from supervisor.door.addresses import public_origin
 from supervisor.door.caller import Caller
+from supervisor.names import CONTROL_PREFIX
 from supervisor.protocol.interactions import LIST
 from supervisor.runtime.checkouts import Checkouts
 from supervisor.runtime.errors import SupervisorError
@@ -32,6 +34,8 @@ def overview_route(settings: Settings, agent: Agent, checkouts: Checkouts, statu
     async def overview(request: Request) -> Json:
         return {
             **await status(),
+            "needs": agent.needs(),
+            "mcpUrl": f"{public_origin(settings, caller_of(request))}{CONTROL_PREFIX}/mcp",
             "log": list(agent.log),
             "interactions": await _interactions(agent),
             "links": settings.token is not None,

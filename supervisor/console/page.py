@@ -2,7 +2,7 @@
 
 A browser spends several times longer fetching sixty small files than running them. Each module
 becomes a block, which keeps its names to itself, and stands after the modules that it imports.
-Libraries, in `vendor/`, are served as they are.
+Libraries, in `vendor/`, and the service worker are served as they are.
 """
 
 import hashlib
@@ -30,10 +30,18 @@ _EXPORT = re.compile(r"^export (?=(?:const|class|(?:async )?function\*?) (\w+))"
 _OTHER_FORM = re.compile(r"^(?:import|export)\b.*", re.MULTILINE)
 _STATIC = Path(__file__).with_name("static")
 _VENDOR = "vendor/"
+_WORKER = "service_worker.js"
+_AS_THEY_ARE = {
+    "icon.svg": "image/svg+xml",
+    "icon-180.png": "image/png",
+    "icon-512.png": "image/png",
+    "manifest.json": "application/manifest+json",
+}
 _POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; "
     "img-src 'self' blob:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
-    "require-trusted-types-for 'script'; trusted-types 'none'"
+    "manifest-src 'self'; worker-src 'self'; "
+    "require-trusted-types-for 'script'; trusted-types worker"
 )
 _PAGE_HEADERS = {
     "x-frame-options": "DENY",
@@ -127,13 +135,13 @@ def view_origins(settings: Settings, caller: Caller) -> str | None:
 
 def _read_files() -> dict[str, _File]:
     own = _sources("*.js")
-    scripts = {path: own.pop(path) for path in list(own) if path.startswith(_VENDOR)}
+    scripts = {path: own.pop(path) for path in list(own) if path.startswith((_VENDOR, _WORKER))}
     scripts[f"{_VENDOR}entities.js"] = f"export const ENTITIES = {json.dumps(html5)};"
     scripts["main.js"] = bundle(own)
     return {
-        **{path: _file(text, "text/javascript") for path, text in scripts.items()},
-        "styles.css": _file("\n".join(_sources("*.css").values()), "text/css"),
-        "icon.svg": _file((_STATIC / "icon.svg").read_text("utf-8"), "image/svg+xml"),
+        **{path: _file(text.encode(), "text/javascript") for path, text in scripts.items()},
+        **{path: _file((_STATIC / path).read_bytes(), kind) for path, kind in _AS_THEY_ARE.items()},
+        "styles.css": _file("\n".join(_sources("*.css").values()).encode(), "text/css"),
     }
 
 
@@ -142,8 +150,7 @@ def _sources(pattern: str) -> dict[str, str]:
     return {path.relative_to(_STATIC).as_posix(): path.read_text("utf-8") for path in paths}
 
 
-def _file(text: str, media_type: str) -> _File:
-    content = text.encode()
+def _file(content: bytes, media_type: str) -> _File:
     return _File(content, media_type, etag=f'"{hashlib.sha256(content).hexdigest()[:32]}"')
 
 

@@ -11,7 +11,7 @@ interface LogEvent {
   time: string;
   conversationId: string | null;
   interactionId: string | null;
-  kind: "prompt" | "update" | "output" | "question" | "answer" | "notice" | "end";
+  kind: "prompt" | "steer" | "update" | "output" | "question" | "answer" | "notice" | "end";
   data: Json;
 }
 
@@ -34,6 +34,7 @@ interface Interaction {
   input?: string;
   startedAt?: string;
   conversationId?: string;
+  excerpt?: string;
   phase?: "queued" | "running" | "waiting";
 }
 
@@ -56,6 +57,8 @@ interface Conversation {
   url?: string;
   actsUnasked?: boolean;
   createdAt: string | null;
+  closedAt?: string;
+  reported?: Reported;
   lastInteraction: Interaction | null;
   mode?: string | null;
   model?: string | null;
@@ -63,7 +66,30 @@ interface Conversation {
   models?: Choice[];
 }
 
+interface Reported {
+  context?: { used: number; size: number };
+  cost?: { amount: number; currency: string };
+  limits?: { name: string; status: string; used?: number; resetsAt?: string }[];
+}
+
+interface LineComment {
+  path: string;
+  line?: number;
+  quote: string;
+  text: string;
+}
+
+/** What has been put together for the agent. */
+interface Said {
+  input: string;
+  files: File[];
+  comments: LineComment[];
+}
+
 interface Overview {
+  stateDir: string;
+  mcpUrl: string;
+  needs: string[];
   agent: {
     kind: string;
     state: string;

@@ -28,7 +28,11 @@ def public_origin(settings: Settings, caller: Caller) -> str:
 
 def port_origin(settings: Settings, caller: Caller, port: int) -> str | None:
     """Return the origin that leads through us to `port` alone, or None if no origin can."""
-    origin = public_origin(settings, caller)
+    has_edge = FORWARDED_PORT_HEADER in caller.fields
+    return _port_origin(settings, public_origin(settings, caller), port, has_edge)
+
+
+def _port_origin(settings: Settings, origin: str, port: int, has_edge: bool) -> str | None:
     parts = urlsplit(origin)
     on_laptop = parts.scheme == "http" and is_this_machine(parts.hostname or "")
     listener = origin.partition("://")[2].rpartition("]")[2].partition(":")[2]
@@ -40,11 +44,17 @@ def port_origin(settings: Settings, caller: Caller, port: int) -> str | None:
     if on_laptop:
         return f"{parts.scheme}://{port}.{LOCAL_DOMAIN}{suffix}"
     # With no edge to carry that port to us, this origin would lead straight to the view.
-    behind_edge = settings.public_origin or FORWARDED_PORT_HEADER in caller.fields
-    return with_port(origin, port) if behind_edge else None
+    return with_port(origin, port) if settings.public_origin or has_edge else None
 
 
 def console_url(settings: Settings, caller: Caller) -> str | None:
     """Return where the console is, or None if the caller has no way to it."""
     origin = port_origin(settings, caller, settings.mcp_port)
+    return origin and origin + CONSOLE_PATH
+
+
+def usual_console_url(settings: Settings, own_origin: str | None) -> str | None:
+    """Like `console_url`, when nobody has called. `own_origin` is our listener's on loopback."""
+    known = settings.public_origin or own_origin
+    origin = known and _port_origin(settings, known, settings.mcp_port, has_edge=False)
     return origin and origin + CONSOLE_PATH

@@ -26,6 +26,7 @@ class Action(StrEnum):
     HOST = "host"
     REFUSED_HOST = "refused host"
     USAGE = "usage"
+    REPORT = "report"  # The agent's own figures for its session.
     VIEW = "view"
     QUESTION = "question"  # Its event was pruned.
     FILE = "file"  # Its snapshots went with its checkout.
@@ -56,6 +57,9 @@ class Recorded(NamedTuple):
     def counted(self, kind: Action) -> list[Json]:
         """A row that has nothing but amounts stands for any past the limit."""
         return [json.loads(data) for each, _, data in self.rows if each == kind]
+
+    def report(self) -> Json | None:
+        return next(iter(self.counted(Action.REPORT)), None)
 
     def hosts(self) -> list[Json]:
         kinds = {Action.HOST.value: True, Action.REFUSED_HOST.value: False}
@@ -105,6 +109,17 @@ class Actions:
         await self._write()
         query = "SELECT kind, name, data FROM actions WHERE interaction = ? ORDER BY rowid"
         return Recorded(await self._events.database.read(query, number))
+
+    async def last_report(self, conversation: str) -> Json | None:
+        """From its last few interactions, as a long conversation may have none at all."""
+        await self._write()
+        rows = await self._events.database.read(
+            "SELECT data FROM actions WHERE kind = 'report' AND interaction IN (SELECT id FROM "
+            "interactions WHERE conversation = ? ORDER BY id DESC LIMIT 20) "
+            "ORDER BY interaction DESC LIMIT 1",
+            conversation,
+        )
+        return json.loads(rows[0][0]) if rows else None
 
     async def usage_of_day(self, day: str) -> list[tuple[int, Json]]:
         """Each row of usage whose name begins with `day`, after its interaction."""

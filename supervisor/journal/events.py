@@ -10,6 +10,7 @@ from supervisor.runtime.types import Json, timestamp
 
 class Kind(StrEnum):
     PROMPT = "prompt"
+    STEER = "steer"
     UPDATE = "update"
     OUTPUT = "output"
     QUESTION = "question"
@@ -19,7 +20,7 @@ class Kind(StrEnum):
 
 
 # These make up the bulk of the log, and count toward `[agent] history_mb`.
-DETAIL = (Kind.UPDATE, Kind.OUTPUT)
+DETAIL = (Kind.UPDATE, Kind.OUTPUT, Kind.STEER)
 DETAIL_TOTAL = "detail bytes"  # The note that holds their weight.
 _ROW_BYTES = 64  # About what a row and its index entries take, besides the data.
 

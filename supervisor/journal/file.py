@@ -57,6 +57,16 @@ _MIGRATIONS = [
     ALTER TABLE conversations ADD COLUMN agent TEXT;
     CREATE INDEX usage_by_day ON actions (name) WHERE kind = 'usage'
     """,
+    """
+    CREATE TABLE requests (key TEXT UNIQUE, result TEXT);
+    CREATE VIRTUAL TABLE words USING fts5(
+        text, content = '', columnsize = 0, tokenize = 'unicode61 remove_diacritics 2'
+    );
+    CREATE TABLE unindexed (id INTEGER PRIMARY KEY);
+    INSERT INTO unindexed SELECT id FROM interactions;
+    CREATE TRIGGER to_index AFTER INSERT ON interactions
+    BEGIN INSERT INTO unindexed VALUES (new.id); END
+    """,
 ]
 
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from supervisor.journal.events import Kind, Origin, insert_event
 from supervisor.journal.log import EventLog
+from supervisor.journal.search import Search
 from supervisor.runtime import reserve
 from supervisor.runtime.errors import StorageError, SupervisorError
 from supervisor.runtime.types import Json, timestamp
@@ -43,16 +44,18 @@ class History:
     """Everything here raises `StorageError`, but for `finish`."""
 
     def __init__(self, log: EventLog) -> None:
+        self.search = Search(log)
         self._log = log
         self._database = log.database
         # These have ended, and are still pending on disk.
         query = "SELECT conversation, id FROM interactions WHERE state = 'pending'"
         self._abandoned = {row[1]: Origin(*row) for row in self._database.read_now(query)}
 
-    async def begin(self, conversation: str, text: str, by: str) -> Origin:
+    async def begin(self, conversation: str, text: str, by: str, **more: object) -> Origin:
+        """`more` goes into its event."""
         await asyncio.to_thread(reserve.fill, self._log.folder)
         text = self._log.redactor.without_tokens(text)
-        now, prompt = self._log.wall_clock(), self._prompt(text, by=by)
+        now, prompt = self._log.wall_clock(), self._prompt(text, by=by, **more)
 
         def begin(database: sqlite3.Connection) -> Origin | None:
             closed = "SELECT 1 FROM conversations WHERE id = ? AND closed"
@@ -101,6 +104,11 @@ class History:
         rows = await self._database.read(query, ident)
         return Ending(rows[0][0], json.loads(rows[0][1])) if rows else None
 
+    async def conversation_of(self, ident: int) -> str:
+        query = "SELECT conversation FROM interactions WHERE id = ?"
+        ((conversation,),) = await self._database.read(query, ident)
+        return str(conversation)
+
     async def input_of(self, ident: int, characters: int) -> str:
         query = "SELECT substr(input, 1, ?) FROM interaction_texts WHERE id = ?"
         ((text,),) = await self._database.read(query, characters, ident)
@@ -112,12 +120,20 @@ class History:
         return rows[0][0] if rows else None
 
     async def newest(
-        self, limit: int, before: str | None, state: str | None, conversation: str | None
+        self,
+        limit: int,
+        before: str | None,
+        state: str | None,
+        conversation: str | None,
+        query: str | None = None,
     ) -> list[Json]:
         abandoned = set(self._abandoned)
         states = "state IN (?, 'pending')" if abandoned else "state = ?"
         filters = {"id < ?": before, states: state, "conversation = ?": conversation}
         given = {clause: value for clause, value in filters.items() if value is not None}
+        excerpts = None if query is None else await self.search.find(query, given, limit)
+        if excerpts is not None:
+            given = {"id IN (SELECT value FROM json_each(?))": json.dumps(list(excerpts))}
         rows = await self._database.read(
             "SELECT id, conversation, state, summary, started, ended, pruned FROM interactions "
             f"WHERE {' AND '.join(given) or 1} ORDER BY id DESC LIMIT ?",
@@ -131,6 +147,7 @@ class History:
             row = {"interactionId": str(ident), "state": stored, "input": summary}
             row |= {"startedAt": timestamp(started), "endedAt": ended and timestamp(ended)}
             row |= {"conversationId": conversation, **({"pruned": True} if pruned else {})}
+            row |= {"excerpt": excerpts[ident]} if excerpts else {}
             listed += [row] if state in (None, stored) else []
         return listed
 
@@ -145,12 +162,14 @@ class History:
                     _update(database, origin, ended, ending, self._end(ending, imported=True))
 
         await self._log.commit(add)
+        self.search.is_behind = True
 
     async def _store(self, origin: Origin, ending: Ending) -> None:
         now, end = self._log.wall_clock(), self._end(ending)
         await self._log.commit(lambda database: _update(database, origin, now, ending, end))
+        self.search.is_behind = True
 
-    def _prompt(self, text: str, **more: str) -> bytes:
+    def _prompt(self, text: str, **more: object) -> bytes:
         cut = {"truncated": True} if len(text) > _PROMPT_CHARACTERS else {}
         return self._log.encode({"text": text[:_PROMPT_CHARACTERS], **more, **cut})
 

@@ -24,7 +24,7 @@ from supervisor.runtime.errors import StorageError
 
 _PAUSE_SECONDS = 1.0
 _DETAIL_AT_A_TIME, _RECORDS_AT_A_TIME = 2000, 500  # Few enough that new events are not held up.
-_IS_DETAIL = "kind IN ('update', 'output')"
+_IS_DETAIL = "kind IN ('update', 'output', 'steer')"
 _SPARED = 20  # The newest always stay, since a reader may not have seen them yet.
 _SLACK = 0.1  # A round frees this share of the limit too, so that rounds and notices are rare.
 # SQLite uses the index of these events only for a query that repeats its condition.

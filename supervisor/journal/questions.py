@@ -51,7 +51,7 @@ class Answer(NamedTuple):
     option: str | None = None
     content: Json | None = None
     by: str | None = None
-    reason: str | None = None  # Why it was closed.
+    reason: str | None = None  # Why it was closed, or the words that came with a denial.
 
     @classmethod
     def choosing(cls, option: str, by: str) -> "Answer":
@@ -78,6 +78,8 @@ class _Open(NamedTuple):
 class Questions:
     def __init__(self, log: EventLog) -> None:
         self.changed = Signal()
+        # It hears of a denial's reason before whoever asked hears of the denial.
+        self.on_reason: Callable[[Question, str], None] = lambda question, reason: None
         self._log = log
         self._open: dict[str, _Open] = {}
         self._deciding: set[str] = set()  # Their first answers are on the way to a disk.
@@ -172,12 +174,24 @@ class Questions:
         self._log.add(question.origin, Kind.QUESTION, data)
         self._log.add(question.origin, Kind.ANSWER, _answer_data(question.id, answer))
 
-    async def answer(self, ident: str, option: str | None, content: Json | None, by: str) -> Answer:
+    async def answer(
+        self,
+        ident: str,
+        option: str | None,
+        content: Json | None,
+        by: str,
+        reason: str | None = None,
+    ) -> Answer:
         """The first answer wins. Raises `SupervisorError` for any other, and for a wrong one."""
         self._expire()
         if (entry := self._open.get(ident)) is None:
             raise SupervisorError(self._why_not_open(ident))
-        answer = _checked(entry.question, option, content, by)
+        answer = _checked(entry.question, option, content, by)._replace(reason=reason)
+        if reason and answer.state != "denied":
+            raise SupervisorError(
+                "A reason goes with a denial. To allow it and say more, answer without one, and "
+                "steer the task."
+            )
         if ident in self._deciding:
             raise SupervisorError(f"The question {ident} was already answered, a moment ago.")
         if entry.decide:
@@ -195,6 +209,8 @@ class Questions:
     def settle(self, ident: str, answer: Answer) -> None:
         """End a question, unless it has ended already."""
         if entry := self._open.pop(ident, None):
+            if answer.state == "denied" and answer.reason:
+                self.on_reason(entry.question, answer.reason)
             entry.answer.set_result(answer)
             asked = None if entry.forget else self.event_for(entry.question)
             self._record_answer(ident, entry.question.origin, answer, asked, entry.forget)

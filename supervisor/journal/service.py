@@ -12,12 +12,14 @@ from supervisor.journal.history import History
 from supervisor.journal.log import EventLog
 from supervisor.journal.pruning import Pruning
 from supervisor.journal.questions import Questions
+from supervisor.journal.requests import Requests
 from supervisor.runtime import reserve
 from supervisor.runtime.errors import StorageError
 from supervisor.runtime.types import Clock
 from supervisor.settings.model import Settings
 
 _RETRY_SECONDS = 1.0
+_INDEX_SECONDS = 10.0
 _MEGABYTE = 1_000_000
 
 
@@ -27,6 +29,7 @@ class Journal:
         self.database = open_journal(settings.state_dir)
         self.log = EventLog(self.database, settings.state_dir, wall_clock)
         self.history = History(self.log)
+        self.requests = Requests(self.log)
         self.actions = Actions(self.log)
         self.questions = Questions(self.log)
         self.approvals = Approvals(self.log, self.questions, settings.gateway)
@@ -38,9 +41,16 @@ class Journal:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self.approvals.run())
             tasks.create_task(self.pruning.run())
+            tasks.create_task(self._keep_index_fresh())
             while True:
                 await self.mend()
                 await asyncio.sleep(_RETRY_SECONDS)
+
+    async def _keep_index_fresh(self) -> None:
+        while True:
+            await asyncio.sleep(_INDEX_SECONDS)
+            if self.history.search.is_behind:
+                await self.history.search.catch_up()
 
     async def mend(self) -> None:
         """Close what an exit or a failed write has left open, and refill the disk's reserve."""

@@ -56,18 +56,26 @@ def make_private(folder: Path) -> Path:
     return folder
 
 
+def make_shared(folder: Path, group: int | None) -> None:
+    """Make a folder of ours that an agent's user, who is in `group`, can read but not change."""
+    keep_out_of_git(make_private(folder))
+    if group is not None:
+        os.chown(folder, -1, group, follow_symlinks=False)
+        folder.chmod(0o750)
+
+
 def keep_out_of_git(folder: Path) -> None:
     """Have any repository around `folder` ignore it. An ignore file that is there is left."""
     if not os.path.lexists(file := folder / ".gitignore"):
         write_whole(file, "*\n", mode=0o644)
 
 
-def write_whole(file: Path, text: str, *, mode: int = 0o600) -> None:
+def write_whole(file: Path, content: str | bytes, *, mode: int = 0o600) -> None:
     """Replace a file in one step, once its content is on the disk. Raises `OSError`."""
     draft = file.with_name(f".{file.name}.{os.urandom(4).hex()}")
     try:
-        with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "w") as output:
-            output.write(text)
+        with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as output:
+            output.write(content.encode() if isinstance(content, str) else content)
             output.flush()
             os.fsync(output.fileno())
         draft.replace(file)

@@ -22,9 +22,10 @@ class HopChecker:
     that a name cannot come to mean another address after the check.
     """
 
-    def __init__(self, own_ports: Collection[int]) -> None:
+    def __init__(self, own_ports: Collection[int], *, outside: bool = False) -> None:
+        """`outside` says that even the first URL is a stranger's."""
         self._own_ports = own_ports
-        self._outside = False
+        self._outside = outside
 
     async def __call__(self, url: httpx.URL) -> str:
         port = port_of(url)

@@ -33,7 +33,7 @@ class Bulk:
         """An empty value of the same kind."""
         return {} if self.is_object else []
 
-    def size(self) -> int:
+    def size(self, *, with_long_strings: bool = True) -> int:
         """About how long its text is."""
         total = 0
         for piece in self.pieces:
@@ -41,7 +41,10 @@ class Bulk:
                 total += len(piece)
             else:
                 [member] = piece.values() if self.is_object else piece
-                total += member.size() if isinstance(member, Bulk) else len(str(member))
+                if isinstance(member, Bulk):
+                    total += member.size(with_long_strings=with_long_strings)
+                elif with_long_strings:
+                    total += len(str(member))
         return total
 
     async def parsed_pieces(self) -> AsyncIterator[Any]:

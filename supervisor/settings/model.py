@@ -155,6 +155,7 @@ class Limits(Table):
     mcp_request: Count = 32 * MIB
     mcp_result: Count = 64 * MIB
     prompt: Count = 4 * MIB
+    attachments: Count = 1024 * MIB
     acp_message: Count = 8 * MIB
     relay_request: Count = 64 * MIB
     websocket_message: Count = 128 * MIB
@@ -248,6 +249,10 @@ class Settings(Table):
     @property
     def checkouts_dir(self) -> Path:
         return Path(os.path.realpath(_beside_state(self.state_dir, self.agent, "checkouts")))
+
+    @property
+    def attachments_dir(self) -> Path:
+        return Path(os.path.realpath(_beside_state(self.state_dir, self.agent, "attachments")))
 
     @property
     def has_own_workspace(self) -> bool:

@@ -6,7 +6,7 @@ from pydantic import Field, model_validator
 
 from supervisor.settings.values import Listed, Table, Url, VariableName
 
-EventKind = Literal["prompt", "update", "output", "question", "answer", "notice", "end"]
+EventKind = Literal["prompt", "steer", "update", "output", "question", "answer", "notice", "end"]
 
 
 class WebhookSettings(Table):

@@ -16,6 +16,7 @@ from supervisor.api.mcp.bridge import Bridge
 from supervisor.api.mcp.operator import OperatorService, lifecycle_tools
 from supervisor.api.mcp.transport import McpEndpoint
 from supervisor.api.metrics import Exporter, SupervisorMetrics
+from supervisor.api.prompts import attachment_route, prompt_tools
 from supervisor.api.questions import question_tools
 from supervisor.api.receipts import receipt_tool
 from supervisor.api.secrets import Secrets
@@ -69,8 +70,9 @@ def _control(services: Services, apis: list[Api], exporter: Exporter) -> Control
     sign_in = SignIn(settings, core.tokens, warnings)
     secrets, tools = Secrets(journal.log), []
     if interactions := agent.interactions:
+        tools += prompt_tools(agent, interactions, journal.requests)
         tools += interaction_tools(agent, interactions, journal.questions, secrets)
-        tools += conversation_tools(agent, interactions, core.checkouts)
+        tools += conversation_tools(agent, interactions, core.checkouts, journal)
         parts = {name: source for api in apis for name, source in api.receipt.items()}
         tools += [receipt_tool(interactions, journal, parts)]
     tools += [
@@ -93,6 +95,7 @@ def _control(services: Services, apis: list[Api], exporter: Exporter) -> Control
         events.route(),
         work_route(lifetime, journal.questions),
         capabilities.route(),
+        *([attachment_route(agent.launcher.attachments)] if agent.interactions else []),
         *(route for api in apis for route in api.routes),
         *sign_in.routes(),
         *console.routes(settings, agent, core.checkouts, status),

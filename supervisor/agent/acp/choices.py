@@ -1,6 +1,8 @@
 """Each conversation's mode and model, which outlast its sleep, and who may use which mode."""
 
 import asyncio
+import contextlib
+from collections.abc import AsyncIterator
 from typing import NamedTuple
 
 from supervisor.agent.acp import modes
@@ -21,6 +23,7 @@ class _Known(NamedTuple):
     agent: str
     mode: Choice
     model: Choice
+    commands: list[Json]
 
 
 class Choices:
@@ -33,6 +36,7 @@ class Choices:
         self._always_asks = settings.permissions == "deny"
         self._by_conversation: dict[str, _Known] = {}
         self._by_agent: dict[str, _Known] = {}  # From its newest session.
+        self._on_loan: set[str] = set()  # These conversations are in the mode of one task.
 
     def knows(self, agent: str) -> bool:
         return agent in self._by_agent
@@ -52,6 +56,10 @@ class Choices:
             return chosen
         listed = [m | {"asks": self.asks(known.agent, m["id"])} for m in known.mode.listing()]
         return {**chosen, "modes": listed, "models": known.model.listing()}
+
+    def commands(self, conversation: Conversation) -> list[Json]:
+        known = (self._by_conversation.get(conversation.id), self._by_agent.get(conversation.agent))
+        return next((each.commands for each in known if each and each.commands), [])
 
     def check(self, conversation: Conversation, mode: str | None, model: str | None) -> None:
         """Raise a `SupervisorError` for a mode or a model that its agent does not offer."""
@@ -106,15 +114,39 @@ class Choices:
     async def apply(self, session: Session, conversation: Conversation) -> None:
         """Give a session that has just been opened what it had before its sleep, or was given."""
         chosen = self.offer(conversation)
-        self.note_wish(conversation, conversation.mode)
+        self.note_choice(conversation, conversation.mode)
         await self._restore(session, conversation.agent, chosen["mode"], chosen["model"])
-        known = _Known(conversation.agent, session.mode, session.model)
+        known = _Known(conversation.agent, session.mode, session.model, session.commands)
         self._by_conversation[conversation.id] = self._by_agent[conversation.agent] = known
 
-    def note_wish(self, conversation: Conversation, mode: str | None) -> None:
+    def note_choice(self, conversation: Conversation, mode: str | None) -> None:
         """`mode` is the one that the user has chosen, if any."""
         if mode is not None:
+            self._on_loan.discard(conversation.id)
             self._permissions.want_questions(conversation.id, self.asks(conversation.agent, mode))
+
+    @contextlib.asynccontextmanager
+    async def for_one_task(
+        self, session: Session, conversation: Conversation, mode: str | None
+    ) -> AsyncIterator[None]:
+        """Afterwards the mode is as it was, unless the user has chosen another meanwhile."""
+        if mode is None:
+            yield
+            return
+        before = session.mode.current
+        self.note_choice(conversation, mode)
+        self._on_loan.add(conversation.id)
+        try:
+            await self.choose(session, mode, None)
+            yield
+        finally:
+            if conversation.id in self._on_loan:
+                self._on_loan.remove(conversation.id)
+                self._permissions.want_questions(conversation.id, False)
+                self.note_choice(conversation, conversation.mode)
+                session.mode.current, session.mode.is_in_doubt = before, True
+                with contextlib.suppress(SupervisorError, TimeoutError):  # Then it is set later.
+                    await self.choose(session, before, None)
 
     async def before_prompt(self, session: Session, conversation: Conversation) -> None:
         if self._always_asks:  # It may have changed its mode by itself.

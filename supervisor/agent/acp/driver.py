@@ -19,7 +19,8 @@ from supervisor.agent.interactions import Interactions
 from supervisor.agent.launcher import Launcher
 from supervisor.agent.permissions import Permissions
 from supervisor.agent.plans import Plan, can_sign_in, unmet_needs
-from supervisor.agent.run import Rejected, Run, Worker
+from supervisor.agent.prompts import Prompt
+from supervisor.agent.run import NOT_RUNNING, Rejected, Run, Worker
 from supervisor.journal.events import Kind, Origin, notice
 from supervisor.journal.history import CUT_OFF
 from supervisor.journal.service import Journal
@@ -115,9 +116,10 @@ class AcpAgent(Driver, Worker):
                 if record.session != session.id:  # Agents keep no session that had no prompt.
                     await self._tell_of_other_agents(run, record)
                     await self._conversations.change(record, session=session.id)
-                if not run.prompt.can_approve:  # The mode may have changed while it was queued.
-                    self.choices.check_that_it_asks(record)
-                await session.prompt(run)
+                async with self.choices.for_one_task(session, record, run.prompt.mode):
+                    if not run.prompt.can_approve:  # The mode may have changed since it was sent.
+                        self.choices.check_that_it_asks(record)
+                    await session.prompt(run)
         except SpawnFailed as error:
             raise Rejected(f"The agent did not start: {error}") from None
         except SupervisorError as error:
@@ -125,6 +127,14 @@ class AcpAgent(Driver, Worker):
                 raise Rejected(" ".join([str(error), *self._needs.get(agent, [])])) from None
             died = process.connection.failure
             raise Rejected(f"{error} {CUT_OFF}" if died else str(error)) from None
+
+    async def steer(self, run: Run, prompt: Prompt) -> str | None:
+        process = self._pool.awake().get(str(run.origin.conversation))
+        return await process.session.steer(run, prompt) if process else NOT_RUNNING
+
+    def interject(self, origin: Origin, text: str) -> bool:
+        process = self._pool.awake().get(str(origin.conversation))
+        return process is not None and process.session.interject(origin, text)
 
     async def learn_choices(self, conversation: Conversation) -> None:
         """An agent tells its modes and models only in a session, so it may have to be woken."""
@@ -141,7 +151,7 @@ class AcpAgent(Driver, Worker):
 
     async def choose(self, conversation: Conversation, mode: str | None, model: str | None) -> None:
         """Change the mode or the model of its session, whether that is awake or asleep."""
-        self.choices.note_wish(conversation, mode)
+        self.choices.note_choice(conversation, mode)
         if process := await self._pool.settled(conversation.id):
             process.touch()
             async with self._explained(process, conversation):
@@ -190,7 +200,10 @@ class AcpAgent(Driver, Worker):
         inbound.attach(connection)
         stack.callback(inbound.withdraw_requests)
         events, failed_loads = self._journal.log, self._failed_loads
-        opener = Opener(inbound, plan, self._limits, self._conversations, events, failed_loads)
+        attachments = self._launcher.attachments.folder_of(record.id)
+        opener = Opener(
+            inbound, plan, self._limits, self._conversations, events, failed_loads, attachments
+        )
         try:
             await opener.greet()
             own = await asyncio.to_thread(with_wrapped, connection.process.pid)

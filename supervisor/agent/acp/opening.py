@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from supervisor.agent.acp.inbound import Inbound
-from supervisor.agent.acp.session import Session
+from supervisor.agent.acp.session import Abilities, Session
 from supervisor.agent.conversations import Conversation, Conversations
 from supervisor.agent.plans import Plan
 from supervisor.agent.presets import Preset
@@ -80,7 +80,9 @@ class Opener:
         conversations: Conversations,
         events: EventLog,
         failed_loads: Counter[str],
+        attachments: Path,
     ) -> None:
+        self._attachments = attachments
         self._inbound = inbound
         self._connection = inbound.connection
         self._greeting: Json = {}
@@ -186,7 +188,15 @@ class Opener:
 
     def _register(self, ident: str, conversation: Conversation) -> Session:
         patience = self._limits.cancel_timeout
-        session = Session(ident, conversation.id, self._connection, self._events, patience)
+        match self._greeting:
+            case {"_meta": {"steering": {"supported": True}}}:
+                steering = True
+            case _:
+                steering = False
+        abilities = Abilities(self._can("promptCapabilities", "image"), steering)
+        session = Session(
+            ident, conversation.id, self._connection, self._events, patience, abilities
+        )
         self._inbound.session = session
         return session
 
@@ -201,6 +211,8 @@ class Opener:
         launch = self._connection.process.launch
         servers = _gateway(launch, over_http=self._can("mcpCapabilities", "http"))
         place: Json = {"cwd": str((launch.cwd or Path()).absolute()), "mcpServers": servers}
+        if self._can("sessionCapabilities", "additionalDirectories"):
+            place["additionalDirectories"] = [str(self._attachments)]
         if (preset := self._preset) and self._settings.force_ask_mode:
             if meta := preset.session_meta(deny=self._settings.permissions == "deny"):
                 place["_meta"] = meta

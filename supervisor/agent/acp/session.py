@@ -3,12 +3,14 @@
 import asyncio
 import contextlib
 import time
-from typing import Any
+from typing import Any, NamedTuple
 
 from supervisor.agent.acp.jobs import Jobs
 from supervisor.agent.acp.modes import Choice, is_meant_as_command
+from supervisor.agent.acp.reports import commands_in, with_usage
 from supervisor.agent.acp.tool_calls import ToolCalls
-from supervisor.agent.run import Output, Rejected, Run, Watcher
+from supervisor.agent.prompts import Prompt
+from supervisor.agent.run import CANNOT_STEER, NOT_RUNNING, Output, Rejected, Run, Watcher
 from supervisor.journal.events import Kind, Origin, notice
 from supervisor.journal.log import EventLog
 from supervisor.protocol.acp import text_of_block
@@ -74,6 +76,13 @@ class Turn:
         return text
 
 
+class Abilities(NamedTuple):
+    """What the agent's greeting offers."""
+
+    images: bool = False
+    steering: bool = False
+
+
 class Session:
     def __init__(
         self,
@@ -82,10 +91,12 @@ class Session:
         connection: StdioConnection,
         events: EventLog,
         cancel_timeout: float,
+        abilities: Abilities,
     ) -> None:
         self.id = ident
         self.conversation = conversation
         self.mode, self.model = Choice("mode"), Choice("model")
+        self.commands: list[Json] = []
         self.tool_calls = ToolCalls()
         self.jobs = Jobs(connection.process.tree)
         self.requests: dict[int | str, asyncio.Task[Json]] = {}  # Those that we have to answer.
@@ -95,7 +106,12 @@ class Session:
         self._connection = connection
         self._events = events
         self._cancel_timeout = cancel_timeout
+        self._abilities = abilities
         self._run: Run | None = None
+        self._newest: Run | None = None  # It may have ended.
+        self._interjection: asyncio.Future[None] = asyncio.Future()
+        self._interjected: list[str] = []
+        self._report: Json = {}
         self._turn = Turn(events.redactor)
         self._last: tuple[Run, Turn] | None = None  # The turn before.
         self._last_ends = 0.0
@@ -112,7 +128,7 @@ class Session:
 
     @property
     def cancelling(self) -> bool:
-        return self._run is not None and self._run.verdict is not None
+        return self._run is not None and bool(self._run.verdict or self._interjected)
 
     @property
     def watcher(self) -> Watcher:
@@ -137,10 +153,16 @@ class Session:
             self.receive({"sessionUpdate": "current_mode_update", "currentModeId": likely})
 
     def receive(self, update: Json) -> None:
+        kind = update["sessionUpdate"]
+        if kind == "available_commands_update":
+            self.commands[:] = commands_in(update)
         if self.replaying:
             return
-        kind = update["sessionUpdate"]
-        if kind in ("tool_call", "tool_call_update"):
+        if kind == "usage_update":
+            self._report = with_usage(self._report, update)
+            if self._newest and self._report:
+                self._newest.note_report(self._report)
+        elif kind in ("tool_call", "tool_call_update"):
             call = self.tool_calls.merge(update)
             self.jobs.hear(call)
             self.watcher.hear(call)
@@ -167,26 +189,11 @@ class Session:
         """Raises `Rejected`, `RpcError` or `CallFailed`."""
         # Agents take a slash command only at the very start of a prompt.
         news = "" if is_meant_as_command(run.prompt.text) else run.watcher.take_news()
-        blocks = [*([{"type": "text", "text": news}] if news else []), *run.prompt.blocks]
-        params, turn = {"sessionId": self.id, "prompt": blocks}, Turn(self._events.redactor)
-        with self._connection.expecting() as (ident, answer):
-            self._run, self._turn, self.was_denied = run, turn, False
-            self.has_had_a_prompt = True
-            self.jobs.begin_turn()
-            # Of what follows the answer, only the rest of its last message is part of this turn.
-            answer.add_done_callback(lambda _: self._end_turn(run))
-            self._connection.send(Request(ident, "session/prompt", params))
-            try:
-                reason = (await asyncio.shield(answer)).get("stopReason")
-            except asyncio.CancelledError:
-                await uninterrupted(self._cancel(answer))
-                raise
-            except RpcError as error:
-                if not _is_out_of_tokens(error):
-                    raise
-                reason = "max_tokens"
-            finally:
-                self._end_turn(run)
+        blocks = [*_as_blocks(news), *await self._blocks_of(run.prompt, run)]
+        turn = Turn(self._events.redactor)
+        reason = await self._take_turn(run, turn, blocks)
+        while self._interjected:
+            reason = await self._take_turn(run, turn, _as_blocks("\n\n".join(self._interjected)))
         if turn.may_go_on:
             await _until_quiet(run.output)
         if reason == "cancelled" and self.was_denied:  # That is how Codex takes a denial.
@@ -197,10 +204,81 @@ class Session:
             raise Rejected(f"The agent stopped with {reason!r}. {said}".strip())
         run.stop_reason = reason if reason in _LIMITS else None
 
+    def interject(self, origin: Origin, text: str) -> bool:
+        """End the running turn, and go on with `text` as a part of the same interaction.
+
+        No answer in ACP carries words, and an agent that was merely denied would try another way
+        before a steer could reach it. Returns False if that interaction has no turn now.
+        """
+        if self._run is None or self._run.origin != origin:
+            return False
+        self._interjected.append(text)
+        if not self._interjection.done():
+            self._interjection.set_result(None)
+        return True
+
+    async def steer(self, run: Run, prompt: Prompt) -> str | None:
+        """Return why `prompt` could not be put into the running turn, if so."""
+        if not self._abilities.steering:
+            return CANNOT_STEER
+        if is_meant_as_command(prompt.text):
+            return "The agent takes a command only between tasks"
+        blocks = await self._blocks_of(prompt, run)
+        if self._run is not run or self.cancelling:
+            return NOT_RUNNING
+        # Without this, a steer that comes late would start a turn that no interaction owns.
+        meta = {"steering": {"idleBehavior": "promptRequired"}}
+        params = {"sessionId": self.id, "prompt": blocks, "_meta": meta}
+        try:
+            async with asyncio.timeout(self._cancel_timeout):
+                answer = await self._connection.request("_session/steering", params)
+        except TimeoutError:
+            return None  # The agent has it, and must not get it twice.
+        except (RpcError, CallFailed):
+            answer = {}
+        if answer.get("outcome") in ("injected", "startedNewTurn"):
+            return None
+        return NOT_RUNNING if answer.get("outcome") == "promptRequired" else "The agent refused it"
+
     def withdraw_requests(self, reason: str) -> None:
         """Close the agent's open questions. It is told that they were cancelled."""
         for task in self.requests.values():
             task.cancel(reason)
+
+    async def _blocks_of(self, prompt: Prompt, run: Run) -> list[Json]:
+        if prompt.has_images and self._abilities.images:
+            return await in_thread(lambda: prompt.as_blocks(with_images=True))
+        if prompt.has_images:
+            run.tell_of_unseen_images()
+        return prompt.as_blocks(with_images=False)
+
+    async def _take_turn(self, run: Run, turn: Turn, blocks: list[Json]) -> Any:
+        """Return why the agent stopped."""
+        params = {"sessionId": self.id, "prompt": blocks}
+        with self._connection.expecting() as (ident, answer):
+            self._run, self._newest, self._turn, self.was_denied = run, run, turn, False
+            self._interjection, self._interjected = asyncio.Future(), []
+            self.has_had_a_prompt = True
+            self.jobs.begin_turn()
+            # Of what follows the answer, only the rest of its last message is part of this turn.
+            answer.add_done_callback(lambda _: self._end_turn(run))
+            self._connection.send(Request(ident, "session/prompt", params))
+            try:
+                either: list[asyncio.Future[Any]] = [answer, self._interjection]
+                await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+                if not answer.done():
+                    await uninterrupted(self._cancel(answer))
+                    return None
+                return answer.result().get("stopReason")
+            except asyncio.CancelledError:
+                await uninterrupted(self._cancel(answer))
+                raise
+            except RpcError as error:
+                if not _is_out_of_tokens(error):
+                    raise
+                return "max_tokens"
+            finally:
+                self._end_turn(run)
 
     def _caller_of(self, update: Json) -> Run | None:
         """The run that began a tool call, which may have ended before the call does."""
@@ -231,6 +309,10 @@ class Session:
             self._connection.kill("ignored a cancel")
         if unfinished:
             await in_thread(lambda: self.jobs.end(unfinished))
+
+
+def _as_blocks(text: str) -> list[Json]:
+    return [{"type": "text", "text": text}] if text else []
 
 
 async def _until_quiet(output: Output) -> None:

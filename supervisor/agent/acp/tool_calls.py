@@ -27,6 +27,8 @@ class ToolCalls:
         known = self._open.get(str(fields.get("toolCallId")), {})
         if fields.keys() & {"rawInput", "title", "content"}:
             known.pop("_meta", None)
+        if fields.get("kind") == "switch_mode":  # Claude's request leaves its plan empty.
+            fields = {key: value for key, value in fields.items() if value}
         call = self.merge(fields)
         self._open.get(str(fields.get("toolCallId")), {}).pop("_meta", None)
         return call
@@ -50,13 +52,14 @@ class ToolCalls:
 
 
 def describe(call: Json) -> str:
-    """The command, the diff or the arguments. Nothing that the call holds of them is left out."""
+    """The command, the plan, the diff or the arguments. Nothing of them is left out."""
     raw, blocks = call.get("rawInput"), objects_in(call.get("content"))
     diffs = [unified_diff(block) for block in blocks if block.get("type") == "diff"]
     texts = [text_of_block(block.get("content")) for block in blocks]
-    command = _command_line(raw.get("command")) if isinstance(raw, dict) else None
+    subject = "plan" if call.get("kind") == "switch_mode" else "command"
+    command = _command_line(raw.get(subject)) if isinstance(raw, dict) else None
     if command or diffs:
-        shown = {*(_IN_A_DIFF if diffs else ()), *(["command"] if command else ())}
+        shown = {*(_IN_A_DIFF if diffs else ()), *([subject] if command else ())}
         others = "\n".join(
             f"{key}: {_shown(value)}" for key, value in _items(raw) if key not in shown
         )

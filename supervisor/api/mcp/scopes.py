@@ -36,6 +36,12 @@ class Call(ClientRequest):
     principal: Principal
     reveal: Callable[[], None]  # The answer is a secret that is meant for this caller.
 
+    def report_progress(self, progress: int, message: str, meta: Json | None = None) -> None:
+        """If the client has asked for that. A slow one may miss some."""
+        if (token := (self.params.get("_meta") or {}).get("progressToken")) is not None:
+            params = {"progressToken": token, "progress": progress, "message": message}
+            self.client.notify("notifications/progress", params | ({"_meta": meta} if meta else {}))
+
 
 Handler = Callable[[Call], Awaitable[Json]]
 

@@ -1,17 +1,19 @@
 """Tools and resources that the supervisor answers itself."""
 
+import hashlib
 import json
 import re
 from collections.abc import Awaitable, Callable
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from pydantic.alias_generators import to_camel
 
 from supervisor.api.mcp.scopes import Call, Forbidden
 from supervisor.door.access.principal import InsufficientScope, Principal, Scope
 from supervisor.door.caller import Caller
+from supervisor.journal.requests import Requests
 from supervisor.protocol.mcp.shapes import explain
 from supervisor.runtime import bulk
 from supervisor.runtime.errors import Problem, SupervisorError
@@ -28,11 +30,25 @@ class Arguments(BaseModel):
     model_config = ConfigDict(extra="forbid", alias_generator=to_camel)
 
 
+class Repeatable(Arguments):
+    request_id: str | None = Field(
+        None, max_length=200, description="The same call with the same id takes effect only once."
+    )
+
+    def key(self, tool: str) -> str | None:
+        """It has the words too, as a careless client may give every request the same id."""
+        if self.request_id is None:
+            return None
+        said = json.dumps([tool, self.model_dump(exclude={"attachments": {"__all__": {"data"}}})])
+        return hashlib.sha256(said.encode()).hexdigest()
+
+
 class Tool:
     """`run` is a function of the arguments and the call. Its name and docstring are the tool's.
 
     `needs` is the scope without which it cannot be called. A tool that only `passes_on` the
-    members of its arguments gets the large ones as `Bulk`.
+    members of its arguments gets the large ones as `Bulk`. One with `Repeatable` arguments keeps
+    its results in `once`.
     """
 
     def __init__(
@@ -43,18 +59,24 @@ class Tool:
         needs: Scope,
         passes_on: bool = False,
         for_oauth_clients: bool = True,
+        once: Requests | None = None,
     ) -> None:
         self.name = run.__name__
         self.needs = needs
         self._for_oauth_clients = for_oauth_clients
-        self._unpack = bulk.fields_of if passes_on else _parsed_in_full
+        self._passes_on = passes_on
+        self._once = once
         self._run = run
         self._arguments = arguments
 
     @cached_property
     def listing(self) -> Json:
         schema = self._arguments.model_json_schema()
-        for part in (schema, *schema["properties"].values()):
+        nested = schema.pop("$defs", {})  # Some clients take no references.
+        for part in schema["properties"].values():
+            if reference := part.get("items", {}).get("$ref"):
+                part["items"] = nested[reference.rpartition("/")[2]]
+        for part in (schema, *schema["properties"].values(), *nested.values()):
             part.pop("title", None)
         schema.pop("description", None)
         description = " ".join((self._run.__doc__ or "").split())
@@ -72,7 +94,7 @@ class Tool:
         given = call.params.get("arguments") or {}
         try:
             if bulk.is_within(given):
-                given = {name: await self._unpack(value) for name, value in given.items()}
+                given = {name: await self._unpack(name, value) for name, value in given.items()}
             _refuse_long_containers(given)
             arguments = self._arguments.model_validate(given)
         except ValidationError as error:
@@ -80,11 +102,23 @@ class Tool:
         except ValueError as error:
             return failure(f"Wrong arguments for {self.name}: {error}.")
         try:
+            if self._once and isinstance(arguments, Repeatable):
+                key = arguments.key(self.name)
+                return await self._once.once(key, lambda: self._run(arguments, call))
             return await self._run(arguments, call)
         except InsufficientScope:
             raise
         except SupervisorError as error:
             return failure(str(error))
+
+    async def _unpack(self, name: str, value: Any) -> Any:
+        if self._passes_on:
+            return await bulk.fields_of(value)
+        are_files = name == "attachments"  # Their long strings take no more room once parsed.
+        size = value.size(with_long_strings=not are_files) if isinstance(value, bulk.Bulk) else 0
+        if size > _MAX_CONTAINER_BYTES:
+            raise ValueError("an array or an object may have 2 MiB at most")
+        return await bulk.expanded(value)
 
 
 def _refuse_long_containers(given: Json) -> None:
@@ -92,12 +126,6 @@ def _refuse_long_containers(given: Json) -> None:
     for name, value in (("the arguments", given), *given.items()):
         if isinstance(value, list | dict) and len(value) > bulk.MAX_MEMBERS:
             raise ValueError(f"{name[:100]} may have {bulk.MAX_MEMBERS:,} members at most")
-
-
-async def _parsed_in_full(value: Any) -> Any:
-    if isinstance(value, bulk.Bulk) and value.size() > _MAX_CONTAINER_BYTES:
-        raise ValueError("an array or an object may have 2 MiB at most")
-    return await bulk.expanded(value)
 
 
 def success(content: Json) -> Json:

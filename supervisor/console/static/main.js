@@ -1,5 +1,6 @@
 // Where the console starts: signing in, reading the first state, and showing the frame.
 
+import { startOutbox } from "./prompts/outbox.js";
 import { Refused, storedToken } from "./server/requests.js";
 import { signInWithCode, signOut } from "./server/session.js";
 import { startSync } from "./server/sync.js";
@@ -57,3 +58,8 @@ addEventListener("hashchange", () => location.hash.startsWith("#code=") && locat
 addEventListener("storage", ({ key }) => key === storedToken.key && location.reload());
 await start();
 showFrame(root);
+startOutbox();
+navigator.serviceWorker?.addEventListener("message", ({ data }) => {
+  location.hash = data.place; // A notification was tapped.
+});
+navigator.serviceWorker?.startMessages();

@@ -41,10 +41,11 @@ _MIGRATIONS = [
         access_hash TEXT NOT NULL, access_expires INTEGER NOT NULL,
         refresh_hash TEXT NOT NULL, family_hash TEXT NOT NULL
     )
-    """
+    """,
+    "ALTER TABLE tokens ADD COLUMN device TEXT",
 ]
 _PLAIN = (
-    *("id", "name", "created", "expires"),
+    *("id", "name", "created", "expires", "device"),
     *("access_hash", "access_expires", "refresh_hash", "family_hash"),
 )
 _COLUMNS = ", ".join(("scopes", "makers", "sign_in", "client", *_PLAIN))
@@ -95,8 +96,17 @@ class TokenRows:
         await self._database.write(add, durable=True)
 
     async def swap_secrets(self, token: Token) -> None:
-        query = "UPDATE tokens SET access_hash=?, access_expires=?, refresh_hash=? WHERE id=?"
-        values = token.access_hash, token.access_expires, token.refresh_hash, token.id
+        query = (
+            "UPDATE tokens SET access_hash = ?, access_expires = ?, refresh_hash = ?, expires = ? "
+            "WHERE id = ?"
+        )
+        values = (
+            token.access_hash,
+            token.access_expires,
+            token.refresh_hash,
+            token.expires,
+            token.id,
+        )
         await self._database.write(lambda db: db.execute(query, values).rowcount, durable=True)
 
     async def note_uses(self, times: Mapping[str, int]) -> None:
@@ -202,10 +212,14 @@ class TokenStore:
         *,
         client: Grantee | None = None,
         sign_in: bool = False,
+        device: str | None = None,
+        replacing: Token | None = None,
     ) -> Issued:
         """Make a token. It has no scope that `maker` lacks, and its life is cut to the maker's.
 
         With a `client` it is a grant, whose access secret is short-lived and can be refreshed.
+        `replacing` is the sign-in that a browser has already. If it is like the new one, it gets
+        the new secret and life, so that what was made with it goes on. Else it is signed out.
         """
         for scope in sorted(scopes):
             maker.require(scope, f"Giving out {scope}")
@@ -217,9 +231,10 @@ class TokenStore:
             created=now,
             expires=now + 1 + seconds,
             sign_in=sign_in,
+            device=device,
             client=client,
         )
-        return await uninterrupted(self._add(token, maker))
+        return await uninterrupted(self._add(token, maker, replacing))
 
     async def rotate(self, refresh_secret: str) -> Issued | None:
         """Swap both of a grant's secrets for new ones, or return None if this one is no good.
@@ -236,15 +251,14 @@ class TokenStore:
 
         If the token itself has ended before, this still ends what descends from it.
         """
-        return await self._end(ident, self._with_descendants)
+        return await self._end(ident, self.with_descendants)
 
     async def sign_out(self, ident: str) -> list[Token]:
         """End a token at its own wish. That is a revoke, unless it is a browser's sign-in.
 
         The named tokens and grants that were given out in a browser stay when it signs out.
         """
-        is_browser = (token := self.get(ident)) and token.sign_in
-        return await self._end(ident, self._with_sign_ins if is_browser else self._with_descendants)
+        return await self._end(ident, self.ending_at_sign_out)
 
     def on_revoke(self, listener: Callable[[Collection[str]], None]) -> None:
         """Have `listener` told the ids of tokens that end before their time."""
@@ -271,10 +285,17 @@ class TokenStore:
         self._open.close()
         self._rows.close()
 
-    async def _add(self, token: Token, maker: Principal) -> Issued:
+    async def _add(self, token: Token, maker: Principal, replacing: Token | None) -> Issued:
         async with self._changing:
             if maker.token_id is not None:
                 token = self._descended(token, maker.token_id)
+            if (old := replacing and self.get(replacing.id)) and old.sign_in:
+                if (old.scopes, old.makers) == (token.scopes, token.makers):
+                    return await self._swap(
+                        old, self._with_first_secrets(replace(old, expires=token.expires))
+                    )
+                if old.id not in token.makers:
+                    await self._remove(old.id, [old])
             if token.sign_in:
                 await self._make_room_for_sign_in(token, maker)
             if len(self.live()) >= MAX_TOKENS:
@@ -321,15 +342,18 @@ class TokenStore:
                     same = self._rotation.next_secrets(refresh_secret, grant.access_expires)
                     return Issued(grant, *same)
             elif grant.refresh_hash != hash_of(refresh_secret):
-                await self._remove(grant.id, self._with_descendants(grant.id))
+                await self._remove(grant.id, self.with_descendants(grant.id))
                 return None
             issued = _with_secrets(
                 grant, expires, *self._rotation.next_secrets(refresh_secret, expires)
             )
-            await self._rows.swap_secrets(issued.token)
-            del self._by_access[grant.access_hash]
-            self._remember(issued.token)
-            return issued
+            return await self._swap(grant, issued)
+
+    async def _swap(self, old: Token, issued: Issued) -> Issued:
+        await self._rows.swap_secrets(issued.token)
+        del self._by_access[old.access_hash]
+        self._remember(issued.token)
+        return issued
 
     def _with_first_secrets(self, token: Token) -> Issued:
         refresh = tokens.new_refresh_secret() if token.client else None
@@ -363,7 +387,7 @@ class TokenStore:
             self._open.spare(request)
         return await uninterrupted(end())
 
-    def _with_descendants(self, ident: str) -> list[Token]:
+    def with_descendants(self, ident: str) -> list[Token]:
         found, ids = [], {ident}
         for token in self.live():  # A maker is older than what it made, so one pass finds all.
             if token.id == ident or not ids.isdisjoint(token.makers):
@@ -371,11 +395,11 @@ class TokenStore:
                 ids.add(token.id)
         return found
 
-    def _with_sign_ins(self, ident: str) -> list[Token]:
-        """Return a sign-in, with those that it bought for the same holder."""
-        if (browser := self.get(ident)) is None:
-            return []
-        holder, family = self._holder_of(browser), self._with_descendants(ident)
+    def ending_at_sign_out(self, ident: str) -> list[Token]:
+        """For a sign-in, that is itself and those that it bought for the same holder."""
+        if not ((browser := self.get(ident)) and browser.sign_in):
+            return self.with_descendants(ident)
+        holder, family = self._holder_of(browser), self.with_descendants(ident)
         return [each for each in family if each.sign_in and self._holder_of(each) == holder]
 
     async def _remove(self, ident: str, ended: list[Token]) -> None:

@@ -41,6 +41,7 @@ class Token:
     expires: int
     makers: tuple[str, ...] = ()  # It descends from these tokens. The last is the one that made it.
     sign_in: bool = False  # A browser bought it with a one-time code.
+    device: str | None = None  # What that browser calls itself.
     client: Grantee | None = None
     access_hash: str = ""
     access_expires: int = 0  # A client's access secret ends long before its grant does.

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+from collections.abc import Awaitable, Callable
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -59,7 +60,16 @@ class Held(NamedTuple):
 class Answers:
     """Only `always` is stored. The other answers end with the supervisor."""
 
-    def __init__(self, file: Database, questions: Questions, ttl: float, wall_clock: Clock) -> None:
+    def __init__(
+        self,
+        file: Database,
+        questions: Questions,
+        ttl: float,
+        wall_clock: Clock,
+        check: Callable[[Host], Awaitable[None]],
+    ) -> None:
+        """`check` raises a `SupervisorError` for a host that no answer can open."""
+        self._check = check
         self._file = file
         self._questions = questions
         self._ttl = ttl
@@ -135,6 +145,8 @@ class Answers:
 
     async def _decide(self, question: Question, subject: Host, answer: Answer) -> None:
         """If this raises, the question stays open for another answer."""
+        if answer.state == "allowed":  # Not before, as a look-up tells the name's owner something.
+            await self._check(subject)
         held = Held(str(answer.option), str(answer.by), self._wall_clock())
         async with self._changing:
             if question not in self._questions.pending():

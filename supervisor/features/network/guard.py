@@ -59,7 +59,7 @@ class NetworkGuard:
         with contextlib.ExitStack() as stack:
             file = stack.enter_context(contextlib.closing(open_network_file(settings.state_dir)))
             ttl, wall_clock = settings.agent.question_ttl, journal.log.wall_clock
-            self._answers = Answers(file, journal.questions, ttl, wall_clock)
+            self._answers = Answers(file, journal.questions, ttl, wall_clock, self._check_reach)
             self.close = stack.pop_all().close
         self.withdraw_questions = self._answers.close
 
@@ -132,6 +132,13 @@ class NetworkGuard:
             count(Action.HOST)
             client.on_read = count_for_a_later_interaction
             await race(_cut_off(client, revoked), self._carry(request, target, addresses))
+
+    async def _check_reach(self, subject: Host) -> None:
+        try:
+            await self._dialler.addresses_of(Host(subject.name, subject.port or 443))
+        except Refused as refusal:
+            if refusal.status == 403:
+                raise SupervisorError(f"No answer can allow that. {refusal}") from None
 
     def _needs_an_answer(self, target: Host) -> bool:
         # Only the settings can allow a private address, and the dialler holds it to them.

@@ -15,9 +15,11 @@ import json
 import logging
 import re
 
+from supervisor.door.addresses import usual_console_url
+from supervisor.feature import Base
+from supervisor.features.notifications.messages import place_of
 from supervisor.journal.events import Event
 from supervisor.journal.reading import newest_seq, read_page
-from supervisor.journal.service import Journal
 from supervisor.runtime import environment
 from supervisor.runtime.errors import SettingsError, StorageError
 from supervisor.runtime.fetch import DownloadFailed, fetch, http_url
@@ -38,7 +40,7 @@ _DETAIL_CHARACTERS = 1000
 
 
 class Webhook:
-    def __init__(self, settings: WebhookSettings, journal: Journal) -> None:
+    def __init__(self, settings: WebhookSettings, base: Base) -> None:
         """Raises `SettingsError`. The URL may be a secret, so only its host is ever printed."""
         url = http_url(settings.url or _required(settings.url_env or "", "url_env"))
         if url is None:
@@ -48,7 +50,8 @@ class Webhook:
             _required(settings.secret_env, "secret_env")
         )
         self._kinds = settings.events
-        self._journal = journal
+        self._base = base
+        self._journal = base.journal
         identity = hashlib.sha256(f"{url} {sorted(settings.events)}".encode()).hexdigest()
         self._cursor_name = f"webhook {identity[:32]}"
         self._cursor = 0
@@ -99,6 +102,9 @@ class Webhook:
         task = event.interaction
         summary = None if task is None else await self._journal.history.summary_of(task)
         body["text"] = slack_text(body, summary and self._journal.log.redactor.head(summary))
+        if console := usual_console_url(self._base.settings, self._base.ports.origin):
+            body["url"] = console + place_of(body)
+            body["text"] += f" {body['url']}"
         encoded = without_tokens(json.dumps(body).encode())
         ident = "evt_" + hashlib.sha256(f"{event.seq} {event.time}".encode()).hexdigest()[:24]
         for tries in itertools.count(1):

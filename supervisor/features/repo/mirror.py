@@ -26,7 +26,7 @@ from supervisor.features.repo.worker.git import (
     as_lines,
 )
 from supervisor.features.repo.workers import Worker, communicate, within
-from supervisor.project.places import keep_out_of_git, make_private
+from supervisor.project.places import make_shared
 from supervisor.runtime import environment
 from supervisor.runtime.checkouts import MIRROR, Checkout
 from supervisor.runtime.errors import SupervisorError
@@ -65,11 +65,7 @@ class Mirror:
 
     def make_folder(self) -> None:
         """It blocks, and raises `OSError`. A sandbox sees the folder only if it is there first."""
-        folder = make_private(self.path.parent)
-        keep_out_of_git(folder)
-        if self._user:
-            os.chown(folder, -1, self._user.gid, follow_symlinks=False)
-            folder.chmod(0o750)
+        make_shared(self.path.parent, self._user.gid if self._user else None)
         self.path.mkdir(exist_ok=True)
         self.path.chmod(0o755)
 

@@ -61,7 +61,7 @@ class Layout:
         is_unfit = _real(home).is_relative_to(self.folder) or _real(home) == Path("/")
         self._home = _OTHER_HOME if is_unfit else home
         self._checkouts = settings.checkouts_dir
-        self._state = [user_folder(), settings.state_dir, self._checkouts]
+        self._state = [user_folder(), settings.state_dir, self._checkouts, settings.attachments_dir]
         self._hidden = [*self._state, self._data / "snapshots.git"]
         self._hidden += [] if self.folder.is_relative_to(self._data) else [self._data]
         if any(each.is_relative_to(self.folder) for each in self._homes):
@@ -124,6 +124,7 @@ class Layout:
             mounts.protect(path)
         if occupant:
             self._show_home(mounts, occupant, shares_caches=checkout is not None)
+            mounts.show_anyway(self._settings.attachments_dir / occupant.conversation)
             mounts.hide([*self._hidden, *self._homes])
         else:
             mounts.private(None, Path("/tmp"))

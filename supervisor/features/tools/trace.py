@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 _NAMES_CAPABILITY = """EXISTS (
     SELECT 1 FROM (SELECT capability AS id
         UNION SELECT value FROM json_each(detail, '$.candidates'))
-    WHERE ? IN (id, substr(id, instr(id, '__') + 2))
+    WHERE instr(lower(id), lower(?))
 )"""
 
 
@@ -94,7 +94,7 @@ class Trace:
     ) -> list[Json]:
         """The newest matching events, oldest first. A search matches each tool that it offered.
 
-        A capability may be named without its server, as `git_commit` for `git__git_commit`.
+        Any part of a capability's name will do, as `commit` for `git__git_commit`.
         """
         filters = {
             "trace = ?": trace,

@@ -62,7 +62,7 @@ class AuditTrail:
 
     def undid(self, who: Principal, ident: str) -> None:
         text = f"{who.name} undid {ident}."
-        self._events.add(NOWHERE, Kind.NOTICE, notice("undo", text, by=who.name))
+        self._events.add(NOWHERE, Kind.NOTICE, notice("undo", text, by=who.name, undone=ident))
 
 
 class Places:
@@ -84,6 +84,11 @@ class _Somewhere(Arguments):
 class _Folder(_Somewhere):
     path: _Path = "."
     after: str = Field("", description="The `next` of the page before.")
+
+
+class _Search(_Somewhere):
+    query: str = Field("", max_length=200, description="Words that the path must have.")
+    limit: int = Field(20, gt=0, le=1000)
 
 
 class _File(_Somewhere):
@@ -121,6 +126,11 @@ def file_tools(places: Places, agent: Agent, audit: AuditTrail) -> list[Tool]:
         files = (await places.of(arguments.conversation_id)).files
         return success(legible(await files.list(arguments.path, arguments.after)))
 
+    async def file_search(arguments: _Search, call: Call) -> Json:
+        """Find files in the agent's workspace by their paths. What git ignores is left out."""
+        files = (await places.of(arguments.conversation_id)).files
+        return success(legible(await files.search(arguments.query, arguments.limit)))
+
     async def file_read(arguments: _File, call: Call) -> Json:
         """Read a file of up to 1 MiB from the agent's workspace. If it is no text, it is base64."""
         files = (await places.of(arguments.conversation_id)).files
@@ -147,17 +157,25 @@ def file_tools(places: Places, agent: Agent, audit: AuditTrail) -> list[Tool]:
         return success(legible(await files.write(arguments.path, content())))
 
     async def workspace_exec(arguments: _Command, call: Call) -> Json:
-        """Run a command in the agent's workspace, with no shell, and wait for it to exit."""
+        """Run a command in the agent's workspace, with no shell, and wait for it to exit. Its
+        output also comes as progress."""
         folder = await places.of(conversation := arguments.conversation_id)
         audit.ran(call.principal, command := arguments.command)
+        seconds, length = arguments.timeout_seconds, 0
+
+        def report(stream: str, offset: int, text: str) -> None:
+            nonlocal length
+            length += len(text)
+            call.report_progress(length, text, {"stream": stream, "offset": offset})
+
         async with folder.by_operator(None):
-            ran = await run_command(
-                agent.launcher, conversation, command, arguments.timeout_seconds
+            return success(
+                await run_command(agent.launcher, conversation, command, seconds, report)
             )
-        return success(ran)
 
     return [
         Tool(file_list, _Folder, needs=Scope.WORKSPACE),
+        Tool(file_search, _Search, needs=Scope.WORKSPACE),
         Tool(file_read, _File, needs=Scope.WORKSPACE),
         Tool(file_write, _NewFile, needs=Scope.WORKSPACE),
         Tool(workspace_exec, _Command, needs=Scope.WORKSPACE),

@@ -12,22 +12,13 @@ from starlette.types import Receive, Send
 from starlette.types import Scope as AsgiScope
 
 from supervisor.agent.conversations import MAIN
-from supervisor.api.routes import Route, json_response
+from supervisor.api.routes import NEVER_A_PAGE, Route, json_response
 from supervisor.door.access.principal import Scope
 from supervisor.door.exchange import receive_body_part
 from supervisor.features.workspace.files import Files
 from supervisor.features.workspace.folders import WorkFolder
 from supervisor.features.workspace.messages import EXECUTABLE_HEADER, WorkspaceError
 from supervisor.runtime.errors import Problem, SupervisorError
-
-# The agent writes these files, and a page that ran on this origin could drive the supervisor.
-_NEVER_A_PAGE = {
-    "content-type": "application/octet-stream",
-    "x-content-type-options": "nosniff",
-    "content-security-policy": "default-src 'none'; sandbox",
-    "cross-origin-resource-policy": "same-origin",
-    "cache-control": "no-store",
-}
 
 
 def file_routes(folder_of: Callable[[str], Awaitable[WorkFolder]], patience: float) -> list[Route]:
@@ -77,7 +68,7 @@ class _FileResponse(Response):
         with _as_problem():
             async with self._files.read(self._path) as file:
                 headers = {
-                    **_NEVER_A_PAGE,
+                    **NEVER_A_PAGE,
                     "content-disposition": f"attachment; filename*=UTF-8''{name}",
                     "content-length": str(file.size),
                     **({EXECUTABLE_HEADER: "true"} if file.executable else {}),

@@ -34,6 +34,9 @@ class Files:
         """A folder's `entries` by name. If there are more, pass its `next` as `after`."""
         return await self._workers.call("list", path=path, after=after)
 
+    async def search(self, query: str, limit: int) -> Json:
+        return await self._workers.call("search", query=query, limit=limit)
+
     @contextlib.asynccontextmanager
     async def read(self, path: str) -> AsyncIterator[Download]:
         async with self._workers.borrow() as worker:

@@ -54,7 +54,9 @@ def plan_layout(settings: Settings, sandboxes: Sandboxes) -> Layout:
         )
     data = settings.agent_data_dir.absolute()
     own = [user_folder(), settings.state_dir, data, *(data / name for name in _IN_THE_DATA_FOLDER)]
-    own += filter(None, [settings.checkouts_dir, settings.file, _log_file()])
+    own += filter(
+        None, [settings.checkouts_dir, settings.attachments_dir, settings.file, _log_file()]
+    )
     for_git = (
         _FOR_GIT[:2] if settings.is_sandboxed else _FOR_GIT
     )  # A sandbox brings git's settings.

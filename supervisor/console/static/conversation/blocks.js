@@ -1,5 +1,6 @@
 // How each kind of block in a transcript looks.
 
+import { sentAttachment } from "../prompts/attachments.js";
 import { questionCard, questionRecord } from "../questions/card.js";
 import { markdown, markdownIn } from "../text/markdown.js";
 import { Terminal } from "../text/terminal.js";
@@ -9,6 +10,7 @@ import { el, fill } from "../ui/dom.js";
 import { time } from "../ui/format.js";
 import { icon } from "../ui/icons.js";
 import { note } from "../ui/notes.js";
+import { currentPlace } from "../ui/places.js";
 import { ending } from "./receipt.js";
 import { toolCall } from "./tool_call.js";
 
@@ -21,11 +23,12 @@ import { toolCall } from "./tool_call.js";
  * @typedef {(node: HTMLElement) => (block: Block, context: Context) => void} BlockView
  */
 
-const CALM = [undefined, "branch", "setup", "kept", "published"];
+const CALM = [undefined, "branch", "setup", "kept", "published", "no_images"];
 
 /** @type {Record<Block["type"], BlockView>} */
 export const BLOCK_VIEWS = {
-  prompt: (node) => (block) => fill(node, prompt(block.text, block.time, block.data.truncated)),
+  prompt: said,
+  steer: said,
   message(node) {
     const show = markdownIn(node);
     return (block) => show(block.text);
@@ -69,10 +72,20 @@ export const BLOCK_VIEWS = {
       fill(node, ending(signal, turn, block)),
 };
 
-/** @param {string} text @param {string | undefined} stamp */
-export function prompt(text, stamp, isCut = false) {
-  const cut = isCut && el("small", "", "Only the start of this prompt is shown.");
-  return el("div", "prompt", el("p", "bubble", text), cut, time(stamp));
+/** @type {BlockView} */
+function said(node) {
+  return ({ text, time: stamp, data }, { signal }) => {
+    const files = (data.attachments ?? []).map((/** @type {Json} */ file) =>
+      sentAttachment(signal, currentPlace().rest, file),
+    );
+    const cut = data.truncated && el("small", "", "Only the start of this prompt is shown.");
+    fill(node, prompt(text, stamp, cut, files.length > 0 && el("div", "extras", ...files)));
+  };
+}
+
+/** @param {string} text @param {string | undefined} stamp @param {...Child} more */
+export function prompt(text, stamp, ...more) {
+  return el("div", "prompt", text.trim() && el("p", "bubble", text), ...more, time(stamp));
 }
 
 /** @param {Json[]} entries */

@@ -1,16 +1,19 @@
 // The diff of one task, and the button that takes it back.
 
 import { reloadPreviews } from "../preview/pane.js";
+import { commentOn } from "../prompts/comments.js";
+import { onEvents } from "../server/events.js";
 import { call, mayPass } from "../server/requests.js";
-import { may } from "../server/state.js";
+import { conversationOf, may } from "../server/state.js";
 import { readPatch } from "../text/compare.js";
 import { diffCounts, diffListing } from "../text/listings.js";
 import { visibleName } from "../text/visible.js";
 import { button, dialog, Fold } from "../ui/controls.js";
 import { el, fill, focusOn } from "../ui/dom.js";
-import { count } from "../ui/format.js";
+import { count, pathName } from "../ui/format.js";
 import { icon } from "../ui/icons.js";
 import { badge, note } from "../ui/notes.js";
+import { currentPlace } from "../ui/places.js";
 import { messageOf } from "../ui/toast.js";
 
 const FIRST_FILES = 8;
@@ -71,15 +74,26 @@ export async function changedFiles(signal, interactionId) {
       reloadPreviews();
     } catch (error) {
       if (mayPass(error)) throw error;
-      // Somebody else may have undone it meanwhile.
-      const now = await call("workspace_diff", { interactionId }).catch(() => null);
-      if (now) {
-        undoId = now.undoId;
-        changed.splice(0, changed.length, ...now.files);
-      }
+      await catchUp();
       show(note("bad", messageOf(error)));
     }
   }
+
+  /** Somebody else may have undone it. Resolves to whether that is news here. */
+  async function catchUp() {
+    const now = await call("workspace_diff", { interactionId }, { signal }).catch(() => null);
+    if (!now || now.undoId === undoId) return false;
+    undoId = now.undoId;
+    changed.splice(0, changed.length, ...now.files);
+    return true;
+  }
+
+  onEvents(signal, async (events) => {
+    const isOurs = events.some(
+      ({ data }) => data.undone && [interactionId, undoId].includes(data.undone),
+    );
+    if (isOurs && !undo.ariaBusy && (await catchUp())) show();
+  });
 
   show(...notesOf(diff));
   return node;
@@ -141,13 +155,15 @@ export function notesOf({ notes = [] }) {
 export function fileList(files, patch) {
   const entry = (/** @type {typeof files[0]} */ { path, status, undone, runs }) => {
     const rows = patch.get(path) ?? [];
-    const name = el("span", "clip mono", visibleName(path));
+    const name = pathName(visibleName(path));
+    const takesComments = may("run") && conversationOf(currentPlace().rest);
+    const onComment = takesComments ? commentOn.bind(null, path) : undefined;
     const mark = status !== "modified" && el("span", "quiet", status);
     return new Fold(undone ? "file undone" : "file").show(
       [icon("file"), name, runs && badge("can run", "wait"), mark, diffCounts(rows)],
       () => [
         rows.length
-          ? diffListing(rows, DIFF_LINES)
+          ? diffListing(rows, DIFF_LINES, { onComment })
           : el("p", "quiet", "There are no lines to show."),
       ],
     );

@@ -11,9 +11,15 @@ import { Scroller } from "./scroller.js";
 import { Turns } from "./turns.js";
 
 const READ_AHEAD = "1200px 0px 0px 0px";
+const MAX_STEPS_TO_A_GOAL = 50;
 
-/** @param {AbortSignal} signal @param {string} id */
-export function transcriptOf(signal, id) {
+/** @param {AbortSignal} signal @param {string} id
+ * @param {URLSearchParams} query It may name the `task` or the `question` at which to open. */
+export function transcriptOf(signal, id, query) {
+  let goal = ["task", "question"]
+    .flatMap((key) => (query.has(key) ? `[data-${key}="${CSS.escape(query.get(key) ?? "")}"]` : []))
+    .at(-1);
+  let steps = 0;
   const history = new History(signal, id, drawSoon);
   const turns = new Turns(signal);
   const start = el("div", "earlier");
@@ -71,7 +77,10 @@ export function transcriptOf(signal, id) {
         fill(start, button("Show earlier steps", readEarlier, { style: "bare" }));
         draw();
       });
-      if (isFirst && history.isShort) readEarlier();
+      const found = goal && scroller.region.querySelector(goal);
+      if (found) scroller.reveal(found);
+      if (found || ++steps > MAX_STEPS_TO_A_GOAL || signal.aborted) goal = undefined;
+      if (goal || (isFirst && history.isShort)) readEarlier();
       sight.unobserve(start); // Observing it anew tells whether it is still near.
       if (!signal.aborted) sight.observe(start);
     } catch (error) {

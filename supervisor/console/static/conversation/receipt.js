@@ -8,6 +8,7 @@ import { count, duration, time } from "../ui/format.js";
 import { icon } from "../ui/icons.js";
 import { badge, failure, note, sentence } from "../ui/notes.js";
 import { changedFiles } from "./changed_files.js";
+import { figures } from "./figures.js";
 
 /** @import { Block, Turn } from "./transcript.js" */
 
@@ -88,7 +89,7 @@ function factsOf({ toolCalls, hosts, usage, files }, changes) {
 
 /** @param {Json} receipt @param {string} endedAt */
 function partsOf(
-  { interactionId, files, toolCalls, hosts, usage, questions, views, notes },
+  { interactionId, files, toolCalls, hosts, usage, questions, views, reported, notes },
   endedAt,
 ) {
   const shared = usage?.shared.providers.map((/** @type {Json} */ row) => ({
@@ -115,8 +116,20 @@ function partsOf(
     ]),
     ...part("Questions", questions, (asked) => [asked.title, asked.state]),
     ...part("Views", views, (view) => [`Port ${view.port}`, ""]),
+    ...figures(reported ?? {}),
   );
-  return [parts, ...notes.map((/** @type {string} */ text) => el("p", "quiet", sentence(text)))];
+  const whose =
+    reported &&
+    el(
+      "p",
+      "quiet",
+      "Context, cost and limits are the agent's own figures, for its whole session.",
+    );
+  return [
+    parts,
+    whose,
+    ...notes.map((/** @type {string} */ text) => el("p", "quiet", sentence(text))),
+  ];
 }
 
 /** @param {string} heading @param {Json[] | null} entries

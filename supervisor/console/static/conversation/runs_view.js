@@ -1,6 +1,8 @@
 // The main view for the kinds `demo` and `mcp`, which keep their own history and have no events.
 
 import { previewToggle } from "../preview/beside.js";
+import { composer } from "../prompts/composer.js";
+import { onLetter } from "../prompts/outbox.js";
 import { waitingQuestions } from "../questions/waiting.js";
 import { call } from "../server/requests.js";
 import { state, update, watch } from "../server/state.js";
@@ -9,7 +11,6 @@ import { topbar } from "../shell/topbar.js";
 import { button } from "../ui/controls.js";
 import { arrange, el } from "../ui/dom.js";
 import { empty, note } from "../ui/notes.js";
-import { composer } from "./composer.js";
 import { Run } from "./run.js";
 import { Scroller } from "./scroller.js";
 
@@ -80,21 +81,20 @@ export function runsView(signal) {
       all()
         .filter((run) => run.isPending)
         .map((run) => run.interaction),
-    async send(input) {
-      const { interactionId } = await call("interaction_start", { input });
-      const started = {
-        interactionId,
-        input,
-        state: "pending",
-        startedAt: new Date().toISOString(),
-      };
-      if (!find(interactionId)) runs = [...runs, new Run(started, redraw)].slice(-MAX_RUNS);
-      const run = find(interactionId);
-      if (run?.reading === "unasked") run.reading = "wanted";
-      redraw();
-      scroller.follow();
-      poll();
-    },
+  });
+  onLetter(signal, "sent", ({ said: { input } }, { interactionId }) => {
+    const started = {
+      interactionId,
+      input,
+      state: "pending",
+      startedAt: new Date().toISOString(),
+    };
+    if (!find(interactionId)) runs = [...runs, new Run(started, redraw)].slice(-MAX_RUNS);
+    const run = find(interactionId);
+    if (run?.reading === "unasked") run.reading = "wanted";
+    redraw();
+    scroller.follow();
+    poll();
   });
   return el("div", "view", topbar(signal, "Tasks", previewToggle(signal)), scroller.node, box);
 }

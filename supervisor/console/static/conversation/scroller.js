@@ -34,6 +34,15 @@ export class Scroller {
     this.#keepUp();
   }
 
+  /** @param {Element} node */
+  reveal(node) {
+    const { region } = this;
+    region.scrollTop +=
+      node.getBoundingClientRect().top - region.getBoundingClientRect().top - NEAR_PIXELS;
+    this.#top = region.scrollTop;
+    this.#setFollowing(this.#isAtEnd());
+  }
+
   /** Keeps what the reader sees in its place, while `change` adds to the start.
    * @param {() => void} change */
   growAtStart(change) {

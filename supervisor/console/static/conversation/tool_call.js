@@ -5,6 +5,7 @@ import { diffCounts, diffListing, exactListing, outputListing } from "../text/li
 import { stringOf, visibleName } from "../text/visible.js";
 import { Fold } from "../ui/controls.js";
 import { el } from "../ui/dom.js";
+import { pathName } from "../ui/format.js";
 import { icon } from "../ui/icons.js";
 import { objectsIn, textOf } from "./transcript.js";
 
@@ -36,21 +37,30 @@ export function toolCall(node) {
     const title = stringOf(call.title) || "A tool";
     const output = outputOf(call, streamed);
     const hasFailed = call.status === "failed";
-    const showsOutput = output && (hasFailed || !files.length);
+    const wasDenied = call.wasDenied && call.status !== "completed";
+    const showsOutput = output && !wasDenied && (hasFailed || !files.length);
+    const shownTitle = visibleName(title.slice(0, TITLE_CHARACTERS));
+    const description = call.rawInput?.command && stringOf(call.rawInput.description);
     const summary = [
       icon(ICONS.get(call.kind) ?? "tool"),
-      el("span", { className: "clip", title }, visibleName(title.slice(0, TITLE_CHARACTERS))),
-      files.length > 0 && !hasFailed && diffCounts(files.flatMap((file) => file.rows)),
-      statusOf(call.status, isOver),
+      ["read", "edit", "delete"].includes(call.kind)
+        ? pathName(shownTitle, "")
+        : el("span", { className: "clip", title }, shownTitle),
+      files.length > 0 &&
+        !hasFailed &&
+        !wasDenied &&
+        diffCounts(files.flatMap((file) => file.rows)),
+      wasDenied ? el("span", "quiet", "denied") : statusOf(call.status, isOver),
     ];
     const body = () => [
+      description && el("p", "quiet", description),
       !files.length && inputOf(call, title),
       ...files.flatMap(({ path, rows }) => [
         files.length > 1 && el("div", "path", visibleName(path)),
         diffListing(rows, DIFF_LINES),
       ]),
       showsOutput && outputListing(output, OUTPUT_LINES),
-      !files.length && !output && el("p", "quiet", "No output."),
+      !files.length && !output && !wasDenied && el("p", "quiet", "No output."),
     ];
     const isNews = showsOutput
       ? hasFailed || call.kind === "execute"
@@ -59,9 +69,15 @@ export function toolCall(node) {
   };
 }
 
-/** @param {Json} diff */
+/** An edit may hold only a part of its file, so only a new file's lines have true numbers.
+ * @param {Json} diff */
 function rowsOf({ path, oldText, newText }) {
-  return { path: stringOf(path), rows: compare(stringOf(oldText), stringOf(newText)) };
+  const rows = compare(stringOf(oldText), stringOf(newText));
+  const isNew = oldText == null;
+  return {
+    path: stringOf(path),
+    rows: isNew ? rows : rows.map(({ sign, text }) => ({ sign, text })),
+  };
 }
 
 /** @param {unknown} status @param {boolean} isOver Whether its turn has ended. */
@@ -93,9 +109,11 @@ function quoted(word) {
 }
 
 /** @param {Json} call @param {string} streamed */
-function outputOf({ content, rawOutput: raw }, streamed) {
+function outputOf({ content, rawInput, rawOutput: raw }, streamed) {
   const texts = objectsIn(content).map((part) => textOf(part.content).trimEnd());
-  const said = texts.filter(Boolean).map((text) => FENCED.exec(text)?.[2] ?? text);
+  const said = texts
+    .filter((text) => text && text !== rawInput?.description)
+    .map((text) => FENCED.exec(text)?.[2] ?? text);
   // ACP leaves `rawOutput` to the agent. These are the shapes that the known agents use.
   const known =
     raw?.formatted_output ??

@@ -5,7 +5,7 @@ import { stringOf } from "../text/visible.js";
 /**
  * `key` is the `seq` of a block's first event, and `stamp` that of its last.
  * @typedef {object} Block
- * @property {"prompt" | "message" | "thought" | "plan" | "tool" | "output" | "question" | "notice" | "end"} type
+ * @property {"prompt" | "steer" | "message" | "thought" | "plan" | "tool" | "output" | "question" | "notice" | "end"} type
  * @property {number} key
  * @property {number} stamp
  * @property {string} time
@@ -52,8 +52,23 @@ export class Transcript {
     if (kind === "update") this.#update(event);
     else if (kind === "output") this.#extend(event, "output", data.stream, data.text);
     else if (kind === "question") this.questions.set(data.id, this.#begin(event, "question"));
-    else if (kind === "answer") change(this.questions.get(data.id), event, { answer: data });
-    else if (["prompt", "notice", "end"].includes(kind)) this.#begin(event, kind, data.text);
+    else if (kind === "answer") this.#answer(event);
+    else this.#begin(event, kind, data.text);
+  }
+
+  /** A question names no call, so the one that was denied is known by its title.
+   * @param {LogEvent} event */
+  #answer(event) {
+    const { id, state, reason } = event.data;
+    const question = this.questions.get(id);
+    change(question, event, { answer: event.data });
+    if (state === "denied" && reason) this.#begin(event, "steer", reason);
+    if (question?.data.kind !== "permission" || !["denied", "expired"].includes(state)) return;
+    const calls = this.#turnOf(event).blocks.filter(
+      ({ type, key, data }) => type === "tool" && key < question.key && data.status !== "completed",
+    );
+    const named = calls.findLast(({ data }) => data.title === question.data.title);
+    change(named ?? calls.at(-1), event, { wasDenied: true });
   }
 
   /** @param {LogEvent} event */

@@ -41,6 +41,7 @@ export class Turns {
       progress: progressLine(turn.id),
     };
     this.#turns.set(turn.order, drawn);
+    if (turn.blocks[0]?.type === "prompt") drawn.node.dataset.task = String(turn.id);
     const isOver = turn.blocks.some((block) => block.type === "end");
     const nodes = turn.blocks.map((block) => this.#drawBlock(block, turn, isOver));
     if (!isOver && turn.id !== null) nodes.push(drawn.progress());

@@ -1,9 +1,12 @@
 // The main view: one conversation, with its transcript and the box for the next prompt.
 
 import { previewToggle } from "../preview/beside.js";
+import { composer } from "../prompts/composer.js";
+import { draftOf } from "../prompts/draft.js";
+import { onLetter } from "../prompts/outbox.js";
 import { call } from "../server/requests.js";
 import { conversationOf, may, state, titleOf, update, watchValue } from "../server/state.js";
-import { refresh } from "../server/sync.js";
+import { refresh, refreshClosed } from "../server/sync.js";
 import { topbar } from "../shell/topbar.js";
 import { iconButton, labelled, select } from "../ui/controls.js";
 import { el, fill } from "../ui/dom.js";
@@ -11,7 +14,7 @@ import { empty, note } from "../ui/notes.js";
 import { href } from "../ui/places.js";
 import { branchBar } from "./branch.js";
 import { choices } from "./choices.js";
-import { composer } from "./composer.js";
+import { figuresButton } from "./figures.js";
 import { manageConversation } from "./manage.js";
 import { transcriptOf } from "./reader.js";
 import { Scroller } from "./scroller.js";
@@ -21,26 +24,27 @@ const TITLE_CHARACTERS = 60;
 const AGENTS = { claude: "Claude Code", codex: "Codex", gemini: "Gemini CLI", demo: "Demo" };
 
 /** @type {View} */
-export function conversationView(signal, { rest: conversationId }) {
+export function conversationView(signal, { rest: conversationId, query }) {
   const title = el("span");
   const manage = iconButton("more", "Rename or close", () => manageConversation(conversationId));
-  const transcript = transcriptOf(signal, conversationId);
+  const transcript = transcriptOf(signal, conversationId, query);
   const box = composer(signal, {
     name: conversationId,
     pending: () => state.pending.filter((each) => each.conversationId === conversationId),
-    async send(input) {
-      await call("interaction_start", { input, conversationId });
-      transcript.follow();
-    },
-    choices: choices(
-      signal,
-      () => conversationOf(conversationId),
-      async (choice) => {
-        await call("conversation_set", { conversationId, ...choice });
-        await refresh();
-      },
-    ),
+    sources: () => ({ commands: conversationId, files: conversationId }),
+    tools: [
+      choices(
+        signal,
+        () => conversationOf(conversationId),
+        async (choice) => {
+          await call("conversation_set", { conversationId, ...choice });
+          await refresh();
+        },
+      ),
+      figuresButton(signal, conversationId),
+    ],
   });
+  onLetter(signal, "sent", (letter) => letter.box === conversationId && transcript.follow());
   const start = el("a", { href: href("new") }, "Start a new one");
   const closed = el("div", "dock", note("plain", "This conversation is not open.", start));
   watchValue(
@@ -52,7 +56,8 @@ export function conversationView(signal, { rest: conversationId }) {
     signal,
     () => Boolean(conversationOf(conversationId)),
     (isOpen) => {
-      box.hidden = !isOpen;
+      box.classList.toggle("closed", !isOpen);
+      if (!isOpen) refreshClosed();
       closed.hidden = isOpen;
       manage.hidden = !isOpen || !may("run");
     },
@@ -73,8 +78,6 @@ export function newConversationView(signal) {
   const { preset, presets, repository } = state.overview.setup;
   /** @type {{mode?: string, model?: string}} */
   let chosen = {};
-  /** @type {string | undefined} */
-  let conversationId;
   const agent = select(
     presets.map((name) => [name, AGENTS[name] ?? name]),
     preset ?? "",
@@ -93,18 +96,25 @@ export function newConversationView(signal) {
   const box = composer(signal, {
     name: "new",
     pending: () => [],
-    async send(input) {
-      if (!conversationId) {
-        const title = [...input.trim().replace(/\s+/g, " ")].slice(0, TITLE_CHARACTERS).join("");
-        const wishes = { agent: agent.value || null, checkout: repository && checkout.checked };
-        const made = await call("conversation_new", { title, ...wishes, ...chosen });
-        conversationId = made.conversationId;
-      }
-      await call("interaction_start", { input, conversationId });
-      await refresh();
-      if (!signal.aborted) location.replace(href("c", conversationId));
+    opening({ input, files }) {
+      const words = input.trim().replace(/\s+/g, " ") || (files[0]?.name ?? "");
+      const title = [...words].slice(0, TITLE_CHARACTERS).join("");
+      return {
+        title,
+        agent: agent.value || null,
+        checkout: repository && checkout.checked,
+        ...chosen,
+      };
     },
-    choices: choices(signal, offer, async (choice) => Object.assign(chosen, choice)),
+    sources: () => ({ commands: offer().conversationId ?? "main", files: "main" }),
+    tools: [choices(signal, offer, async (choice) => Object.assign(chosen, choice))],
+  });
+  onLetter(signal, "opened", async ({ box: conversationId }) => {
+    await refresh();
+    if (signal.aborted) return;
+    const rest = draftOf("new"); // It may have been typed in meanwhile.
+    await rest.handOver(async (said) => draftOf(conversationId).add(said));
+    location.replace(href("c", conversationId));
   });
   const own = el(
     "label",

@@ -4,15 +4,16 @@ import { get, Refused, reaching, request } from "../server/requests.js";
 import { folderOf, titleOf } from "../server/state.js";
 import { highlighted } from "../text/highlight.js";
 import { visible, visibleName } from "../text/visible.js";
-import { button, confirmed, handler, iconButton } from "../ui/controls.js";
+import { button, confirmed, dialog, handler, iconButton } from "../ui/controls.js";
 import { el, fill } from "../ui/dom.js";
 import { count, size } from "../ui/format.js";
 import { icon } from "../ui/icons.js";
 import { loading, note } from "../ui/notes.js";
 import { encodePath, href, inSameFolder } from "../ui/places.js";
-import { announce } from "../ui/toast.js";
-import { live, page } from "./layout.js";
+import { announce, messageOf } from "../ui/toast.js";
+import { lines, live, page } from "./layout.js";
 
+const [UPLOADED, LEFT] = ["Uploaded.", "Left as it was."];
 const MAX_TEXT_BYTES = 1_000_000;
 const MAX_PICTURE_BYTES = 20_000_000;
 // SVG is left out, since it is a page that can hold scripts. It is shown as text.
@@ -157,18 +158,23 @@ function uploader(conversation, path, reload) {
   const status = el("span");
   chooser.onchange = handler(async () => {
     const files = [...(chooser.files ?? [])];
-    let done = 0;
     chooser.value = "";
-    try {
-      for (const body of files) {
-        fill(status, loading(`${done + 1} of ${files.length}`));
-        done += Number(await upload(conversation, path ? `${path}/${body.name}` : body.name, body));
-      }
-    } finally {
-      fill(status);
-      reload(); // A file that is chosen meanwhile must not find this handler busy.
+    /** @type {string[]} */
+    const outcomes = [];
+    for (const body of files) {
+      fill(status, loading(`${outcomes.length + 1} of ${files.length}`));
+      const target = path ? `${path}/${body.name}` : body.name;
+      outcomes.push(await upload(conversation, target, body).catch(messageOf));
     }
-    if (done) announce(`Uploaded ${count(done, "file")}.`);
+    fill(status);
+    reload(); // A file that is chosen meanwhile must not find this handler busy.
+    const done = outcomes.filter((outcome) => outcome === UPLOADED).length;
+    if (outcomes.some((outcome) => ![UPLOADED, LEFT].includes(outcome))) {
+      const rows = files.map(({ name }, at) =>
+        el("li", "", lines(visibleName(name), outcomes[at])),
+      );
+      dialog(`Uploaded ${done} of ${count(files.length, "file")}`, el("ul", "rows", ...rows));
+    } else if (done) announce(`Uploaded ${count(done, "file")}.`);
   });
   return el(
     "div",
@@ -189,7 +195,7 @@ async function upload(conversation, path, body) {
     },
   );
   const text = `${visibleName(path)} is there already, and its content would be lost.`;
-  if (exists && !(await confirmed("Replace the file?", text, "Replace it"))) return false;
+  if (exists && !(await confirmed("Replace the file?", text, "Replace it"))) return LEFT;
   await get(routeOf(path, conversation), { method: "PUT", body, signal: null });
-  return true;
+  return UPLOADED;
 }

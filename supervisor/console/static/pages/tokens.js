@@ -4,10 +4,10 @@ import { LIFETIMES } from "../preview/sharing.js";
 import { call } from "../server/requests.js";
 import { state } from "../server/state.js";
 import { visibleName } from "../text/visible.js";
-import { button, confirmed, copyField, handler, labelled, select } from "../ui/controls.js";
-import { el, fill } from "../ui/dom.js";
+import { button, confirmed, copyField, dialog, handler, labelled, select } from "../ui/controls.js";
+import { el } from "../ui/dom.js";
 import { time } from "../ui/format.js";
-import { badge, empty, note } from "../ui/notes.js";
+import { badge, empty, note, sentence } from "../ui/notes.js";
 import { lines, liveList, page, section } from "./layout.js";
 
 const SCOPES = {
@@ -37,31 +37,46 @@ export function tokensView(signal) {
     return list;
   };
   const tokens = listOf(false, "There is no token yet. Make one below.");
-  const clients = listOf(
-    true,
-    "No client is connected. Give an MCP client the address that ends in `/_supervisor/mcp`, and it asks for your consent.",
-  );
+  const clients = listOf(true, "No client is connected.");
   return page(
     signal,
     "Tokens",
     "",
     section("Tokens", tokens.node),
-    section("Connected clients", clients.node),
+    section(
+      "Connected clients",
+      clients.node,
+      labelled(
+        "Give an MCP client this address, and it asks for your consent",
+        copyField("The address for an MCP client", state.overview.mcpUrl),
+      ),
+    ),
     section("Make a token", maker(tokens.reload)),
   );
 }
 
 /** @param {Json} token @param {() => unknown} reload */
-function row({ id, name, scopes, expiresAt, lastUsedAt, client }, reload) {
-  const title = visibleName(client?.name ?? name);
+function row(token, reload) {
+  const { id, scopes, expiresAt, lastUsedAt } = token;
+  const title = nameOf(token);
   const isOwn = id === state.caller.id;
   const used = lastUsedAt ? el("span", "", "Last used on ", time(lastUsedAt)) : "Never used";
   const dates = el("span", "", used, expiresAt && el("span", "", " · until ", time(expiresAt)));
   const revoke = async () => {
-    const text = isOwn
-      ? "This signs you out here."
-      : "It stops working at once, and so do the links and tokens that were made with it.";
-    if (await confirmed(`Revoke ${title}?`, text, "Revoke it"))
+    const { tokens } = await call("token_list", { endingWith: id });
+    const others = tokens.filter((/** @type {Json} */ each) => each.id !== id).map(nameOf);
+    const text = isOwn ? "This signs you out here." : "It stops working at once, with its links.";
+    const list =
+      others.length > 0 &&
+      el("ul", "", ...others.map((/** @type {string} */ name) => el("li", "", name)));
+    if (
+      await confirmed(
+        `Revoke ${title}?`,
+        list ? `${text} These end with it:` : text,
+        "Revoke it",
+        list,
+      )
+    )
       await call("token_revoke", { id }).finally(reload);
   };
   return [
@@ -74,10 +89,25 @@ function row({ id, name, scopes, expiresAt, lastUsedAt, client }, reload) {
   ];
 }
 
+/** @param {Json} token */
+function nameOf({ name, client, device }) {
+  return visibleName(client?.name ?? (device ? `${name}, ${device}` : name));
+}
+
+/** No token outlasts the sign-in that made it, so the menu offers nothing longer. */
+function lifetimes() {
+  const left = (Date.parse(state.caller.expiresAt ?? "") - Date.now()) / 1000;
+  const possible = LIFETIMES.filter(([seconds]) => !(Number(seconds) * 0.99 > left));
+  const until = `Until ${time(state.caller.expiresAt).textContent}, when this sign-in ends`;
+  if (possible.length < LIFETIMES.length)
+    possible.push([String(Math.max(Math.floor(left), 1)), until]);
+  return select(possible, possible.at(-1)?.[0]);
+}
+
 /** @param {() => unknown} reload */
 function maker(reload) {
   const name = el("input", { required: true, placeholder: "Such as: build-server" });
-  const lifetime = select(LIFETIMES, "2592000");
+  const lifetime = lifetimes();
   const boxes = Object.entries(SCOPES)
     .filter(([scope]) => state.caller.scopes.includes(scope))
     .map(([value, title]) =>
@@ -89,7 +119,6 @@ function maker(reload) {
     el("legend", "", "Scopes"),
     ...boxes.map((box) => el("label", "check", box, box.value, el("small", "", box.title))),
   );
-  const made = el("div", "stack");
   const fields = el("div", "row wrap", labelled("Name", name), labelled("It works for", lifetime));
   const form = el(
     "form",
@@ -97,23 +126,27 @@ function maker(reload) {
     fields,
     scopes,
     el("div", "", el("button", "primary", "Make the token")),
-    made,
+    el(
+      "small",
+      "",
+      sentence("For one that lasts longer than this sign-in, run `supervisor token create`."),
+    ),
   );
   form.onsubmit = handler(async () => {
     const chosen = boxes.filter((box) => box.checked).map((box) => box.value);
+    if (!chosen.length) throw new Error("Tick at least one scope, or the token could do nothing.");
     const { token, warnings = [] } = await call("token_create", {
       name: name.value,
       scopes: chosen,
       ttlSeconds: Number(lifetime.value),
     });
     form.reset();
-    fill(
-      made,
+    dialog(
+      "Your new token",
       copyField("The new token", token),
       el("small", "", "Copy it now. It is not shown again."),
       ...warnings.map((/** @type {string} */ text) => note("wait", text)),
     );
-    made.querySelector("input")?.focus();
     await reload();
   });
   return form;

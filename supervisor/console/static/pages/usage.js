@@ -74,8 +74,10 @@ function table(models) {
       "tr",
       "",
       el("td", "", visibleName(model.name)),
-      ...Object.values(COLUMNS).map((key) => el("td", "right", model[key].toLocaleString())),
+      ...Object.entries(COLUMNS).map(([title, key]) =>
+        el("td", { className: "right", title }, model[key].toLocaleString()),
+      ),
     ),
   );
-  return el("div", "table", el("table", "", el("thead", "", head), el("tbody", "", ...rows)));
+  return el("div", "table usage", el("table", "", el("thead", "", head), el("tbody", "", ...rows)));
 }

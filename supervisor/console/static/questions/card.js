@@ -3,14 +3,15 @@
 import { conversationOf, may, titleOf } from "../server/state.js";
 import { answerQuestion } from "../server/sync.js";
 import { exactListing, leftToRight } from "../text/listings.js";
-import { visible, visibleCommand } from "../text/visible.js";
+import { visibleCommand, visibleExactly } from "../text/visible.js";
 import { Fold } from "../ui/controls.js";
 import { el, focusOn } from "../ui/dom.js";
 import { time } from "../ui/format.js";
 import { icon } from "../ui/icons.js";
 import { href } from "../ui/places.js";
 import { Guard } from "./arming.js";
-import { fieldsOf, formFor } from "./form.js";
+import { choicesOf, fieldsOf, formFor } from "./form.js";
+import { reasonBox } from "./reason.js";
 
 const KINDS = {
   permission: "The agent asks for permission",
@@ -46,7 +47,7 @@ export function questionCard(question, { withOrigin = false } = {}) {
       el("span", "", KINDS[kind]),
       source,
     ),
-    el("h3", "", kind === "input" ? visible(title) : leftToRight(visibleCommand(title))),
+    el("h3", "", kind === "input" ? visibleExactly(title) : leftToRight(visibleCommand(title))),
     detailOf(question),
   );
   const expiry = el(
@@ -57,6 +58,7 @@ export function questionCard(question, { withOrigin = false } = {}) {
     ", it is denied.",
   );
   const cannot = el("p", "quiet", "This token lacks the scope “answer”. Ask the owner to answer.");
+  card.dataset.question = question.id;
   card.append(...(may("answer") ? controls(question, card) : [cannot]), expiry);
   requestAnimationFrame(() => document.activeElement === resting && focusOn(card));
   return card;
@@ -69,11 +71,12 @@ function detailOf({ kind, title, detail, schema }) {
   const [first] = fieldsOf(schema);
   const words = first && may("answer") ? detail.split(`\n- ${first[0]}`)[0] : detail;
   const rest = words?.startsWith(title) ? words.slice(title.length).trim() : words;
-  return rest && el("p", "prose", visible(rest));
+  return rest && el("p", "prose", visibleExactly(rest));
 }
 
 /** @param {Question} question @param {HTMLElement} card */
-function controls({ id, options, schema }, card) {
+function controls(question, card) {
+  const { id, options, schema } = question;
   const guard = new Guard();
   const answer = (/** @type {object} */ given) => {
     passFocusOn(card);
@@ -89,6 +92,9 @@ function controls({ id, options, schema }, card) {
       if (content) await answer({ content });
     });
   }
+  const reason = schema
+    ? null
+    : reasonBox(question, (words) => answer({ option: "deny", reason: words }));
   for (const { id: option, label } of options) {
     const style =
       option === "allow"
@@ -96,12 +102,18 @@ function controls({ id, options, schema }, card) {
         : option === "deny" || (schema && option !== "decline")
           ? ""
           : "bare";
-    if (!form || option === "decline") guard.add(visible(label), style, () => answer({ option }));
+    const choose = () => (option === "deny" && reason?.send()) || answer({ option });
+    if (!form || option === "decline") guard.add(visibleExactly(label), style, choose);
   }
   // Some agents put their question in the field's title.
-  const words = isOneChoice ? [only.title, only.description].filter(Boolean).map(visible) : [];
+  const notes = (isOneChoice ? choicesOf(only) : []).map(
+    ({ label, about }) => about && `${label}: ${about}`,
+  );
+  const words = isOneChoice
+    ? [only.title, only.description, ...notes].filter(Boolean).map(visibleExactly)
+    : [];
   const hint = words.length > 0 && el("p", "prose quiet", words.join("\n"));
-  return [form?.node, hint, guard.node].flatMap((node) => node || []);
+  return [form?.node, hint, guard.node, reason?.node].flatMap((node) => node || []);
 }
 
 /** The focus goes to the next question, but never to its button, or else stays in this place.
@@ -133,13 +145,17 @@ export function questionRecord(question, answer, titleAbove) {
     el(
       "span",
       "clip",
-      titleAbove === question.title ? answer?.by && `by ${answer.by}` : visible(question.title),
+      titleAbove === question.title
+        ? answer?.by && `by ${answer.by}`
+        : visibleExactly(question.title),
     ),
-    given && el("strong", "clip", visible(given)),
+    given && el("strong", "clip", visibleExactly(given)),
   ];
-  const why = answer?.reason ?? (answer?.by && `${outcome} by ${answer.by}.`);
-  return new Fold("step").show(summary, () => [
+  const why = answer?.by ? `${outcome} by ${answer.by}.` : answer?.reason;
+  const record = new Fold("step").show(summary, () => [
     question.detail && exactListing(question.detail),
     why && el("p", "quiet", why),
   ]);
+  record.dataset.question = question.id;
+  return record;
 }

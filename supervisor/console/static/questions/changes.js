@@ -5,7 +5,7 @@ import { may } from "../server/state.js";
 import { refreshChanges } from "../server/sync.js";
 import { compare } from "../text/compare.js";
 import { diffListing } from "../text/listings.js";
-import { visibleName } from "../text/visible.js";
+import { visibleCommand, visibleExactly } from "../text/visible.js";
 import { el } from "../ui/dom.js";
 import { icon } from "../ui/icons.js";
 import { note } from "../ui/notes.js";
@@ -19,9 +19,9 @@ export function changeCard({ id, change, flag, fingerprint, old, new: now }) {
     "section",
     { className: "question", ariaLabel: `Changed tool: ${id}` },
     el("header", "", icon("tool"), `A tool was ${change}`),
-    el("h3", "", visibleName(id)),
+    el("h3", "", visibleCommand(id)),
     flag && note("bad", `Careful: ${flag}`),
-    diffListing(compare(before, after), Number.POSITIVE_INFINITY),
+    diffListing(compare(before, after), Number.POSITIVE_INFINITY, { show: visibleExactly }),
   );
   if (may("answer")) {
     const guard = new Guard();

@@ -1,10 +1,12 @@
 // The form of an `input` question: a flat JSON Schema, as MCP and ACP define it.
 
-import { stringOf, visible } from "../text/visible.js";
+import { stringOf, visibleExactly } from "../text/visible.js";
 import { labelled, select } from "../ui/controls.js";
 import { el } from "../ui/dom.js";
 
 /** @typedef {{node: HTMLElement, read: () => unknown}} Field */
+
+let groups = 0;
 
 /** `read` gives the content, or null if the browser has just shown what is wrong with it.
  * @param {Json} schema */
@@ -12,12 +14,23 @@ export function formFor(schema) {
   const required = Array.isArray(schema.required) ? schema.required : [];
   const fields = fieldsOf(schema).map(([name, shape]) => ({
     name,
-    ...field(visible(shape.title ?? name), shape, required.includes(name)),
+    ...field(visibleExactly(shape.title ?? name), shape, required.includes(name)),
   }));
   const node = el("form", "stack", ...fields.map((each) => each.node));
   node.onsubmit = (event) => event.preventDefault();
-  const content = () => Object.fromEntries(fields.map((each) => [each.name, each.read()]));
-  return { node, read: () => (node.reportValidity() ? content() : null) };
+  function read() {
+    const content = Object.fromEntries(fields.map((each) => [each.name, each.read()]));
+    const isEmpty =
+      fields.length > 0 &&
+      Object.values(content)
+        .flat()
+        .every((v) => v === undefined);
+    /** @type {HTMLInputElement | null} */
+    const first = node.querySelector("input, select");
+    first?.setCustomValidity(isEmpty ? "Fill in something, or choose “Do not answer”." : "");
+    return node.reportValidity() ? content : null;
+  }
+  return { node, read };
 }
 
 /** @param {Json} schema @returns {[string, Json][]} */
@@ -27,18 +40,23 @@ export function fieldsOf(schema) {
 
 /** @param {string} label @param {Json} shape @param {boolean} required @returns {Field} */
 function field(label, shape, required) {
-  const hint = typeof shape.description === "string" ? visible(shape.description) : undefined;
+  const hint =
+    typeof shape.description === "string" ? visibleExactly(shape.description) : undefined;
   const choices = choicesOf(shape);
   if (shape.type === "boolean") {
     const box = el("input", { type: "checkbox", checked: shape.default === true });
     const node = el("label", "check", box, label, hint && el("small", "", hint));
     return { node, read: () => box.checked };
   }
-  if (shape.type === "array" && choices.length) return checkboxes(label, hint, choices);
+  if (choices.length && (shape.type === "array" || choices.some((choice) => choice.about)))
+    return listed(label, hint, shape, required);
   const isNumber = shape.type === "number" || shape.type === "integer";
   const step = shape.type === "integer" ? "1" : "any";
   const control = choices.length
-    ? select([["", "Choose…"], ...choices])
+    ? select([
+        ["", "Choose…"],
+        ...choices.map((each) => /** @type {[string, string]} */ ([each.value, each.label])),
+      ])
     : el("input", isNumber ? { type: "number", step } : {});
   control.required = required;
   control.value = stringOf(shape.default);
@@ -50,20 +68,34 @@ function field(label, shape, required) {
   return { node: labelled(label, control, hint), read };
 }
 
-/** @param {string} label @param {string | undefined} hint @param {[string, string][]} choices */
-function checkboxes(label, hint, choices) {
-  const boxes = choices.map(([value, title]) => el("input", { type: "checkbox", value, title }));
-  const rows = boxes.map((box) => el("label", "check", box, box.title));
-  const node = el("fieldset", "", el("legend", "", label), hint && el("small", "", hint), ...rows);
-  return { node, read: () => boxes.filter((box) => box.checked).map((box) => box.value) };
+/** Checkboxes, or radio buttons, each with its description.
+ * @param {string} label @param {string | undefined} hint @param {Json} shape @param {boolean} required */
+function listed(label, hint, shape, required) {
+  const isOne = shape.type !== "array";
+  const kind = isOne
+    ? { type: "radio", name: `choice-${++groups}`, required }
+    : { type: "checkbox" };
+  const rows = choicesOf(shape).map(({ value, label: title, about }) => {
+    const box = el("input", { ...kind, value, checked: value === shape.default });
+    return { box, node: el("label", "check", box, title, about && el("small", "", about)) };
+  });
+  const head = [el("legend", "", label), hint && el("small", "", hint)];
+  const chosen = () => rows.filter(({ box }) => box.checked).map(({ box }) => box.value);
+  const node = el("fieldset", "", ...head, ...rows.map((row) => row.node));
+  return { node, read: () => (isOne ? chosen()[0] : chosen()) };
 }
 
-/** @param {Json} shape @returns {[value: string, label: string][]} */
-function choicesOf(shape) {
-  const listed = shape.enum ?? shape.oneOf ?? shape.anyOf;
-  if (!Array.isArray(listed)) return shape.items instanceof Object ? choicesOf(shape.items) : [];
-  return listed.flatMap((entry) => {
+/** @param {Json} shape @returns {{value: string, label: string, about: string}[]} */
+export function choicesOf(shape) {
+  const entries = shape.enum ?? shape.oneOf ?? shape.anyOf;
+  if (!Array.isArray(entries)) return shape.items instanceof Object ? choicesOf(shape.items) : [];
+  return entries.flatMap((entry) => {
     const value = entry?.const ?? entry;
-    return typeof value === "string" ? [[value, visible(entry.title ?? value)]] : [];
+    if (typeof value !== "string") return [];
+    return {
+      value,
+      label: visibleExactly(entry.title ?? value),
+      about: visibleExactly(entry.description),
+    };
   });
 }

@@ -2,7 +2,7 @@
 
 export const state = {
   reachable: true,
-  /** @type {{id: string | null, name: string, scopes: string[], warnings: string[]}} */
+  /** @type {{id: string | null, name: string, scopes: string[], warnings: string[], expiresAt?: string}} */
   caller: { id: null, name: "", scopes: [], warnings: [] },
   /** It is set before any view is drawn. */
   overview: /** @type {Overview} */ ({}),
@@ -10,6 +10,8 @@ export const state = {
   questions: [],
   /** @type {Conversation[]} */
   conversations: [],
+  /** They are read when they are needed. @type {Conversation[]} */
+  closed: [],
   /** The interactions that have not ended, oldest first. @type {Interaction[]} */
   pending: [],
   /** The tools that have changed since they were pinned. @type {Json[]} */
@@ -71,7 +73,7 @@ export function conversationOf(id) {
 
 /** @param {string} id */
 export function titleOf(id) {
-  const found = conversationOf(id);
+  const found = conversationOf(id) ?? state.closed.find((each) => each.conversationId === id);
   if (found?.title || id === "main") return found?.title || "Main";
   return found ? found.lastInteraction?.input || "Untitled" : "Closed or unknown";
 }

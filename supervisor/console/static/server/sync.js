@@ -11,7 +11,7 @@ const PATIENCE_MS = 6000;
 const POLLS_PER_FULL_REFRESH = 5;
 const MILESTONES = ["prompt", "question", "answer", "end"];
 const OUTCOMES = ["kept", "published"];
-const SETTINGS = ["current_mode_update", "config_option_update"];
+const SETTINGS = ["current_mode_update", "config_option_update", "usage_update"];
 
 let answerCount = 0;
 
@@ -45,6 +45,10 @@ export async function answerQuestion(id, answer) {
     refresh();
   }
 }
+
+export const refreshClosed = oneAtATime(async () => {
+  update({ closed: (await call("conversation_list", { closed: true })).conversations });
+});
 
 export const refreshChanges = oneAtATime(async () => {
   if (state.overview.setup.servers) update({ changes: (await call("gateway_diff")).changes });

@@ -10,7 +10,12 @@ import { href } from "../ui/places.js";
 
 export function banner() {
   const node = el("div", { className: "banner", role: "status" });
-  const facts = () => [state.reachable, state.overview.agent.state, state.overview.agent.error];
+  const facts = () => [
+    state.reachable,
+    state.overview.agent.state,
+    state.overview.agent.error,
+    state.overview.needs,
+  ];
   watchValue(null, facts, () => fill(node, trouble()));
   return node;
 }
@@ -23,7 +28,8 @@ function trouble() {
       "The supervisor is unreachable. Check that it is running. This page catches up by itself.",
     );
   }
-  if (word === "ready") return null;
+  const needs = state.overview.needs.join(" ");
+  if (word === "ready") return needs ? note("wait", needs) : null;
   if (word === "draining")
     return note("wait", "The supervisor is shutting down, and takes no new task.");
   if (word === "unloaded") {

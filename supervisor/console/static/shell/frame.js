@@ -2,7 +2,7 @@
 
 import { previewColumn } from "../preview/beside.js";
 import { hasConversations, state, update, watchValue } from "../server/state.js";
-import { button } from "../ui/controls.js";
+import { button, hasKeyboard } from "../ui/controls.js";
 import { el, fill, focusOn } from "../ui/dom.js";
 import { count } from "../ui/format.js";
 import { currentPlace, href } from "../ui/places.js";
@@ -12,8 +12,6 @@ import { isConversation, viewOf } from "./routes.js";
 import { recentConversations, sidebar } from "./sidebar.js";
 import { setDrawer, waitingCount } from "./topbar.js";
 
-const hasKeyboard = matchMedia("(pointer: fine)");
-
 /** @param {HTMLElement} root */
 export function showFrame(root) {
   const stage = el("div", "place");
@@ -22,7 +20,8 @@ export function showFrame(root) {
 
   /** Focusing the box on a phone would bring up its keyboard. */
   function focusView() {
-    const box = stage.querySelector("textarea");
+    /** @type {HTMLElement | null} */
+    const box = stage.querySelector(".composer textarea, input.query");
     if (box && hasKeyboard.matches) box.focus();
     else focusOn(stage);
   }

@@ -3,10 +3,12 @@
 import { runsView } from "../conversation/runs_view.js";
 import { conversationView, newConversationView } from "../conversation/view.js";
 import { agentView } from "../pages/agent.js";
+import { devicesView } from "../pages/devices.js";
 import { filesView } from "../pages/files.js";
 import { hostsView } from "../pages/hosts.js";
 import { inboxView } from "../pages/inbox.js";
 import { page } from "../pages/layout.js";
+import { searchView } from "../pages/search.js";
 import { servicesView } from "../pages/services.js";
 import { tokensView } from "../pages/tokens.js";
 import { toolsView } from "../pages/tools.js";
@@ -31,6 +33,7 @@ export const ROUTES = new Map([
   ["c", { view: conversationView, needs: "read" }],
   ["new", { view: newConversationView, needs: "run" }],
   ["inbox", { view: inboxView, needs: "read" }],
+  ["search", { view: searchView, needs: "read" }],
   ["open", { view: openView, needs: "workspace" }],
   ["agent", { view: agentView, needs: "read" }],
   ["preview", { view: previewView, needs: "workspace", menu: ["Preview", "preview"] }],
@@ -44,6 +47,7 @@ export const ROUTES = new Map([
   ["hosts", { view: hostsView, needs: "read", menu: ["Hosts", "globe"] }],
   ["tools", { view: toolsView, needs: "read", menu: ["Tools", "tool"] }],
   ["trace", { view: traceView, needs: "read", menu: ["Trace", "trace"] }],
+  ["devices", { view: devicesView, needs: "read", menu: ["Devices", "bell"] }],
   ["tokens", { view: tokensView, needs: "admin", menu: ["Tokens", "key"] }],
 ]);
 

@@ -48,6 +48,7 @@ export function sidebar() {
       ? may("run") && item("new", "New conversation", "plus")
       : item("c", "Tasks", "terminal"),
     item("inbox", "Inbox", "inbox", number),
+    hasConversations() && item("search", "Search", "search"),
     hasConversations() && el("h2", "", "Conversations"),
     conversationList(),
     el("div", "pages", ...pages),
@@ -136,7 +137,8 @@ function agentStatus() {
   const node = el("a", { className: "item grow", href: href("agent") });
   const facts = () => {
     const { agent, setup } = state.overview;
-    const word = state.reachable ? agent.state : "unreachable";
+    const isLacking = agent.state === "ready" && state.overview.needs.length > 0;
+    const word = state.reachable ? (isLacking ? "not set up" : agent.state) : "unreachable";
     return { word, name: setup.preset ?? agent.kind, warnings: agent.warnings.length };
   };
   watchValue(null, facts, ({ word, name, warnings }) => {

@@ -1,6 +1,6 @@
 // The form that a browser with no token gets.
 
-import { signInWithToken } from "../server/session.js";
+import { signInWithCode, signInWithToken } from "../server/session.js";
 import { labelled } from "../ui/controls.js";
 import { el, fill } from "../ui/dom.js";
 import { note, sentence } from "../ui/notes.js";
@@ -14,7 +14,13 @@ export function signIn(root, why) {
     type: "password",
     autocomplete: "off",
     placeholder: "SUPERVISOR_TOKEN",
-    required: true,
+  });
+  const code = el("input", {
+    className: "mono",
+    autocomplete: "one-time-code",
+    autocapitalize: "characters",
+    spellcheck: false,
+    placeholder: "XXXX-XXXX-XXXX",
   });
   const trouble = el("div", { role: "alert" }, why && note("bad", why));
   const form = el(
@@ -29,6 +35,7 @@ export function signIn(root, why) {
         "Run `supervisor console` to open this page signed in. It can also show a QR code for your phone.",
       ),
     ),
+    labelled("Or type its code", code, "A console that is signed in makes one under Devices."),
     labelled(
       "Or paste a token",
       token,
@@ -42,12 +49,14 @@ export function signIn(root, why) {
   return new Promise((resolve) => {
     form.onsubmit = (event) => {
       event.preventDefault();
-      const typed = token.value.trim();
+      const field = token.value.trim() ? token : code;
+      const typed = field.value.trim();
+      if (!typed) return code.focus();
       token.value = "";
       fill(trouble);
-      signInWithToken(typed).then(resolve, (error) => {
+      (field === token ? signInWithToken : signInWithCode)(typed).then(resolve, (error) => {
         fill(trouble, note("bad", messageOf(error)));
-        token.focus();
+        field.focus();
       });
     };
   });

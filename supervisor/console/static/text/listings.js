@@ -17,8 +17,11 @@ const RIGHT_TO_LEFT_WORD =
 /** @type {Record<string, string>} */
 const STYLES = { "+": "added", "-": "removed", "@": "hunk" };
 
-/** @param {Row[]} rows @param {number} most How many are shown before the user asks for more. */
-export function diffListing(rows, most) {
+/** @typedef {{show?: typeof visible, onComment?: (row: Row) => void}} LineOptions */
+
+/** @param {Row[]} rows @param {number} most How many are shown before the user asks for more.
+ * @param {LineOptions} options */
+export function diffListing(rows, most, options = {}) {
   const lines = el("div", "diff");
   const node = el("div", "listing", lines);
   const more = button(
@@ -31,7 +34,7 @@ export function diffListing(rows, most) {
   );
   const show = (/** @type {number} */ amount) => {
     const from = lines.childElementCount;
-    lines.append(...rows.slice(from, from + amount).map(diffLine));
+    lines.append(...rows.slice(from, from + amount).map((row) => diffLine(row, options)));
     const left = rows.length - lines.childElementCount;
     more.textContent = `Show ${count(Math.min(left, STEP_LINES), "more line")}`;
     if (left > STEP_LINES) more.append(` of ${left.toLocaleString()}`);
@@ -42,11 +45,17 @@ export function diffListing(rows, most) {
   return node;
 }
 
-/** @param {Row} row */
-function diffLine({ sign, text, number }) {
+/** @param {Row} row @param {LineOptions} options */
+function diffLine(row, { show = visible, onComment }) {
+  const { sign, text, number } = row;
   const tag = sign === "+" ? "ins" : sign === "-" ? "del" : "span";
-  const line = el("div", STYLES[sign], el(tag, "", visible(text.replace(/\r$/, "␍"))));
+  const line = el("div", STYLES[sign], el(tag, "", show(text.replace(/\r$/, "␍"))));
   line.dataset.number = String(number ?? "");
+  if (onComment && sign !== "@") {
+    const ariaLabel = `Comment on ${sign === "-" ? "removed " : ""}line ${number}`;
+    const onclick = () => onComment(row);
+    line.append(el("button", { className: "gutter", type: "button", ariaLabel, onclick }));
+  }
   return line;
 }
 

@@ -72,8 +72,23 @@ export function labelled(label, control, hint) {
 
 /** @param {[value: string, label: string][]} options @param {string} [chosen] */
 export function select(options, chosen) {
-  const nodes = options.map(([value, label]) => new Option(label, value, false, value === chosen));
+  const nodes = options.map(
+    ([value, label]) => new Option(label, value, value === chosen, value === chosen),
+  );
   return el("select", "", ...nodes);
+}
+
+export const hasKeyboard = matchMedia("(pointer: fine)");
+
+/** A phone has no Shift for a new line, so there Enter makes one.
+ * @param {HTMLTextAreaElement} box @param {() => void} send */
+export function sendsOnEnter(box, send) {
+  box.addEventListener("keydown", (event) => {
+    if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
+    if (event.defaultPrevented || !(hasKeyboard.matches || event.ctrlKey || event.metaKey)) return;
+    event.preventDefault();
+    send();
+  });
 }
 
 /** A line that opens to more. Its body is drawn only while it is open. */
@@ -124,11 +139,12 @@ export function dialog(title, ...content) {
 }
 
 /** Resolves to whether the user agreed.
- * @param {string} title @param {string} text @param {string} verb @returns {Promise<boolean>} */
-export function confirmed(title, text, verb) {
+ * @param {string} title @param {string} text @param {string} verb @param {Child} [more]
+ * @returns {Promise<boolean>} */
+export function confirmed(title, text, verb, more) {
   const cancel = button("Cancel", () => node.close());
   const agree = button(verb, () => node.close("yes"), { style: "danger" });
-  const node = dialog(title, el("p", "", text), el("div", "row end", cancel, agree));
+  const node = dialog(title, el("p", "", text), more, el("div", "row end", cancel, agree));
   return new Promise((resolve) => {
     node.addEventListener("close", () => resolve(node.returnValue === "yes"));
   });

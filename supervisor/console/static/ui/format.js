@@ -36,3 +36,13 @@ export function size(bytes) {
   const amount = (bytes / 1000 ** power).toLocaleString(undefined, { maximumFractionDigits: 1 });
   return `${amount} ${["B", "kB", "MB", "GB", "TB"][power]}`;
 }
+
+/** If it does not fit, its folders give way, and the file's own name stays. @param {string} path */
+export function pathName(path, style = "mono") {
+  const at = path.lastIndexOf("/") + 1;
+  const parts = [
+    at > 0 && el("span", "clip", path.slice(0, at)),
+    el("span", "clip", path.slice(at)),
+  ];
+  return el("span", { className: `clip path-name ${style}`, title: path }, ...parts);
+}

@@ -2,6 +2,7 @@
 
 import { mayPass } from "../server/requests.js";
 import { state } from "../server/state.js";
+import { Terminal } from "../text/terminal.js";
 import { button } from "./controls.js";
 import { el } from "./dom.js";
 import { icon } from "./icons.js";
@@ -11,7 +12,7 @@ const RETRY_MS = 2000;
 const GOOD =
   /^(ready|running|completed|ok|found|approved|allowed|answered|accepted|available|reachable|added)$/;
 const WAITING =
-  /^(loading|starting|restarting|draining|pending|sent|approval_required|changed|modified|open)$/;
+  /^(loading|starting|restarting|draining|pending|sent|approval_required|changed|modified|open|not set up)$/;
 const NEUTRAL = /^(unloaded|cancelled|stopped|nothing|closed|expired)$/;
 
 /** @param {string} word */
@@ -34,7 +35,8 @@ export function sentence(text) {
 
 /** @param {"plain" | "wait" | "bad"} tone @param {string} text @param {...Child} actions */
 export function note(tone, text, ...actions) {
-  return el("div", `note ${tone}`, tone !== "plain" && icon("warning"), sentence(text), ...actions);
+  const words = text.includes("\x1b") ? new Terminal("sentence").write(text) : sentence(text);
+  return el("div", `note ${tone}`, tone !== "plain" && icon("warning"), words, ...actions);
 }
 
 /** A failure that was the supervisor's absence is tried again when it is back, and so never

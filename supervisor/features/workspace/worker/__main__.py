@@ -46,11 +46,12 @@ def _operations(plan: Json, channel: Channel) -> dict[str, Callable[..., Json]]:
     folder = Folder(plan["root"], plan["hidden"])
     env = plan["env"] | {name: os.environ[name] for name in os.environ.keys() & {GIT_SETTINGS}}
     git = Git(Path(plan["repository"]), folder.root, env)
-    files = FileOperations(folder, channel)
+    files = FileOperations(folder, git, channel)
     recorder = Recorder(folder, git, Rules(**plan["rules"]))
     history = HistoryOperations(folder, git, channel)
     operations: list[Callable[..., Json]] = [
-        *(files.describe, files.list, files.read, files.write, files.make_folder, files.delete),
+        *(files.describe, files.list, files.search, files.read),
+        *(files.write, files.make_folder, files.delete),
         *(recorder.record, recorder.prune, Attribution(folder, git, recorder).advance),
         *(history.diff, history.plan, history.restore),
     ]

@@ -4,6 +4,7 @@ import contextlib
 import errno
 import hashlib
 import heapq
+import itertools
 import os
 import shutil
 import stat
@@ -12,15 +13,19 @@ from collections.abc import Iterator
 from supervisor.features.workspace.messages import WorkspaceError
 from supervisor.features.workspace.worker.channel import Channel
 from supervisor.features.workspace.worker.folder import TEMPORARY, Folder, explained, join, split
+from supervisor.features.workspace.worker.git import Git
 from supervisor.runtime.types import Json
 
 _CHUNK_BYTES = 256 * 1024
 _PAGE_ENTRIES = 5000
+_MAX_WALKED = 50_000
+_NOT_WALKED = (".git", ".venv", "node_modules", "__pycache__")
 _TYPES = {stat.S_IFREG: "file", stat.S_IFDIR: "folder", stat.S_IFLNK: "symlink"}
 
 
 class FileOperations:
-    def __init__(self, folder: Folder, channel: Channel) -> None:
+    def __init__(self, folder: Folder, git: Git, channel: Channel) -> None:
+        self._git = git
         self._folder = folder
         self._channel = channel
 
@@ -46,6 +51,30 @@ class FileOperations:
                 with contextlib.suppress(FileNotFoundError):
                     entries.append(_entry(name, os.lstat(name, dir_fd=descriptor)))
         return {"entries": entries} | ({"next": page[-2]} if page[_PAGE_ENTRIES:] else {})
+
+    def search(self, query: str, limit: int) -> Json:
+        """The paths that have all its words. First come those whose own name has the last one."""
+        words = query.casefold().split()
+        own = tuple(f"{path}/" for path in self._folder.hidden)
+
+        def rank(path: str) -> tuple[int, int, str]:
+            at = split(path)[1].casefold().find(words[-1] if words else "")
+            return 2 if at < 0 else min(at, 1), len(path), path
+
+        found = {
+            path
+            for path in self._paths()
+            if all(word in path.casefold() for word in words) and not f"{path}/".startswith(own)
+        }
+        return {"paths": heapq.nsmallest(limit, found, key=rank)}
+
+    def _paths(self) -> Iterator[str]:
+        """In a repository, the files that git does not ignore."""
+        root, options = self._folder.root, ("-z", "--cached", "--others", "--exclude-standard")
+        with contextlib.suppress(FileNotFoundError):  # There may be no git.
+            if listed := self._git.ask_users(root, "ls-files", *options):
+                return iter(os.fsdecode(listed).split("\0")[:-1])
+        return itertools.islice(_walk(str(root)), _MAX_WALKED)
 
     def read(self, path: str) -> Json:
         """Reply with the file's size, and then send that many bytes."""
@@ -123,6 +152,12 @@ class FileOperations:
             yield real, descriptor
         finally:
             os.close(descriptor)
+
+
+def _walk(root: str) -> Iterator[str]:
+    for parent, folders, names in os.walk(root):
+        folders[:] = (name for name in folders if name not in _NOT_WALKED)
+        yield from (os.path.relpath(f"{parent}/{name}", root) for name in names)
 
 
 def _entry(name: str, status: os.stat_result) -> Json:
