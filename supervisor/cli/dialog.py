@@ -96,8 +96,9 @@ class Dialog:
             if labels.get(ident, ident).lower() != ident:
                 self._screen.line(f"{key}: {' '.join(labels[ident].split())}", DIM, OURS)
         ways = list(keys)
+        self._screen.line("Words after n tell the agent why not.", DIM, OURS)
         while True:
-            typed = self._read(f"Allow? [{'/'.join(ways)}, or n and why]")
+            typed = self._read(f"Allow? [{'/'.join(ways)}]")
             if option := option_meant(keys.get(typed, typed), list(labels)):
                 return option, None
             if found := _DENIAL_WITH_REASON.fullmatch(typed):

@@ -60,7 +60,7 @@ _MIGRATIONS = [
     """
     CREATE TABLE requests (key TEXT UNIQUE, result TEXT);
     CREATE VIRTUAL TABLE words USING fts5(
-        text, content = '', columnsize = 0, tokenize = 'unicode61 remove_diacritics 2'
+        text, content = '', tokenize = 'unicode61 remove_diacritics 2'
     );
     CREATE TABLE unindexed (id INTEGER PRIMARY KEY);
     INSERT INTO unindexed SELECT id FROM interactions;

@@ -27,15 +27,16 @@ TOOLS = {
     "read": """
         interaction_await interaction_status interaction_list interaction_views interaction_receipt
         conversation_list event_list question_list gateway_search gateway_diff
-        workspace_diff host_list console_code""",
+        workspace_diff host_list console_code command_list
+        push_key push_subscribe push_list push_test push_unsubscribe""",
     "run": """
         interaction_start interaction_cancel conversation_new conversation_set
-        conversation_close""",
+        conversation_close interaction_steer""",
     "answer": "question_answer gateway_accept gateway_forget host_revoke",
     "workspace": """
         file_list file_read file_write workspace_exec workspace_undo service_start service_stop
         service_list service_logs view_link view_link_list view_link_revoke
-        conversation_keep conversation_publish""",
+        conversation_keep conversation_publish file_search""",
     "admin": """
         load halt token_create token_list token_revoke
         gateway_login gateway_login_finish gateway_logout""",
@@ -46,7 +47,7 @@ ROUTES = {
     "/(ping|healthz|readyz|sign-in|mcp/server-card)": None,
     r"/(console|oauth|\.well-known).*": None,
     "/(mcp|whoami|sign-out)": "any",
-    "/files/.*": "workspace",
+    "/(files|attachments)/.*": "workspace",
     "/(status|events|models|providers|capabilities|trace|usage|metrics|work|overview)": "read",
 }
 METHODS = [
@@ -320,3 +321,33 @@ def test_the_page_that_refuses_a_visitor_leads_the_owner_to_that_view(owner):
     headers = {"accept": "text/html", "host": "3000.agent.localhost"}
     page = owner.http.get('/a"b?x=1&supervisor_link=ended', headers=headers).text
     assert 'href="http://442.agent.localhost/console#/open/3000?path=%2Fa%2522b%3Fx%3D1"' in page
+
+
+def test_a_code_can_be_typed_carelessly(owner):
+    code = owner.call("console_code")["code"]
+    assert re.fullmatch(r"\w{4}-\w{4}-\w{4}", code)
+    typed = code.lower().replace("-", " ").replace("0", "o").replace("1", "l")
+    assert [sign_in(owner, typed).status_code for _ in range(2)] == [200, 401]
+
+
+def test_a_browser_that_signs_in_again_keeps_one_row_and_what_it_made(owner):
+    def again(browser, **arguments):
+        body = {"code": owner.call("console_code", **arguments)["code"], "device": "A phone"}
+        answer = owner.http.post("/_supervisor/sign-in", json=body | {"replaces": browser.token})
+        return holding(owner, answer.json()["token"])
+
+    def rows():
+        return [t["id"] for t in owner.call("token_list")["tokens"] if t.get("device") == "A phone"]
+
+    first = again(holding(owner, "none"))
+    made, (row,) = first.call("token_create", name="script"), rows()
+    second = again(first)
+    assert (rows(), is_shut_out(first), is_shut_out(second)) == ([row], True, False)
+    ending = [
+        [t["id"] for t in each.call("token_list", endingWith=row)["tokens"]]
+        for each in (owner, second)
+    ]
+    assert ending == [[row, made["id"]], [row]]
+    third = again(second, scopes=["read"])
+    assert (len(rows()), is_shut_out(second), third.get("/whoami")["scopes"]) == (1, True, ["read"])
+    assert not is_shut_out(holding(owner, made["token"]))

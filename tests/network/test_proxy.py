@@ -8,6 +8,7 @@ import pytest
 
 from supervisor.features.network import guard
 from supervisor.protocol import forwarding as proxy
+from supervisor.runtime.errors import SupervisorError
 from tests.support.running import closed_port, eventually
 from tests.support.wire import Broken, Recorder, View, request, response
 
@@ -153,10 +154,14 @@ def test_a_private_address_that_is_not_listed_is_refused_unasked(guarded, site, 
     assert (site.connections, net.questions()) == (0, [])
 
 
-def test_no_answer_allows_a_private_address(guarded, site):
+@pytest.mark.parametrize("option", ["allow", "always"])
+def test_no_answer_allows_a_private_address_or_seems_to(guarded, site, option):
     wire = (net := guarded(loopback=False)).connect(site.authority)
-    net.answer("always")
-    assert (wire.read().status, site.connections) == (403, 0)
+    with pytest.raises(SupervisorError, match=r"127\.0\.0\.1 is not a public address"):
+        net.answer(option)
+    refusal = wire.read()
+    assert (refusal.status, site.connections, net.questions()) == (403, 0, [])
+    assert b"[network] allow" in refusal.body
 
 
 def test_a_name_is_looked_up_once_and_only_its_listed_address_is_dialled(guarded, closing):

@@ -2,8 +2,10 @@
 
 With --login it wants `authenticate` first, with --forgetful it cannot load sessions, and with
 --version=N it speaks that version. A load fails once for each line in the file `bad-loads`.
+With --able it takes images, and a steer, whose steps it runs at once.
 Another prompt is said back, unless the file `scenes.json` has steps for it.
-Every method that it is sent is added to the file `methods`.
+Every method that it is sent is added to the file `methods`, and with --able each prompt's blocks
+to the file `prompts`.
 """
 
 import itertools
@@ -19,6 +21,7 @@ import uuid
 from pathlib import Path
 
 FLAGS = sys.argv[1:]
+IS_ABLE = "--able" in FLAGS
 IDS = itertools.count()
 ANSWERS = {}
 SESSIONS = {}
@@ -60,6 +63,15 @@ class Session:
             "modes": {"currentModeId": self.mode, "availableModes": modes},
             "configOptions": [model],
         }
+
+    def hear(self, blocks):
+        if IS_ABLE:
+            with Path("prompts").open("a") as prompts:
+                print(json.dumps(blocks), file=prompts)
+        *earlier, last = (block["text"] for block in blocks if block["type"] == "text")
+        for text in earlier:
+            self.say(text)
+        return self.run(steps_for(last))
 
     def run(self, steps):
         for name, *arguments in steps:
@@ -184,7 +196,9 @@ def result_of(method, params):
         version = next((int(flag[10:]) for flag in FLAGS if flag.startswith("--version=")), 1)
         able = {"loadSession": "--forgetful" not in FLAGS, "mcpCapabilities": {"http": True}}
         ways = [{"id": "oauth", "name": "Browser"}, {"id": "api-key", "description": "Set KEY."}]
-        return {"protocolVersion": version, "agentCapabilities": able, "authMethods": ways}
+        able["promptCapabilities"] = {"image": IS_ABLE}
+        meta = {"_meta": {"steering": {"supported": IS_ABLE}}}
+        return {"protocolVersion": version, "agentCapabilities": able, "authMethods": ways, **meta}
     if method == "authenticate":
         STATE["signed_in"] = params["methodId"] == "api-key" and "KEY" in os.environ
     if not STATE["signed_in"]:
@@ -199,10 +213,12 @@ def result_of(method, params):
         session.model = params["value"]
     elif method == "session/prompt":
         session.cancelled.clear()
-        text = params["prompt"][-1]["text"]
-        for block in params["prompt"][:-1]:
-            session.say(block["text"])
-        return {"stopReason": session.run(steps_for(text))}
+        return {"stopReason": session.hear(params["prompt"])}
+    elif method == "_session/steering":
+        if params["prompt"][0]["text"] in ("promptRequired", "failed"):
+            return {"outcome": params["prompt"][0]["text"]}
+        session.hear(params["prompt"])
+        return {"outcome": "injected"}
     return {}
 
 

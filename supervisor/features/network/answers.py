@@ -144,9 +144,13 @@ class Answers:
             del self._asking[subject]
 
     async def _decide(self, question: Question, subject: Host, answer: Answer) -> None:
-        """If this raises, the question stays open for another answer."""
+        """If storing fails, the question stays open for another answer."""
         if answer.state == "allowed":  # Not before, as a look-up tells the name's owner something.
-            await self._check(subject)
+            try:
+                await self._check(subject)
+            except SupervisorError as error:
+                self._questions.settle(question.id, Answer("closed", reason=str(error)))
+                raise
         held = Held(str(answer.option), str(answer.by), self._wall_clock())
         async with self._changing:
             if question not in self._questions.pending():

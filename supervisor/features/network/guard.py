@@ -152,8 +152,11 @@ class NetworkGuard:
             if self._settings.otherwise == "deny" and subject not in self._answers.unconfirmed:
                 cure = "The operator can allow it, in [network] allow."
                 raise forbidden(target, "it is not an allowed host", cure)
-            if (await self._wait_for_answer(target, client, origin)).state == "expired":
+            answer = await self._wait_for_answer(target, client, origin)
+            if answer.state == "expired":
                 raise forbidden(target, "nobody answered the question about it in time")
+            if answer.state == "closed":
+                raise Refused(403, str(answer.reason))
         if self._answers.option_for(subject) in (None, DENY):
             raise forbidden(target, "it was denied")
 
