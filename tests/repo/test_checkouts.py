@@ -222,3 +222,12 @@ def test_the_commands_take_a_title_or_last(dev):
     assert statuses(command("keep", "echo 1 > one")) == {"one": "added"}
     assert command("drop", "last")["branch"] == "agent/echo-2-two"
     assert "no branch of its own" in run("keep", "main", against=dev.supervisor).stderr
+
+
+@pytest.mark.parametrize("folder", ["node_modules", "tests/[x] y/.venv"])
+def test_a_folder_of_dependencies_is_work_only_where_the_user_commits_it(dev, folder):
+    dev.sh(f"mkdir -p '{folder}'; touch '{folder}/old'; git add -A; git commit -qm vendor")
+    script = f"mkdir -p web/node_modules; touch web/node_modules/installed '{folder}/new'"
+    assert statuses(dev.call("conversation_keep", **dev.branch_off(script))) == {
+        f"{folder}/new": "added"
+    }

@@ -196,7 +196,8 @@ class GitCheckouts(Checkouts):
                 branch=record.branch,
                 commit=record.base,
                 target=record.target,
-                exclude="\n".join([*DEPENDENCIES, found["exclude"]]),
+                dependencies=DEPENDENCIES,
+                exclude=found["exclude"],
                 included=found["included"],
             )
         await self._store.save(record, stage=Stage.OPEN, included=included)

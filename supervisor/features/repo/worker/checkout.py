@@ -21,7 +21,13 @@ WORK = "refs/supervisor/work"  # The commit that the mirror is to fetch.
 
 
 def fill(
-    git: Git, branch: str, commit: str, target: str | None, exclude: str, included: Json
+    git: Git,
+    branch: str,
+    commit: str,
+    target: str | None,
+    dependencies: list[str],
+    exclude: str,
+    included: Json,
 ) -> Json:
     """Returns the blob of each file that it has copied in."""
     git.run("-c", "checkout.workers=0", "checkout", "--quiet", "--force", "-B", branch, commit)
@@ -34,9 +40,11 @@ def fill(
             if os.path.realpath(file.parent) == str(file.parent):
                 _create(file, mode, base64.b64decode(content))
                 copied.append(path)
-    own = ["/" + re.sub(r"([^\w/.-])", r"\\\1", path) for path in copied if "\n" not in path]
+    folders = git.names("ls-tree", "-r", "-d", "-z", "--name-only", commit)
+    committed = [each for each in folders if f"{Path(each).name}/" in dependencies]
+    rules = [*dependencies, *(f"!{each}" for each in _patterns(committed)), exclude]
     (git.top / ".git/info").mkdir(exist_ok=True)
-    (git.top / ".git/info/exclude").write_bytes(as_lines([exclude, *own]))
+    (git.top / ".git/info/exclude").write_bytes(as_lines([*rules, *_patterns(copied)]))
     return blobs_of(git, copied)
 
 
@@ -143,6 +151,11 @@ def unsaved(git: Git, saved: list[str], included: Json) -> Json:
     now = blobs_of(git, list(included))
     more += (f"a change to {path!r}" for path, blob in now.items() if blob != included[path])
     return {"more": more}
+
+
+def _patterns(paths: list[str]) -> list[str]:
+    """Lines of a .gitignore that match just these."""
+    return ["/" + re.sub(r"([^\w/.-])", r"\\\1", path) for path in paths if "\n" not in path]
 
 
 def _described(ref: str) -> str:
