@@ -319,3 +319,12 @@ def test_after_kill_9_at_any_step_a_second_publish_does_it_all(dev, forge):
             assert dev.sh("git status -s", dev.folder(which)) == ""
     assert len(forge.git("diff", "--name-only", "main", BRANCH).split()) == 5
     assert (list(forge.refs()), len(forge.pulls)) == ([BRANCH, "main"], 1)
+
+
+def test_a_lent_file_may_be_the_same_as_an_example_that_is_not_pushed_yet(dev, forge):
+    dev.sh("echo PORT=1 | tee .env > .env.example; echo .env > .worktreeinclude")
+    dev.sh("git add -A; git commit -qm example")
+    which = dev.branch_off("echo 2 > a.txt")
+    assert publish(dev, which)["branch"] == BRANCH
+    dev.task("git add -f .env; git commit -qm oops", which)
+    assert "'.env', or a copy" in refusal(dev, forge, which)

@@ -148,16 +148,19 @@ class Mirror:
         await in_thread(lambda: self._furnish(checkout, settings))
 
     async def copied_files_in(
-        self, tip: str, known: Sequence[str], copied: Mapping[str, str]
+        self, tip: str, base: str, known: Sequence[str], copied: Mapping[str, str]
     ) -> list[str]:
-        """Those of `copied` that a commit holds, by their path or by their content."""
+        """Those of `copied` that a commit holds, by their path or by their content.
+
+        Content that came with `base` is no copy: a .env is often the same as its example.
+        """
         if not copied:
             return []
         new = as_lines([tip, *(f"^{each}" for each in known)])
         raw = ("--format=", "--raw", "--no-abbrev", "--no-renames", "-m", "-z", "--diff-filter=d")
         paths = set((await self.git("log", "--stdin", *raw, stdin=new)).split("\0")[1::2])
         listing = ("rev-list", "--objects", "--no-object-names", "--stdin")
-        objects = set((await self.git(*listing, stdin=new)).split())
+        objects = set((await self.git(*listing, stdin=new + as_lines([f"^{base}"]))).split())
         objects.discard(await self.git("hash-object", "--stdin"))  # An empty file tells nothing.
         return [path for path, blob in copied.items() if path in paths or blob in objects]
 

@@ -107,7 +107,7 @@ class Repository:
 
     async def refuse_copied_files(self, record: Record, commit: str, known: list[str]) -> None:
         """`known` are the commits that are there already, where `commit` is to go."""
-        if held := await self.mirror.copied_files_in(commit, known, record.included):
+        if held := await self.mirror.copied_files_in(commit, record.base, known, record.included):
             raise SupervisorError(
                 f"A commit holds {name_some(held)}, or a copy, which {INCLUDE_FILE} only lent to "
                 "the checkout. Ask its agent to take that out of every commit, and not just the "
