@@ -328,3 +328,11 @@ def test_a_lent_file_may_be_the_same_as_an_example_that_is_not_pushed_yet(dev, f
     assert publish(dev, which)["branch"] == BRANCH
     dev.task("git add -f .env; git commit -qm oops", which)
     assert "'.env', or a copy" in refusal(dev, forge, which)
+
+
+@pytest.mark.parametrize("url", ["~/bare.git", "../home/bare.git", "file://$HOME/bare.git"])
+def test_a_remote_on_this_machine_is_found_as_git_finds_it(developer, url):
+    developer.sh(f'git clone -q --bare . ~/bare.git; git remote add origin "{url}"')
+    dev = developer.serve()
+    published = publish(dev, dev.branch_off("echo 2 > a.txt"))
+    assert published["commit"] in dev.sh(f"git ls-remote origin {BRANCH}")

@@ -90,7 +90,9 @@ class Remote:
             raise SupervisorError(
                 f"There is no remote to push to. {own}{'n' if own else 'N'}ame it in [repo] url."
             )
-        return cls(settings, mirror, url if ":" in url or not top else str(top / url), config)
+        if top and ":" not in url and not url.startswith("~"):
+            url = str(top / url)
+        return cls(settings, mirror, url, config)
 
     async def address(self) -> str:
         """As the user's `insteadOf` rules make it."""
