@@ -231,3 +231,18 @@ def test_a_folder_of_dependencies_is_work_only_where_the_user_commits_it(dev, fo
     assert statuses(dev.call("conversation_keep", **dev.branch_off(script))) == {
         f"{folder}/new": "added"
     }
+
+
+@pytest.mark.parametrize(
+    ("script", "is_kept"),
+    [
+        ("git switch -q main", False),
+        ("git switch -q --detach HEAD~; touch other", False),
+        ("git switch -qc further", True),
+        ("git branch -m renamed", True),
+    ],
+)
+def test_commits_on_a_branch_that_the_agent_has_left_are_not_passed_over(dev, script, is_kept):
+    which = dev.branch_off(f"echo 2 > a.txt; git commit -qam work; {script}")
+    said = str(dev.supervisor.result("conversation_keep", **which))
+    assert ("has left agent/fix-it" not in said, dev.sh("cat a.txt") == "2") == (is_kept, is_kept)

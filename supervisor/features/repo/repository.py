@@ -99,7 +99,12 @@ class Repository:
     ) -> Work:
         text = self.base.journal.log.redactor.text((message or "").strip() or record.title)
         made = await inside.call(
-            "commit", message=text, author=record.author, base=record.base, is_last=is_last
+            "commit",
+            message=text,
+            author=record.author,
+            branch=record.branch,
+            base=record.base,
+            is_last=is_last,
         )
         await self.mirror.prepare("sha256" if len(record.base) == 64 else "sha1")
         commit = await self.mirror.take(inside, WORK, record.conversation)

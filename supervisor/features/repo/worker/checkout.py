@@ -90,7 +90,9 @@ def diff(git: Git, bases: list[str]) -> Json:
     }
 
 
-def commit(git: Git, message: str, author: list[str], base: str, is_last: bool) -> Json:
+def commit(
+    git: Git, message: str, author: list[str], branch: str, base: str, is_last: bool
+) -> Json:
     """Make a commit of what is left, at `WORK`. The branch and the index stay as they are.
 
     Unless it `is_last`, work that is half done is refused.
@@ -110,6 +112,12 @@ def commit(git: Git, message: str, author: list[str], base: str, is_last: bool) 
     if under_way and not is_last:
         raise SupervisorError(
             f"Its checkout is in the middle of {under_way}. Ask its agent to finish or abort that."
+        )
+    own = git.commit_of(f"refs/heads/{branch}")
+    if own and own != base and not is_last and not git.contains(head, own):
+        raise SupervisorError(
+            f"Its checkout has left {branch}, whose commits would be left out. Ask its agent to "
+            "go back to that branch, or to delete it."
         )
     tree, nested = _tree_of_folder(git)
     nested += (edit.path for edit in git.edits(base, tree) if edit.new_mode == GITLINK)
