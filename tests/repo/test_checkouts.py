@@ -246,3 +246,14 @@ def test_commits_on_a_branch_that_the_agent_has_left_are_not_passed_over(dev, sc
     which = dev.branch_off(f"echo 2 > a.txt; git commit -qam work; {script}")
     said = str(dev.supervisor.result("conversation_keep", **which))
     assert ("has left agent/fix-it" not in said, dev.sh("cat a.txt") == "2") == (is_kept, is_kept)
+
+
+@pytest.mark.parametrize(
+    ("then", "is_told"),
+    [("true", False), ("git reset -q --hard HEAD~", True), ("git switch -qc old HEAD~", True)],
+)
+def test_a_keep_tells_of_the_users_commits_that_come_with_it(dev, then, is_told):
+    dev.sh("touch mine; git add mine; git commit -qm mine")
+    which = dev.branch_off("echo 2 > a.txt")
+    dev.sh(then)
+    assert ("commits of yours" in str(dev.call("conversation_keep", **which))) == is_told

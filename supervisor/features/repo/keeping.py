@@ -44,6 +44,11 @@ async def keep(repository: Repository, record: Record, message: str | None, by: 
             record, keeping=planned | {"head": work.head, "work": work.commit}
         )
         notes = await _finish(repository, record, inside, source)
+        if not await repository.mirror.contains(planned["old"], record.base):
+            notes.append(
+                f"It also brought the commits of yours that it started from, up to "
+                f"{record.base[:12]}, which {planned['branch']} did not have."
+            )
     text = f"Kept in {planned['branch']}, as {planned['new'][:12]}, by {by}."
     repository.base.journal.log.add(
         Origin(record.conversation), Kind.NOTICE, notice("kept", text, by=by)
