@@ -257,3 +257,11 @@ def test_a_keep_tells_of_the_users_commits_that_come_with_it(dev, then, is_told)
     which = dev.branch_off("echo 2 > a.txt")
     dev.sh(then)
     assert ("commits of yours" in str(dev.call("conversation_keep", **which))) == is_told
+
+
+def test_work_whose_keep_is_taken_back_is_in_the_diff_again(dev):
+    which = dev.branch_off("touch new")
+    dev.call("conversation_keep", **which)
+    assert dev.call("workspace_diff", **which)["files"] == []
+    dev.sh("git reset -q --hard HEAD~")
+    assert statuses(dev.call("workspace_diff", **which)) == {"new": "added"}

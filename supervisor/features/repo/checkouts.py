@@ -111,6 +111,8 @@ class GitCheckouts(Checkouts):
     async def diff(self, conversation: str) -> Json:
         repository = self._repository
         record = repository.open_record(conversation)
+        if record.kept_at:  # The user may have taken that back.
+            await repository.try_to_catch_up()
         async with repository.inside(record) as inside:
             diff = await inside.call("diff", bases=await repository.bases_of(record))
         running = [file for file in diff["files"] if would_run(file["path"], record.hooks)]

@@ -118,9 +118,7 @@ class Repo(Feature):
             run.record(Kind.NOTICE, notice("branch", " ".join([text, *record.notes])))
             await repository.store.save(record, has_begun=True)
         await finish_keeping(repository, record)
-        with contextlib.suppress(SupervisorError):  # Its `git fetch` then gives what it did before.
-            async with repository.source() as source:
-                await repository.catch_up(source)
+        await repository.try_to_catch_up()  # For its `git fetch`.
 
     async def _note_set_up(self, repository: Repository, record: Record) -> None:
         """What the set-up has made of a copied file is no work that a drop would lose."""

@@ -88,6 +88,12 @@ class Repository:
         await self.mirror.follow(source, survey)
         return survey
 
+    async def try_to_catch_up(self) -> None:
+        """If that fails, the mirror tells what it did before."""
+        with contextlib.suppress(SupervisorError):
+            async with self.source() as source:
+                await self.catch_up(source)
+
     async def bases_of(self, record: Record) -> list[str]:
         """Its own base, and then where the branch that it started from is now."""
         refs = await self.mirror.refs()
