@@ -265,3 +265,9 @@ def test_work_whose_keep_is_taken_back_is_in_the_diff_again(dev):
     assert dev.call("workspace_diff", **which)["files"] == []
     dev.sh("git reset -q --hard HEAD~")
     assert statuses(dev.call("workspace_diff", **which)) == {"new": "added"}
+
+
+@pytest.mark.parametrize(("to", "is_told"), [("a.txt", False), ("../home/.gitconfig", True)])
+def test_a_lent_link_that_leads_nowhere_is_named(dev, to, is_told):
+    dev.sh(f"echo .env > .worktreeinclude; ln -s {to} .env")
+    assert ("cannot read '.env'" in str(dev.call("conversation_new", checkout=True))) == is_told

@@ -193,7 +193,7 @@ class GitCheckouts(Checkouts):
                 f"Cannot make a checkout in {self._settings.checkouts_dir}: {error.strerror}."
             ) from None
         async with repository.inside(record) as inside:
-            included = await inside.call(
+            filled = await inside.call(
                 "fill",
                 branch=record.branch,
                 commit=record.base,
@@ -202,7 +202,11 @@ class GitCheckouts(Checkouts):
                 exclude=found["exclude"],
                 included=found["included"],
             )
-        await self._store.save(record, stage=Stage.OPEN, included=included)
+        if broken := name_some(filled["broken"]):
+            record.notes.append(
+                f"It cannot read {broken}: a link is copied without the file that it points to."
+            )
+        await self._store.save(record, stage=Stage.OPEN, included=filled["blobs"])
         self.measure_later(record)
 
     async def _save(self, record: Record) -> str | None:

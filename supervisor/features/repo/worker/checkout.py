@@ -29,7 +29,7 @@ def fill(
     exclude: str,
     included: Json,
 ) -> Json:
-    """Returns the blob of each file that it has copied in."""
+    """Returns the `blobs` of the files that it has copied in, and the links that are `broken`."""
     git.run("-c", "checkout.workers=0", "checkout", "--quiet", "--force", "-B", branch, commit)
     if target:  # Agents compare their work with the branch that it came from.
         git.attempt("branch", "--no-track", "--", target, commit)
@@ -45,7 +45,8 @@ def fill(
     rules = [*dependencies, *(f"!{each}" for each in _patterns(committed)), exclude]
     (git.top / ".git/info").mkdir(exist_ok=True)
     (git.top / ".git/info/exclude").write_bytes(as_lines([*rules, *_patterns(copied)]))
-    return blobs_of(git, copied)
+    broken = [path for path in copied if not os.path.exists(git.top / path)]  # noqa: PTH110
+    return {"blobs": blobs_of(git, copied), "broken": broken}
 
 
 def blobs_of(git: Git, paths: list[str]) -> Json:
