@@ -93,6 +93,7 @@ def test_the_users_gc_cannot_harm_it_and_it_can_fetch_their_newer_commits(dev):
     [
         ("true", {}, "git init"),
         ("git init -q", {}, "no commit yet"),
+        (f"{FIRST}; rm -rf .git/objects/??", {}, "cannot be read"),
         (FIRST, {"base": "--all"}, "no branch, tag or commit '--all'"),
         (f"{FIRST}; echo '[submodule]' > .gitmodules; git add .; git commit -qm x", {}, "submodu"),
         (f"echo '*.psd filter=lfs' > .gitattributes; {FIRST}", {}, "Git LFS"),

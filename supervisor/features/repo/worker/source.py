@@ -49,6 +49,11 @@ def begin(git: Git, prefix: str, base: str | None, follows_remote: bool) -> Json
         return {}
     found = survey(git)
     head, branch, notes = found["head"], found["branch"], []
+    if head is None and git.ask("rev-parse", "--verify", "--quiet", "HEAD"):
+        raise SupervisorError(
+            "Your last commit cannot be read. If the repository was cloned with --shared or "
+            "--reference, run `git repack -a -d` in it. Otherwise, see what `git fsck` says."
+        )
     if base is not None:
         commit, target = _base_named(git, base)
     elif head is None:
