@@ -62,6 +62,12 @@ def page(browser, tmp_path):
 
 
 @pytest.fixture
+def stack():
+    with contextlib.ExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
 def model():
     with ScriptedModel() as model:
         yield model

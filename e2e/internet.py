@@ -39,6 +39,7 @@ class Internet:
 
     def __init__(self, folder):
         self.heard = []
+        self.pushes = []  # The headers and the body of each POST below /push/.
         self.authority = folder / "authority.pem"
         self._folder = folder
         with contextlib.ExitStack() as self._stack:
@@ -73,7 +74,7 @@ class Internet:
         files = {"/": b"hello from afar", **_python_index(), **_npm_registry()}
         _make_repository(self._folder / "demo.git")
         for port, tls in ((80, None), (443, _certify(self._folder, self.authority))):
-            shared = {"files": files, "tls": tls, "folder": self._folder}
+            shared = {"files": files, "tls": tls, "folder": self._folder, "pushes": self.pushes}
             self._serve(self.remote, ("::", port), socketserver.ThreadingTCPServer, _Web, **shared)
 
     def _serve(self, host, place, kind, handler, **shared):
@@ -126,6 +127,13 @@ class _Web(http.server.BaseHTTPRequestHandler):
 
     def do_GET(self):
         self.server.heard.append(self.path.encode())
+        if self.path.startswith("/push/"):
+            body = self.rfile.read(int(self.headers["content-length"]))
+            self.server.pushes.append((self.headers, body))
+            self.send_response(201)
+            self.send_header("Content-Length", "0")
+            self.end_headers()
+            return
         path, _, query = self.path.partition("?")
         if path.startswith("/demo.git/"):
             kind, body = self._ask_git(path, query)

@@ -5,6 +5,7 @@ The supervisor runs there as an ordinary user, or as root with `[agent] user`.
 
 import contextlib
 import pwd
+import shlex
 import shutil
 import stat
 import subprocess
@@ -83,6 +84,20 @@ class Laptop:
         done = subprocess.run(self.command(line), capture_output=True, text=True, timeout=PATIENCE)
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout
+
+    def page(self, browser, stack, **options):
+        """A page of a Chromium that runs on the laptop."""
+        entering = shlex.join(self.machine.command(shutil.which("chromium")))
+        (program := self.root / "chromium").write_text(f'#!/bin/sh\nexec {entering} "$@"')
+        program.chmod(0o755)
+        flags = ["--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE *.localhost"]
+        # With a profile, as a private window has no notifications.
+        context = browser.browser_type.launch_persistent_context(
+            self.root / "profile", executable_path=program, args=flags, **options
+        )
+        stack.callback(context.close)
+        context.set_default_timeout(60_000)
+        return context.pages[0]
 
     def key_for(self, name):
         preset = PRESETS[name]

@@ -1,7 +1,5 @@
 """From a private repository on a real Gitea to a pull request, with the real agents. Needs root."""
 
-import contextlib
-import shlex
 import shutil
 
 import pytest
@@ -13,25 +11,6 @@ from e2e.laptop import PATIENCE, WAYS, Laptop
 from supervisor.agent.presets import PRESETS
 from tests.support import puppet
 from tests.support.running import eventually
-
-
-@pytest.fixture
-def stack():
-    with contextlib.ExitStack() as stack:
-        yield stack
-
-
-def page_on(laptop, browser, stack):
-    """A page of a Chromium that runs on the laptop."""
-    entering = shlex.join(laptop.machine.command(shutil.which("chromium")))
-    (program := laptop.root / "chromium").write_text(f'#!/bin/sh\nexec {entering} "$@"')
-    program.chmod(0o755)
-    flags = ["--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE *.localhost"]
-    own = browser.browser_type.launch(executable_path=program, args=flags)
-    stack.callback(own.close)
-    page = own.new_page(viewport=DESK)
-    page.set_default_timeout(60_000)
-    return page
 
 
 def begin(laptop, gitea, **env):
@@ -85,7 +64,7 @@ def test_of_three_one_is_kept_one_published_and_one_dropped(stack, browser, tmp_
         assert found["stdout"] == ""
     assert laptop.sh("git status -s; ls") == "README.md\n"
 
-    page = page_on(laptop, browser, stack)
+    page = laptop.page(browser, stack, viewport=DESK)
     errors = watch_for_errors(page)
     open_console(page, supervisor, f"#/c/{red['conversationId']}")
     page.get_by_label("Branch").get_by_text("agent/make-it-red").click()

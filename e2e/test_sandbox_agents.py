@@ -1,6 +1,5 @@
 """The four real agents in the sandbox, with nothing but a preset and a key. Needs root."""
 
-import contextlib
 import json
 import time
 
@@ -21,12 +20,6 @@ INSTRUCTIONS = {
     "opencode": ".config/opencode/AGENTS.md",
 }
 SKILL = "---\nname: pruning\ndescription: How to prune a quince tree.\n---\nCut in winter.\n"
-
-
-@pytest.fixture
-def stack():
-    with contextlib.ExitStack() as stack:
-        yield stack
 
 
 def begin(laptop, name, more="", **env):

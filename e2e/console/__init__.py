@@ -13,6 +13,13 @@ _NOTE_WHEN_TAKEN = """button => {
     new MutationObserver((_, observer) => { window.wasTaken = true; observer.disconnect(); })
         .observe(button, {attributeFilter: ["aria-busy"]});
 }"""
+_HAND_OVER = """(box, [name, bytes, type]) => {
+    const data = new DataTransfer();
+    const kind = name.endsWith(".png") ? "image/png" : "";
+    data.items.add(new File([new Uint8Array(bytes)], name, {type: kind}));
+    const Kind = type === "paste" ? ClipboardEvent : DragEvent;
+    box.dispatchEvent(new Kind(type, {clipboardData: data, dataTransfer: data, bubbles: true}));
+}"""
 _GO = """place => place === location.hash || new Promise(resolve => {
     addEventListener("hashchange", () => resolve(), {once: true});
     location.hash = place;
@@ -66,6 +73,11 @@ def send(page, *steps):
     """Types a prompt, or the puppet's steps, and presses Enter."""
     box(page).fill(steps[0] if isinstance(steps[0], str) else json.dumps(steps))
     page.keyboard.press("Enter")
+
+
+def paste(page, name, content, event="paste"):
+    """Or with the event `drop`, drops it."""
+    box(page).evaluate(_HAND_OVER, [name, list(content), event])
 
 
 def button(within, name):

@@ -100,7 +100,7 @@ def keep(client: CommandClient, conversation: str, message: str | None) -> None:
     kept = client.call("conversation_keep", given(conversationId=conversation, message=message))
     files = name_some([file["path"] for file in kept["files"]])
     if not files:
-        _report(kept)
+        _report(kept, "No file has changed: your branch has all of that already.")
         return
     freeing = f"To free its folder: {suggested('drop')} {conversation}"
     _report(kept, f"Kept as {kept['commit'][:12]}: {files}", freeing)

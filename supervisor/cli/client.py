@@ -182,10 +182,12 @@ def conversation_named(client: CommandClient, name: str) -> str:
     if re.fullmatch("main|[0-9a-f]{8}", name):
         return name
     listed = client.call("conversation_list")["conversations"]
-    if name == "last":
-        return str(max(reversed(listed), key=_last_use)["conversationId"])
-    wanted = " ".join(name.casefold().split())
     closed = client.call("conversation_list", {"closed": True})["conversations"]
+    if name == "last":  # If that one is closed, no other may take its place unnoticed.
+        if not (used := [r for r in (*listed, *closed) if r["lastInteraction"] or r["createdAt"]]):
+            raise Failure(FAILED, "No conversation has been used yet, so none is the last.")
+        return str(max(reversed(used), key=_last_use)["conversationId"])
+    wanted = " ".join(name.casefold().split())
     for rows, end in itertools.product((listed, closed), (None, len(wanted))):
         found = [row for row in rows if wanted and any(n[:end] == wanted for n in _names_of(row))]
         if len(found) == 1:

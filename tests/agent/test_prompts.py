@@ -205,6 +205,16 @@ def test_a_reason_reaches_the_agent_before_it_tries_another_way(plain):
     assert data(plain, "answer", **started)[0]["reason"] == "Keep build/cache"
 
 
+@pytest.mark.parametrize("reason", ["Why", None], ids=["we end the turn", "the agent does"])
+def test_a_steer_that_a_denial_would_drop_unread_is_given_again(able, reason):
+    rest = ["gate", "never"] if reason else ["stop", "cancelled"]
+    started = start(able, ["act", REMOVE], rest)
+    asked = question(able)["id"]
+    able.call("interaction_steer", input="Mind the gap", **started)
+    able.call("question_answer", id=asked, option="deny", reason=reason)
+    assert value(able, started).count("Mind the gap") == 2
+
+
 def test_a_reason_between_tasks_is_a_prompt_of_its_own(plain):
     run(plain, ["later", ["gate", "ask-now"], ["act", REMOVE]])
     (plain.folder / "ask-now").touch()

@@ -222,6 +222,7 @@ def test_the_commands_take_a_title_or_last(dev):
     assert "+2" in run("diff", "--conversation", "last", against=dev.supervisor).stdout
     assert statuses(command("keep", "echo 1 > one")) == {"one": "added"}
     assert command("drop", "last")["branch"] == "agent/echo-2-two"
+    assert "is closed" in run("run", "x", "--conversation", "last", against=dev.supervisor).stderr
     assert "no branch of its own" in run("keep", "main", against=dev.supervisor).stderr
 
 
@@ -272,3 +273,13 @@ def test_work_whose_keep_is_taken_back_is_in_the_diff_again(dev):
 def test_a_lent_link_that_leads_nowhere_is_named(dev, to, is_told):
     dev.sh(f"echo .env > .worktreeinclude; ln -s {to} .env")
     assert ("cannot read '.env'" in str(dev.call("conversation_new", checkout=True))) == is_told
+
+
+def test_a_file_that_a_sparse_checkout_leaves_out_is_named_with_the_cure(dev):
+    dev.sh("mkdir web lib; touch web/w lib/l; git add -A; git commit -qm two")
+    dev.sh("git sparse-checkout set web")
+    which = {"conversationId": dev.call("conversation_new", checkout=True)["conversationId"]}
+    dev.call("file_write", path="lib/l", content="new", **which)
+    assert "git sparse-checkout add" in dev.refusal("conversation_keep", **which)
+    dev.sh("git sparse-checkout add lib")
+    assert statuses(dev.call("conversation_keep", **which)) == {"lib/l": "modified"}

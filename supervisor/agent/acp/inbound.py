@@ -61,12 +61,12 @@ async def answer_permission(
         chosen = ALLOW  # The gateway judges its own tools.
     else:
         title = str(tool_call.get("title") or "Use a tool")[:_TITLE_CHARACTERS]
-        labels = ALLOW_OR_DENY | {ident: _label(ident, options) for ident in options}
+        is_a_plan = tool_call.get("kind") == "switch_mode"
+        labels = ALLOW_OR_DENY | {ident: _label(ident, options, is_a_plan) for ident in options}
         watcher = session.watcher
         with watcher.waiting(tool_call):
             detail = await asyncio.to_thread(describe, tool_call)
             await watcher.catch_up()
-            is_a_plan = tool_call.get("kind") == "switch_mode"
             answer = await permissions.decide(title, detail, origin, labels, is_a_plan=is_a_plan)
             await watcher.catch_up()
         if answer.state == "allowed":
@@ -121,10 +121,10 @@ def _kind(option: Json | None) -> Any:
     return option and option.get("kind")
 
 
-def _label(ident: str, options: dict[str, Json]) -> str:
+def _label(ident: str, options: dict[str, Json], is_a_plan: bool) -> str:
     """Only where there is no choice among them are our own words as good as the agent's."""
     option = options[ident]
-    is_plain = ident in ALLOW_OR_DENY and f"{ident}-2" not in options
+    is_plain = ident in ALLOW_OR_DENY and f"{ident}-2" not in options and not is_a_plan
     if is_plain and _kind(option) in ("allow_once", "reject_once"):
         return ALLOW_OR_DENY[ident]
     return str(option.get("name") or ident)[:_TITLE_CHARACTERS]

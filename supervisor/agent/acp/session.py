@@ -111,6 +111,8 @@ class Session:
         self._newest: Run | None = None  # It may have ended.
         self._interjection: asyncio.Future[None] = asyncio.Future()
         self._interjected: list[str] = []
+        # An agent reads a steer when its next tool call has ended, and a cancel drops it unread.
+        self._unread_steers: list[Json] = []
         self._report: Json = {}
         self._turn = Turn(events.redactor)
         self._last: tuple[Run, Turn] | None = None  # The turn before.
@@ -164,6 +166,8 @@ class Session:
                 self._newest.note_report(self._report)
         elif kind in ("tool_call", "tool_call_update"):
             call = self.tool_calls.merge(update)
+            if update.get("status") == "completed":
+                self._unread_steers.clear()
             self.jobs.hear(call)
             self.watcher.hear(call)
             if (caller := self._caller_of(update)) and update.keys() & {"title", "kind", "status"}:
@@ -192,11 +196,12 @@ class Session:
         blocks = [*_as_blocks(news), *await self._blocks_of(run.prompt, run)]
         turn = Turn(self._events.redactor)
         reason = await self._take_turn(run, turn, blocks)
-        while self._interjected:
-            reason = await self._take_turn(run, turn, _as_blocks("\n\n".join(self._interjected)))
+        while self._interjected or (self._has_given_up(reason) and self._unread_steers):
+            blocks = [*self._unread_steers, *_as_blocks("\n\n".join(self._interjected))]
+            reason = await self._take_turn(run, turn, blocks)
         if turn.may_go_on:
             await _until_quiet(run.output)
-        if reason == "cancelled" and self.was_denied:  # That is how Codex takes a denial.
+        if self._has_given_up(reason):
             text = "The agent ended its turn, as a request of its was denied."
             self._events.add(run.origin, Kind.NOTICE, notice("gave_up", text))
         elif reason in _REFUSALS:
@@ -237,6 +242,7 @@ class Session:
         except (RpcError, CallFailed):
             answer = {}
         if answer.get("outcome") in ("injected", "startedNewTurn"):
+            self._unread_steers += blocks
             return None
         return NOT_RUNNING if answer.get("outcome") == "promptRequired" else "The agent refused it"
 
@@ -244,6 +250,9 @@ class Session:
         """Close the agent's open questions. It is told that they were cancelled."""
         for task in self.requests.values():
             task.cancel(reason)
+
+    def _has_given_up(self, stop_reason: Any) -> bool:
+        return stop_reason == "cancelled" and self.was_denied  # That is how Codex takes a denial.
 
     async def _blocks_of(self, prompt: Prompt, run: Run) -> list[Json]:
         if prompt.has_images and self._abilities.images:
@@ -257,7 +266,7 @@ class Session:
         params = {"sessionId": self.id, "prompt": blocks}
         with self._connection.expecting() as (ident, answer):
             self._run, self._newest, self._turn, self.was_denied = run, run, turn, False
-            self._interjection, self._interjected = asyncio.Future(), []
+            self._interjection, self._interjected, self._unread_steers = asyncio.Future(), [], []
             self.has_had_a_prompt = True
             self.jobs.begin_turn()
             # Of what follows the answer, only the rest of its last message is part of this turn.

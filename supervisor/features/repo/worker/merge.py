@@ -36,6 +36,13 @@ def plan(git: Git, mirror: str, commit: str, message: str, author: list[str]) ->
     new = _merged(git.as_author(*author), old, commit, message, branch)
     edits = git.edits(old, new)
     if blocked := _in_the_way(git, old, edits):
+        if git.ask("config", "--bool", "core.sparseCheckout") == "true" and (
+            absent := [path for path in blocked if not os.path.lexists(git.top / path)]
+        ):
+            raise SupervisorError(
+                f"{_UNCHANGED}: it would change {name_some(absent)}, which your sparse checkout "
+                "leaves out. Take that in first, with `git sparse-checkout add`."
+            )
         raise SupervisorError(
             f"{_UNCHANGED}: it would change {name_some(blocked)}, where you have uncommitted, "
             "untracked or ignored files. Commit, stash or move those first."
