@@ -30,6 +30,7 @@ ARG PRESET=
 RUN if [ -n "$PRESET" ]; then \
         apt-get update \
         && apt-get install -y --no-install-recommends bubblewrap curl git iproute2 nftables procps \
+            python3-venv ripgrep \
         && rm -rf /var/lib/apt/lists/*; \
     fi
 COPY --from=coding-agent /opt/agent /opt/agent
@@ -38,7 +39,7 @@ RUN ln -s /opt/supervisor/bin/supervisor /usr/local/bin/ \
     && if [ -d /opt/agent/bin ]; then ln -s /opt/agent/bin/* /usr/local/bin/; fi
 
 # Install your own agent, or more tools for a preset's, here. For example:
-# RUN apt-get update && apt-get install -y --no-install-recommends make python3-venv
+# RUN apt-get update && apt-get install -y --no-install-recommends build-essential
 
 # Bytecode that is missing or stale would be compiled again each time that a Machine wakes.
 RUN python3 -m compileall -q /usr/lib/python3.* /opt/supervisor/lib

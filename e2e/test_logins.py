@@ -109,6 +109,14 @@ def test_a_clumsy_user_with_no_browser_here_gets_in(launch, notes):
     assert add(gateway) == {"added": "a"}
 
 
+def test_a_setting_adds_parameters_to_the_request_for_consent(launch, notes):
+    more = 'oauth = { parameters = { access_type = "offline" } }'
+    gateway = launch(notes.settings().replace("oauth = true", more)).listening()
+    url = gateway.call("gateway_login", server="notes", redirectPort=8976)["url"]
+    assert httpx.URL(url).params["access_type"] == "offline"
+    assert log_in_by_tools(gateway, "notes")["structuredContent"]["tools"] == 2
+
+
 def test_only_an_admin_logs_in_or_out(launch, notes):
     gateway = launch(notes.settings(), env={"SUPERVISOR_TOKEN": "t" * 16}).listening()
     scopes = ["read", "run", "answer", "workspace"]

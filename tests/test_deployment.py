@@ -26,7 +26,7 @@ def settings_in_the_image(monkeypatch, preset):
         name: re.sub(r"\$\{PRESET(?::\+(\w+))?\}", lambda m: preset and (m[1] or preset), value)
         for name, value in re.findall(r"(SUPERVISOR_\w+)=(\S+)", DOCKERFILE)
     }
-    fly = {**FLY["env"], "FLY_APP_NAME": FLY["app"], "SUPERVISOR_TOKEN": TOKEN}
+    fly = {**FLY["env"], "FLY_APP_NAME": "my-agent", "SUPERVISOR_TOKEN": TOKEN}
     monkeypatch.setattr(os, "environ", clean_environment() | image | fly)
     return load_settings(ROOT / "deploy" / "supervisor.toml")
 
@@ -95,17 +95,17 @@ def test_a_fleets_machine_is_what_fly_toml_describes():
         "destination": "/data",
         "initial_size": f"{fleet.volume_gb}gb",
     }
-    assert vm == {"size": "shared-cpu-1x", "memory": f"{fleet.memory_mb / 1024:g}gb"}
-    del rest["app"], rest["services"], service["processes"]
+    assert vm == {"size": "shared-cpu-4x", "memory": f"{fleet.memory_mb / 1024:g}gb"}
+    del rest["services"], service["processes"]
     service["autostop"] = service.pop("auto_stop_machines")
     service["autostart"] = service.pop("auto_start_machines")
     service["checks"] = [{"type": "http", **check} for check in service.pop("http_checks")]
     stop = {"signal": rest.pop("kill_signal"), "timeout": f"{rest.pop('kill_timeout')}s"}
-    release = Release("image", fleet.memory_mb, {"SUPERVISOR_TOKEN": TOKEN})
+    release = Release("image", fleet, {"SUPERVISOR_TOKEN": TOKEN})
     assert release.new_config("vol_1", None) == {
         **rest,
         "image": "image",
-        "guest": {"cpu_kind": "shared", "cpus": 1, "memory_mb": fleet.memory_mb},
+        "guest": {"cpu_kind": "shared", "cpus": 4, "memory_mb": fleet.memory_mb},
         "mounts": [{"volume": "vol_1", "path": mount["destination"]}],
         "restart": restart,
         "stop_config": stop,

@@ -10,7 +10,7 @@ import math
 import secrets
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from supervisor.journal.events import NOWHERE, Origin
@@ -38,6 +38,7 @@ class Actor:
     interaction: int | None  # A command's run is for this one alone.
     is_agent: bool
     sandbox: Sandbox | None
+    log: Sequence[str] = ()  # What a service has printed.
 
     def origin(self, seconds_ago: float | None = None) -> Origin:
         """Its conversation, with the interaction that this is working on, or was so long ago."""

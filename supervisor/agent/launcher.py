@@ -11,6 +11,7 @@ from supervisor.agent.attachments import Attachments
 from supervisor.agent.conversations import Conversations
 from supervisor.agent.plans import Plan, complete_launch, plan_agents
 from supervisor.agent.programs import Programs, programs_folder
+from supervisor.agent.troubles import Troubles
 from supervisor.feature import Base, Feature
 from supervisor.journal.events import Origin
 from supervisor.runtime.errors import SupervisorError
@@ -28,6 +29,7 @@ class Launcher:
         self.main = next(iter(self.plans.values()))  # The one that the settings name.
         self.actors = Actors(has_conversations=settings.agent.kind in ("acp", "command"))
         self.conversations = Conversations(base.journal.log, self.main.name)
+        self.troubles = Troubles(base.journal.log)
         self.attachments = Attachments(settings)
         self._programs = Programs(programs_folder(settings))
         self._sandboxes = base.sandboxes

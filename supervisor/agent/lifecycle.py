@@ -164,6 +164,23 @@ class Agent:
             return views
         raise self.why_not_ready()
 
+    def view_ports(self) -> list[int]:
+        """As they were last known."""
+        return [view["port"] for view in self.views.last_known]
+
+    def share_a_folder(self, one: Json, other: Json) -> bool:
+        """Whether two views may be parts of one app."""
+        checkout_of = self._base.checkouts.of
+        return checkout_of(one.get("conversationId")) == checkout_of(other.get("conversationId"))
+
+    def note_error(self, port: int, method: str, path: str, status: int) -> None:
+        """A view has answered 5xx. Its query is left out, as that may hold a secret."""
+        if path != "/favicon.ico":
+            actor = self._finder.actor_of(port)
+            log = self.log if self.mcp and not (actor and actor.log) else actor.log if actor else ()
+            text = f"Port {port} answered {status} to {method} {path}"
+            self.launcher.troubles.note(port, actor.conversation if actor else None, text, log)
+
     async def has_a_page(self) -> bool:
         """Whether the default view is known, and its server is up."""
         if self.mcp and not self.ready:  # Its own list comes first.

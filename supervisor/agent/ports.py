@@ -201,6 +201,10 @@ class ViewFinder:
         ordered = sorted(found, key=lambda port: not found[port].probe.serves_pages)
         return [found[at].program.view(found[at].probe.outer_port, at.port) for at in ordered]
 
+    def actor_of(self, port: int) -> Actor | None:
+        found = (p.actor for p, probe in self._ports.values() if probe.outer_port == port)
+        return next(found, None)
+
     async def has_view(self, actor: Actor) -> bool:
         """A port that may yet turn out to be one counts too."""
         await self._scan()

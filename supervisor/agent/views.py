@@ -50,7 +50,7 @@ class Views:
         self._fetch = fetch
         self._clock = clock
         self._views: list[Json] | None = None
-        self._last_known: list[Json] = []  # Unlike `_views`, this outlasts a drop.
+        self.last_known: list[Json] = []  # Unlike `_views`, this outlasts a drop.
         self._asked_at = 0.0
         self._drops = 0
         self._refresh: asyncio.Future[tuple[int, list[Json]]] | None = None
@@ -68,7 +68,7 @@ class Views:
 
     async def current(self) -> list[Json]:
         """The views to route a request by: fresh ones, unless the agent is slow to tell."""
-        if not self._last_known or self.cached() is not None:
+        if not self.last_known or self.cached() is not None:
             return await self.fresh()
         self._start_refresh()
         may_have_moved = self._views is None and not self._pinned
@@ -77,7 +77,7 @@ class Views:
             async with asyncio.timeout(self._refresh_began + patience - self._clock()):
                 return await self.fresh()
         except TimeoutError:
-            return self._last_known
+            return self.last_known
 
     async def fresh(self) -> list[Json]:
         """The views, from a question put to the agent no earlier than the last `drop`."""
@@ -104,7 +104,7 @@ class Views:
 
     def forget(self) -> None:
         """Note that the views are gone, with the launch that had them."""
-        self._last_known = []
+        self.last_known = []
         self.drop()
 
     def _start_refresh(self) -> asyncio.Future[tuple[int, list[Json]]]:
@@ -115,7 +115,7 @@ class Views:
 
     async def _ask(self) -> tuple[int, list[Json]]:
         drops, asked_at = self._drops, self._clock()
-        self._last_known = views = await self._fetch()
+        self.last_known = views = await self._fetch()
         if drops == self._drops:
             self._views, self._asked_at = views, asked_at
         return drops, views

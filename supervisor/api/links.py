@@ -8,7 +8,8 @@ from supervisor.agent.lifecycle import Agent
 from supervisor.api.mcp.scopes import Call
 from supervisor.api.mcp.tools import Arguments, Tool, success
 from supervisor.door.access.link_store import LinkStore
-from supervisor.door.access.principal import Scope
+from supervisor.door.access.links import Link
+from supervisor.door.access.principal import Principal, Scope
 from supervisor.door.access.rules import Rules
 from supervisor.door.addresses import port_origin, public_origin
 from supervisor.door.caller import Caller
@@ -33,6 +34,10 @@ class _NewLink(Arguments):
         description="The ports of an app that has several. Their pages may call each other.",
     )
     ttl_seconds: int = Field(_DAY, gt=0, le=366 * _DAY, description="How long the link works.")
+    name: str | None = Field(None, max_length=100, description="Whom or what it is for.")
+    preview: bool = Field(
+        False, description="It is for your own preview: it is not listed, and may be an old one."
+    )
 
 
 class _OldLink(Arguments):
@@ -61,6 +66,16 @@ def link_tools(
             return own
         return public_origin(settings, caller)
 
+    def earlier_preview(ports: list[int], seconds: int, who: Principal) -> Link | None:
+        """One that has at least half of the life that is wanted."""
+        needed = min(rules.wall_clock() + seconds / 2, who.expires)
+        for link in store.live():
+            about = store.about[link.id]
+            is_alike = about.is_preview and (about.maker, list(link.ports)) == (who.token_id, ports)
+            if is_alike and link.expires >= needed:
+                return link
+        return None
+
     async def view_link(arguments: _NewLink, call: Call) -> Json:
         """Make a link that lets a browser into one app, until it expires or is revoked."""
         if rules.signer is None:
@@ -75,7 +90,10 @@ def link_tools(
             if port in (443, settings.mcp_port) or port in own_ports:
                 raise SupervisorError(f"Port {port} is the supervisor's own. Name a view's.")
         origin = await origin_of(ports, call.caller, chosen=chosen)
-        link = await store.issue(ports[0], arguments.ttl_seconds, ports[1:], call.principal)
+        who, seconds = call.principal, arguments.ttl_seconds
+        link = (arguments.preview and earlier_preview(ports, seconds, who)) or await store.issue(
+            ports[0], seconds, ports[1:], who, name=arguments.name, is_preview=arguments.preview
+        )
         url = f"{origin}/?{LINK_NAME.decode()}={rules.signer.sign(link)}"
         return success({"id": link.id, "url": url, "expiresAt": timestamp(link.expires)})
 
@@ -83,7 +101,9 @@ def link_tools(
         """List the links that still work, oldest first. Their URLs are not shown again."""
         links = [
             {"id": link.id, "ports": list(link.ports), "expiresAt": timestamp(link.expires)}
+            | {"name": about.name, "createdBy": about.made_by}
             for link in store.live()
+            if not (about := store.about[link.id]).is_preview
         ]
         return success({"links": links})
 

@@ -1,6 +1,8 @@
 """The commands that make, list and revoke tokens, and open the console signed in."""
 
 import io
+import re
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -127,6 +129,11 @@ def console(client: CommandClient, qr: bool, only_print: bool, scopes: list[str]
     opened = not (qr or only_print) and open_privately(url)
     if opened:
         say("It is opening in your browser.")
+    if (
+        sys.platform == "darwin"
+        and (plain := re.sub(r"\d+\.agent\.localhost", "localhost.", url)) != url
+    ):
+        say(f"If Safari cannot find that address, open {plain}")
     if made["code"]:
         say(f"It signs one browser in, within two minutes. Or type the code {made['code']} there.")
 

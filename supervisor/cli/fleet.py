@@ -226,7 +226,7 @@ def update(
 ) -> None:
     """Roll an image through these agents, or all.
 
-    It also applies [fleet] memory_mb and secrets. It keeps volumes, waits for running work, and
+    It also applies [fleet] sizes and secrets. It keeps volumes, waits for running work, and
     stops at the first agent that does not come up healthy.
     """
     seconds = None if force else timeout

@@ -182,7 +182,9 @@ def _confirm_undo(diff: Json, excepted: tuple[str, ...]) -> None:
 
 
 @click.command(context_settings={"ignore_unknown_options": True})
-@click.argument("action", type=click.Choice(["list", "start", "stop", "logs"]), default="list")
+@click.argument(
+    "action", type=click.Choice(["list", "start", "stop", "remove", "logs"]), default="list"
+)
 @click.argument("name", required=False)
 @click.argument("command", metavar="[-- COMMAND...]", nargs=-1)
 @click.option("--cwd", metavar="FOLDER", help="With start, a folder in the workspace.")
@@ -196,7 +198,7 @@ def services(
     cwd: str | None,
     conversation: str | None,
 ) -> None:
-    """List the services, or start or stop one, or print its logs.
+    """List the services, or start, stop or remove one, or print its logs.
 
     For example: supervisor services start web -- npm run dev
     """
@@ -205,7 +207,8 @@ def services(
     if (command and action != "start") or (cwd and not command):
         raise click.UsageError("A command, with its --cwd, goes only with start.")
     arguments = given(name=name, command=command or None, cwd=cwd, conversationId=conversation)
-    result = _call(client, f"service_{action}", arguments)
+    tool, more = ("stop", {"remove": True}) if action == "remove" else (action, {})
+    result = _call(client, f"service_{tool}", arguments | more)
     if action == "logs" and sys.stdout.isatty():
         _write("".join(f"{line}\n" for line in result["lines"]))
     else:

@@ -3,12 +3,14 @@
 from starlette.requests import Request
 
 from supervisor.agent.lifecycle import Agent
-from supervisor.api.routes import Route, caller_of, json_route
+from supervisor.api.routes import Route, caller_of, json_route, principal_of
+from supervisor.api.secrets import may_see_secrets
 from supervisor.api.status import Status
 from supervisor.console.page import view_origins
 from supervisor.door.access.principal import Scope
 from supervisor.door.addresses import public_origin
 from supervisor.door.caller import Caller
+from supervisor.door.classify import CONSOLE_HOST
 from supervisor.names import CONTROL_PREFIX
 from supervisor.protocol.interactions import LIST
 from supervisor.runtime.checkouts import Checkouts
@@ -36,6 +38,9 @@ def overview_route(settings: Settings, agent: Agent, checkouts: Checkouts, statu
             **await status(),
             "needs": agent.needs(),
             "mcpUrl": f"{public_origin(settings, caller_of(request))}{CONTROL_PREFIX}/mcp",
+            "troubles": agent.launcher.troubles.recent()
+            if may_see_secrets(principal_of(request))
+            else [],
             "log": list(agent.log),
             "interactions": await _interactions(agent),
             "links": settings.token is not None,
@@ -49,7 +54,7 @@ def overview_route(settings: Settings, agent: Agent, checkouts: Checkouts, statu
 
 def _views_are_open(settings: Settings, caller: Caller) -> bool:
     """Whether this browser can open a view with no link."""
-    is_on_laptop = caller.local and caller.hostname.endswith(b".localhost")
+    is_on_laptop = caller.local and caller.hostname.endswith((b".localhost", CONSOLE_HOST))
     return settings.token is None or (settings.token_is_made and is_on_laptop)
 
 

@@ -21,6 +21,7 @@ from starlette.responses import RedirectResponse, Response
 from supervisor.api.routes import Route, caller_of
 from supervisor.door.addresses import console_url, port_origin, public_origin
 from supervisor.door.caller import Caller
+from supervisor.door.classify import CONSOLE_HOST
 from supervisor.names import CONSOLE_PATH, ROUTE
 from supervisor.runtime.errors import Problem
 from supervisor.settings.model import Settings
@@ -129,6 +130,8 @@ def _lead_to_own_origin(settings: Settings, caller: Caller) -> Response:
 
 def view_origins(settings: Settings, caller: Caller) -> str | None:
     """The origin of any view, with `*` for its port. None if views have none of their own."""
+    if caller.hostname == CONSOLE_HOST:
+        return "http://localhost:*"
     origin = port_origin(settings, caller, _ANY_PORT)
     return origin and origin.replace(str(_ANY_PORT), "*", 1)
 

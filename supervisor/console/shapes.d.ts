@@ -86,7 +86,16 @@ interface Said {
   comments: LineComment[];
 }
 
+interface Trouble {
+  id: string;
+  conversationId: string | null;
+  at: string;
+  text: string;
+  log: string[];
+}
+
 interface Overview {
+  troubles: Trouble[];
   stateDir: string;
   mcpUrl: string;
   needs: string[];
@@ -116,12 +125,6 @@ interface Overview {
     network: boolean;
     servers: boolean;
   };
-}
-
-interface Link {
-  id: string;
-  url: string;
-  expiresAt: string;
 }
 
 /** A place in the console, as its URL's fragment names it: `#/name/rest?query`. */

@@ -18,6 +18,8 @@ from supervisor.runtime.errors import Problem
 # Browsers resolve any name under `localhost` to loopback. Hosts directly under it would be separate
 # sites to Chromium, which would send no cookie between them.
 LOCAL_DOMAIN = "agent.localhost"
+# Safari before macOS 26 finds no such name. With its dot, this one is an origin apart from views'.
+CONSOLE_HOST = b"localhost."
 
 
 class Flow(StrEnum):
@@ -72,6 +74,8 @@ def classify(
 
     port = _parse_port(forwarded) if forwarded else None
     named = named_port(host, domains) if host[:1].isdigit() else None
+    if host[:10].lower() == CONSOLE_HOST and host[10:11] in (b"", b":"):
+        named = mcp_port
     if named and not _is_plain(host, plain_hosts):
         # Otherwise a view could be served on the control surface's origin, or on another view's.
         if port not in (None, _HTTPS_PORT, named):

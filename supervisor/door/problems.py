@@ -18,16 +18,38 @@ from supervisor.runtime.errors import Problem
 
 _RETRY_SECONDS = 1
 _LONGEST_PATH = 2000  # So much of the wanted path is handed on to the console.
+# It asks before it reloads, since a reload while we are down would leave the browser's own error.
 # A refresh by <meta> does not load an address with a #fragment again, but only scrolls to it.
-_RELOAD_SCRIPT = f"setTimeout(() => location.reload(), {_RETRY_SECONDS * 1000})"
+_RELOAD_SCRIPT = """const timer = setInterval(async () => {
+  const path = document.documentElement.dataset.probe || location.href;
+  const asking = fetch(path, {method: "HEAD", redirect: "manual", cache: "no-store"});
+  const {type, headers} = await asking.catch(() => new Response());
+  const waits = headers.has("retry-after") && /problem/.test(headers.get("content-type"));
+  if (type == "opaqueredirect" || (headers.has("supervisor-flow") && !waits)) {
+    clearInterval(timer);
+    location.reload();
+  }
+}, 1000)"""
 _RELOAD = (
     f"<script>{_RELOAD_SCRIPT}</script>\n"
     f'<noscript><meta http-equiv="refresh" content="{_RETRY_SECONDS}"></noscript>\n'
 )
-_RELOAD_HASH = base64.b64encode(hashlib.sha256(_RELOAD_SCRIPT.encode()).digest()).decode()
-_POLICY = f"default-src 'none'; style-src 'unsafe-inline'; script-src 'sha256-{_RELOAD_HASH}'"
+# The console cannot see where a frame on another origin is, so it has this page find that out.
+_BACK_SCRIPT = """const before = window.navigation?.entries()[navigation.currentEntry.index - 1];
+location.replace(before?.url ?? "/")"""
+
+
+def _policy(script: str) -> str:
+    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    return (
+        "default-src 'none'; connect-src 'self'; style-src 'unsafe-inline'; "
+        f"script-src 'sha256-{digest}'"
+    )
+
+
+_POLICY = _policy(_RELOAD_SCRIPT)
 _PAGE = Template("""<!doctype html>
-<html lang="en">
+<html lang="en" data-probe="$probe">
 <meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
 $reload<title>$title</title>
@@ -90,6 +112,7 @@ def describe(problem: Problem, exchange: Exchange, visitor: Visitor | None = Non
     outlook = _outlook(exchange, retryable)
     page = _PAGE.substitute(
         reload=_RELOAD if outlook == _RELOADS else "",
+        probe="/favicon.ico" if exchange.route.flow is Flow.WEB else "",  # No app acts on that.
         title=html.escape(title),
         detail=re.sub(r"`([^`\n]+)`", r"<code>\1</code>", html.escape(detail)),
         outlook=outlook and f"\n  <p>{outlook}</p>",
@@ -99,6 +122,12 @@ def describe(problem: Problem, exchange: Exchange, visitor: Visitor | None = Non
     )
     headers["content-security-policy"] = _POLICY
     return Response(page.encode(errors="replace"), status, headers, "text/html")
+
+
+def reload_page() -> Response:
+    """A page that loads the one before it anew."""
+    headers = {"cache-control": "no-store", "content-security-policy": _policy(_BACK_SCRIPT)}
+    return Response(f"<!doctype html><script>{_BACK_SCRIPT}</script>", 200, headers, "text/html")
 
 
 def _visitors_words(problem: Problem) -> tuple[str, str]:

@@ -10,10 +10,11 @@ from supervisor.agent.lifecycle import Agent
 from supervisor.door.access.link_store import LinkStore
 from supervisor.door.access.links import Link, cookie_links, cookie_name, same_origin, split_target
 from supervisor.door.access.principal import LinkEnded, no_access
-from supervisor.door.access.rules import Grant, Rules, is_our_bearer, may_be_live
+from supervisor.door.access.rules import Grant, Rules, foreign_write, is_our_bearer, may_be_live
 from supervisor.door.caller import Caller
 from supervisor.door.classify import named_port
 from supervisor.door.exchange import Exchange
+from supervisor.door.problems import reload_page
 from supervisor.door.proxy.headers import without
 from supervisor.door.proxy.http import HttpProxy
 from supervisor.door.proxy.websocket import WebSocketProxy
@@ -24,6 +25,7 @@ from supervisor.runtime.types import Headers, Json
 _LINKS_PER_COOKIE = 8
 _AFTERLIFE_SECONDS = 30 * 24 * 3600  # A cookie outlives its links, so that we can say they ended.
 _PREFLIGHT_SECONDS = b"600"
+_BACK = b"reload"
 _REPLAY_BYTES = 1_000_000  # Fly Proxy keeps so much of a body.
 _REPLAY_SECONDS = 60.0
 # If the Machine cannot be started in this time, Fly Proxy brings the request back to us.
@@ -109,6 +111,15 @@ async def replay(exchange: Exchange, machine: str) -> NoReturn:
     raise Problem("wrong_machine", detail, {"fly-replay": f"instance={machine};{_REPLAY_OPTIONS}"})
 
 
+class NoViewYet(Problem):
+    """It may become one at any moment, so a browser waits for that."""
+
+    def __init__(self, port: int) -> None:
+        detail = f"Port {port} is not one of the agent's views, and this host may reach only those."
+        super().__init__("port_not_allowed", detail)
+        self.kind = self.kind._replace(title="No app here yet", retryable=True)
+
+
 class Web:
     def __init__(
         self,
@@ -133,6 +144,8 @@ class Web:
             return exchange.respond(answer_preflight(caller))
         if caller.query and LINK_NAME in caller.query:
             exchange.target, offered = split_target(exchange.target)
+            if offered == _BACK:
+                return exchange.respond(reload_page())
             if offered is not None and caller.method in ("GET", "HEAD") and not caller.websocket:
                 return exchange.respond(
                     exchange_link_for_cookie(exchange, grant.offered, self._rules)
@@ -163,10 +176,11 @@ class Web:
         if port is None:
             port = exchange.port = _default_port(grant, views)
         elif grant.views_only and all(view["port"] != port for view in views):
-            raise Problem(
-                "port_not_allowed",
-                f"Port {port} is not one of the agent's views, and this host may reach only those.",
-            )
+            raise NoViewYet(port)
+        elif grant.views_only and grant.calling_port and self._is_one_app(exchange, grant, views):
+            if b"access-control-request-method" in exchange.caller.fields:
+                return exchange.respond(answer_preflight(exchange.caller))
+            _allow_call(exchange, grant.calling_port)
         _refuse_own_port(exchange)
         proxy = self._websocket if exchange.caller.websocket else self._http
         if grant.any_port or grant.views_only or port in grant.ports:
@@ -175,6 +189,17 @@ class Web:
             if link.covers(port):
                 return self._links.visit(link, partial(proxy.relay, exchange, port))
         raise LinkEnded if grant.link_ended else no_access()
+
+    def _is_one_app(self, exchange: Exchange, grant: Grant, views: list[Json]) -> bool:
+        """With no link, the views of one folder may call each other. Raises for another's write."""
+        both = [view for view in views if view["port"] in (exchange.port, grant.calling_port)]
+        if len({view["port"] for view in both}) == 2 and self._agent.share_a_folder(
+            both[0], both[-1]
+        ):
+            return True
+        if exchange.caller.websocket or exchange.caller.method not in ("GET", "HEAD", "OPTIONS"):
+            raise foreign_write(exchange.caller.fields[b"origin"])
+        return False
 
     def _hide_token(self, exchange: Exchange) -> None:
         """Drop our tokens. Any other Authorization is the view's own, and passes."""
@@ -198,9 +223,13 @@ def _prepare_visit(exchange: Exchange, grant: Grant) -> None:
     else:
         exchange.stamp = exchange.stamp + _VARY
     if grant.calling_port is not None:
-        # Our own errors get these headers too, so that the page can tell what went wrong.
-        exchange.calling_port = grant.calling_port
-        exchange.stamp += cors_headers(exchange.caller)
+        _allow_call(exchange, grant.calling_port)
+
+
+def _allow_call(exchange: Exchange, calling_port: int) -> None:
+    """Our own errors get these headers too, so that the page can tell what went wrong."""
+    exchange.calling_port = calling_port
+    exchange.stamp = exchange.stamp + cors_headers(exchange.caller)
 
 
 def _default_port(grant: Grant, views: list[Json]) -> int:

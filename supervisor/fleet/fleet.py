@@ -92,7 +92,7 @@ class Fleet:
     def release(self, agent: Agent, image: str) -> Release:
         secrets = credentials.secrets_to_hand_on(self.settings.secrets)
         secrets["SUPERVISOR_TOKEN"] = token_of(agent)
-        return Release(image, self.settings.memory_mb, secrets)
+        return Release(image, self.settings, secrets)
 
     async def _apps_of_org(self) -> list[App]:
         return (await self.api.get(Apps, "/apps", {"org_slug": self.settings.org})).apps or []

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from supervisor.fleet.identity import sign
 from supervisor.names import CONTROL_PREFIX, DEFAULT_MCP_PORT, DEFAULT_PORT, FLY_PORTS, METRICS_PATH
 from supervisor.runtime.types import Json
+from supervisor.settings.fleet import FleetSettings
 
 MACHINE_NAME = "supervisor"
 VOLUME_NAME = "supervisor_data"
@@ -21,7 +22,6 @@ SECRET_NAMES = "supervisor_secrets"  # With it, an update removes the secrets no
 UNCONFIRMED = "supervisor_unconfirmed"
 
 _METRICS_PORT = 999
-_MEMORY_MB_PER_CPU = 2048
 
 
 @dataclass(frozen=True)
@@ -29,13 +29,13 @@ class Release:
     """What one agent is to run. `secrets` includes its own SUPERVISOR_TOKEN."""
 
     image: str
-    memory_mb: int
+    size: FleetSettings
     secrets: dict[str, str] = field(repr=False)
 
     @property
     def guest(self) -> Json:
-        cpus = next(n for n in (1, 2, 4, 6, 8) if n * _MEMORY_MB_PER_CPU >= self.memory_mb)
-        return {"cpu_kind": "shared", "cpus": cpus, "memory_mb": self.memory_mb}
+        kind, count = self.size.cpus
+        return {"cpu_kind": kind, "cpus": count, "memory_mb": self.size.memory_mb}
 
     @property
     def metadata(self) -> dict[str, str]:

@@ -214,6 +214,7 @@ class Database:
                 f"{self.path} has format {version}, from a newer release. Upgrade fly-supervisor."
             )
         connection.execute("PRAGMA journal_mode = WAL")
+        connection.execute("PRAGMA fullfsync = ON")  # On macOS, only this reaches the disk.
         connection.execute("PRAGMA secure_delete = ON")
         connection.execute("PRAGMA journal_size_limit = 4194304")
         for number, script in enumerate(self._migrations[version:], version + 1):

@@ -73,7 +73,8 @@ def members_of(trees: Collection[ProcessTree]) -> dict[psutil.Process, ProcessTr
     found = []
     children = defaultdict(list)
     for pid in _candidates():
-        with contextlib.suppress(psutil.Error, OSError):
+        # On macOS, reading another's environment can raise SystemError.
+        with contextlib.suppress(psutil.Error, OSError, SystemError):
             process = psutil.Process(pid)
             with process.oneshot():
                 if process.status() == psutil.STATUS_ZOMBIE:

@@ -1,14 +1,16 @@
 """The [fleet] table: where and how `supervisor fleet` makes agents on Fly.io."""
 
 import re
-from typing import Annotated
+from typing import Annotated, Self
 
-from pydantic import AfterValidator
+from pydantic import AfterValidator, model_validator
 
 from supervisor.settings.values import Count, Listed, Lower, Table, VariableName
 
 _OWNERS_TOKENS = ("SUPERVISOR_TOKEN", "FLY_API_TOKEN", "FLY_ACCESS_TOKEN")
-_MAX_MEMORY_MB = 16384  # Fly allows 8 shared CPUs, with 2,048 MB for each.
+_CPU = re.compile(r"(shared)-cpu-([12468])x|(performance)-([12468]|16)x")
+# For each kind of CPU: the step of memory, and the least and the most for one, in megabytes.
+_MEMORY = {"shared": (256, 256, 2048), "performance": (1024, 2048, 8192)}
 
 
 def slug(text: str) -> str:
@@ -24,10 +26,10 @@ def image_reference(text: str) -> str:
     return text
 
 
-def _memory(megabytes: int) -> int:
-    if megabytes % 256 or megabytes > _MAX_MEMORY_MB:
-        raise ValueError(f"must be a multiple of 256, up to {_MAX_MEMORY_MB}")
-    return megabytes
+def _cpu(name: str) -> str:
+    if not _CPU.fullmatch(name):
+        raise ValueError("must be one of Fly's sizes, like shared-cpu-4x or performance-1x")
+    return name
 
 
 def _may_be_handed_on(name: str) -> str:
@@ -45,6 +47,26 @@ class FleetSettings(Table):
     prefix: Slug
     region: Slug | None = None
     image: Annotated[str, AfterValidator(image_reference)] | None = None
-    memory_mb: Annotated[Count, AfterValidator(_memory)] = 1024
-    volume_gb: Count = 1
+    cpu: Annotated[Annotated[str, AfterValidator(_cpu)] | None, Lower] = None
+    memory_mb: Count = 4096
+    volume_gb: Count = 10
     secrets: Annotated[tuple[SecretName, ...], Listed] = ()
+
+    @property
+    def cpus(self) -> tuple[str, int]:
+        """Their kind and number. By default four shared ones, or what the memory calls for."""
+        if found := _CPU.fullmatch(self.cpu or ""):
+            return found[1] or found[3], int(found[2] or found[4])
+        fitting = (n for n in (4, 2, 1, 6) if 256 * n <= self.memory_mb <= 2048 * n)
+        return "shared", next(fitting, 8)
+
+    @model_validator(mode="after")
+    def _memory_fits_cpus(self) -> Self:
+        kind, count = self.cpus
+        step, least, most = _MEMORY[kind]
+        if self.memory_mb % step or not least * count <= self.memory_mb <= most * count:
+            raise ValueError(
+                f"with {count} {kind} CPUs, memory_mb must be a multiple of {step}, from "
+                f"{least * count} to {most * count}"
+            )
+        return self

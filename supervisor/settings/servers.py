@@ -12,6 +12,7 @@ _RESERVED_HEADERS = re.compile(
     "accept(-encoding)?|connection|content-(encoding|length|type)|expect|host|last-event-id|te"
     "|transfer-encoding|upgrade|mcp-(method|name|param-.*|protocol-version|session-id)"
 )
+_OAUTHS_OWN = re.compile("client_id|code_challenge.*|redirect_uri|resource|response_.*|scope|state")
 
 
 def is_settable_header(name: str) -> bool:
@@ -60,9 +61,12 @@ class OAuthSettings(Table):
     client_id: Text | None = None
     client_secret_env: VariableName | None = None
     issuer: Url | None = None
+    parameters: dict[str, Text] = Field(default={})  # More for the authorization request.
 
     @model_validator(mode="after")
     def _secret_has_its_place(self) -> Self:
+        if taken := [name for name in self.parameters if _OAUTHS_OWN.fullmatch(name)]:
+            raise ValueError(f"parameters: {taken[0]} is one that the login sets itself")
         if self.client_secret_env and not (self.client_id and self.issuer):
             raise ValueError(
                 "client_secret_env needs client_id, and the issuer that may be sent the secret"

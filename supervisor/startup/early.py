@@ -12,7 +12,7 @@ from supervisor.door.access.link_store import LinkStore
 from supervisor.door.access.links import Signer
 from supervisor.door.access.rules import Rules
 from supervisor.door.access.token_store import TokenStore
-from supervisor.door.addresses import port_domains
+from supervisor.door.addresses import PublicOrigins, port_domains
 from supervisor.door.metrics import Metrics
 from supervisor.door.proxy.http import HttpProxy
 from supervisor.door.proxy.pool import Pool
@@ -92,7 +92,14 @@ class Services:
         keep_host = settings.web.keep_host
         websockets = WebSocketProxy(pool, settings.limits.websocket_message, keep_host)
         lifetime.on_drain(websockets.drain)
-        self.web = Web(agent, self.rules, self.links, HttpProxy(pool, keep_host), websockets)
+        origins = PublicOrigins(settings, lambda p: p in agent.view_ports() or is_linked(p))
+        http = HttpProxy(
+            pool,
+            keep_host,
+            origins,
+            lambda port, caller, status: agent.note_error(port, caller.method, caller.path, status),
+        )
+        self.web = Web(agent, self.rules, self.links, http, websockets)
 
     async def run(self, url: str | None, ports: set[int]) -> None:
         """Do the background work until cancelled. `url` and `ports` are the listener's."""

@@ -53,6 +53,21 @@ def test_secrets_and_memory_follow_the_settings(world, monkeypatch):
     assert (environment.get("OLD"), environment["NEW"], guest["memory_mb"]) == (None, "new", 6144)
 
 
+@pytest.mark.parametrize(
+    ("size", "cpus"),
+    [
+        ({"memory_mb": 512}, ("shared", 2)),
+        ({"memory_mb": 16384}, ("shared", 8)),
+        ({"cpu": "Performance-2x"}, ("performance", 2)),
+    ],
+)
+def test_the_cpus_are_those_chosen_or_fit_the_memory(world, size, cpus):
+    world.settings |= size
+    world.create("ann")
+    guest = world.app("ann").machine["config"]["guest"]
+    assert (guest["cpu_kind"], guest["cpus"]) == cpus
+
+
 def test_a_stopped_agent_is_seen_healthy_and_stopped_again(world):
     world.create("ann")
     world.stop()

@@ -18,6 +18,8 @@ CREATE = ("fleet", "create", "ann", "--image", "v1")
         ("", CREATE, {}, "no [fleet] table"),
         ("", ("status", "--agent", "ann"), {}, "no [fleet] table"),
         ("[fleet]", CREATE, {}, "fleet.prefix: is missing"),
+        (TABLE + 'cpu = "fast"', CREATE, {}, "shared-cpu-4x"),
+        (TABLE + 'cpu = "shared-cpu-1x"', CREATE, {}, "from 256 to 2048"),
         (TABLE + "memory_mb = 1000", CREATE, {}, "multiple of 256"),
         (TABLE + 'secrets = ["SUPERVISOR_TOKEN"]', CREATE, {}, "never goes to a Machine"),
         (TABLE + 'secrets = ["FLY_API_TOKEN"]', CREATE, {}, "never goes to a Machine"),

@@ -3,13 +3,15 @@ import contextlib
 import hmac
 import json
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from supervisor.features.notifications.webhooks import slack_text
+from supervisor.features.notifications.webhooks import seconds_in, signing_key, slack_text
+from supervisor.runtime.errors import SettingsError
 from tests.support.puppet import REMOVE, puppet, question, run, start, value
 from tests.support.running import eventually
 
@@ -21,6 +23,7 @@ class Receiver(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
         self.status, self.tried, self.taken = 200, [], []
+        self.retry_after = "0"
         secret = "whsec_" + base64.b64encode(KEY).decode()
         self.env = {"HOOK": f"http://127.0.0.1:{self.server_port}/hidden", "HOOK_SECRET": secret}
 
@@ -33,6 +36,7 @@ class Handler(BaseHTTPRequestHandler):
             self.server.taken.append((self.headers, body))
         with contextlib.suppress(OSError):
             self.send_response(status)
+            self.send_header("Retry-After", self.server.retry_after)
             self.end_headers()
 
     def log_message(self, *arguments):
@@ -95,3 +99,33 @@ def test_the_agents_words_stay_within_their_quotes(title, task):
     data = {"id": "1", "title": title, "detail": "", "options": [{"id": "allow"}]}
     text = slack_text({"kind": "question", "interactionId": "0", "data": data}, task)
     assert (text.count("`"), set(text) & set("<>\n")) == (8, set())
+
+
+@pytest.mark.parametrize(("status", "retry_after"), [(410, "0"), (429, "60")])
+def test_a_receiver_that_asks_to_be_left_alone_is(launch, receiver, status, retry_after):
+    receiver.status, receiver.retry_after = status, retry_after
+    supervisor = launch(SETTINGS, env=receiver.env).ready()
+    run(supervisor, ["say", "x"])
+    eventually(lambda: f"answered {status}" in str(supervisor.agent()["warnings"]))
+    time.sleep(1)  # Any other status would have had three tries by now.
+    assert len(receiver.tried) == 1
+
+
+def test_retry_after_is_seconds_or_a_date():
+    told = ["7", "Thu, 01 Jan 1970 00:01:40 GMT", "soon", "", "-1", "²"]
+    assert [seconds_in(each, now=40) for each in told] == [7, 60, 0, 0, 0, 0]
+
+
+def test_a_secret_is_base64_as_the_standards_libraries_read_it():
+    assert {signing_key(each) for each in ("whsec_a2V5cw==", "a2V5cw", "a2V5cw==\n")} == {b"keys"}
+    for wrong in ("my secret", "whsec_", "é"):
+        with pytest.raises(SettingsError, match="openssl rand"):
+            signing_key(wrong)
+
+
+def test_an_event_has_the_link_to_its_question(launch, receiver):
+    supervisor = launch(SETTINGS, env=receiver.env).ready()
+    start(supervisor, ["act", REMOVE])
+    body = json.loads(eventually(lambda: receiver.taken)[0][1])
+    place = f"/console#/c/main?question={question(supervisor)['id']}"
+    assert body["url"] == f"http://442.agent.localhost:{supervisor.port}{place}"

@@ -296,7 +296,8 @@ class MachinesApi:
 
 
 def _check_guest(cpu_kind, cpus, memory_mb):
-    if memory_mb % 256 or not 256 <= memory_mb / cpus <= 2048 or cpus not in (1, 2, 4, 6, 8):
+    least, most = (256, 2048) if cpu_kind == "shared" else (2048, 8192)
+    if memory_mb % 256 or not least <= memory_mb / cpus <= most or cpus not in (1, 2, 4, 6, 8):
         raise Refusal(400, "invalid guest")
 
 

@@ -9,6 +9,7 @@ import secrets
 import sqlite3
 from collections.abc import Awaitable, Collection, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from supervisor.door.access.links import Link
 from supervisor.door.access.principal import OWNER, LinkEnded, Principal
@@ -25,8 +26,25 @@ _MIGRATIONS = [
     "ALTER TABLE links ADD COLUMN more_ports TEXT NOT NULL DEFAULT '[]'",
     "ALTER TABLE links ADD COLUMN maker TEXT",  # It is a token's id, or null for the owner.
     "ALTER TABLE links ADD COLUMN issuer TEXT",
+    """
+    ALTER TABLE links ADD COLUMN name TEXT;
+    ALTER TABLE links ADD COLUMN made_by TEXT;
+    ALTER TABLE links ADD COLUMN is_preview INTEGER NOT NULL DEFAULT 0
+    """,
 ]
 _MAX_LINKS = 10_000
+
+
+class About(NamedTuple):
+    """What is known of a link, beside what is signed."""
+
+    maker: str | None = None
+    name: str | None = None
+    made_by: str | None = None
+    is_preview: bool = False  # A console has made it for its own pane, and for nobody else.
+
+
+_ABOUT = ", ".join(About._fields)
 
 
 class LinkStore:
@@ -44,17 +62,19 @@ class LinkStore:
         self._tokens = tokens
         self._revocations = Revocations(self._database, state_dir, "link")
         self._live: dict[str, Link] = {}
-        self._makers: dict[str, str | None] = {}
+        self.about: dict[str, About] = {}
         self._visits = OpenRequests(self._works, LinkEnded)
         revoked = self._revocations.tombstones()
         if tokens:
             revoked |= self._end_those_of_other_issuers(tokens.issuer)
-        query = "SELECT id, port, expires, more_ports, maker FROM links ORDER BY rowid"
-        for ident, port, expires, more, maker in self._database.read_now(query):
+        query = f"SELECT id, port, expires, more_ports, {_ABOUT} FROM links ORDER BY rowid"
+        for ident, port, expires, more, *about in self._database.read_now(query):
             if ident not in revoked:
-                self._remember(Link(ident, port, expires, machine, tuple(json.loads(more))), maker)
+                link = Link(ident, port, expires, machine, tuple(json.loads(more)))
+                self._remember(link, About(*about))
         if tokens:
             tokens.on_revoke(self._end_those_made_by)
+            tokens.before_sign_out = self._hand_over
 
     def __contains__(self, ident: object) -> bool:
         return ident in self._live
@@ -67,14 +87,21 @@ class LinkStore:
         return any(port in link.ports for link in self.live())
 
     async def issue(
-        self, port: int, seconds: int, more_ports: Sequence[int] = (), maker: Principal = OWNER
+        self,
+        port: int,
+        seconds: int,
+        more_ports: Sequence[int] = (),
+        maker: Principal = OWNER,
+        *,
+        name: str | None = None,
+        is_preview: bool = False,
     ) -> Link:
         """Make a link. Its life is cut to that of its maker's token."""
         if len(self.live()) >= _MAX_LINKS:
             raise SupervisorError(f"There are {_MAX_LINKS} live links already. Revoke some.")
         expires = int(min(int(self._wall_clock()) + 1 + seconds, maker.expires))
         link = Link(secrets.token_hex(8), port, expires, self._machine, tuple(more_ports))
-        await uninterrupted(self._add(link, maker.token_id))
+        await uninterrupted(self._add(link, About(maker.token_id, name, maker.name, is_preview)))
         return link
 
     async def revoke(self, ident: str) -> None:
@@ -115,21 +142,36 @@ class LinkStore:
         link = self._live.get(ident)
         return link is not None and link.expires > self._wall_clock()
 
-    def _remember(self, link: Link, maker: str | None) -> None:
-        if maker is None or (self._tokens and self._tokens.works(maker)):
-            self._live[link.id], self._makers[link.id] = link, maker
+    def _remember(self, link: Link, about: About) -> None:
+        if about.maker is None or (self._tokens and self._tokens.works(about.maker)):
+            self._live[link.id], self.about[link.id] = link, about
+
+    async def _hand_over(self, sign_ins: Collection[str], holder: str | None) -> None:
+        """What was shared in a browser outlasts its sign-out, as its holder's."""
+        ids = [i for i, a in self.about.items() if a.maker in sign_ins and not a.is_preview]
+        rows, statement = (
+            [(holder, ident) for ident in ids],
+            "UPDATE links SET maker = ? WHERE id = ?",
+        )
+        with contextlib.suppress(StorageError):  # Signing out matters more.
+            if rows:
+                await self._database.write(
+                    lambda db: db.executemany(statement, rows).rowcount, durable=True
+                )
+            for ident in self.about.keys() & ids:
+                self.about[ident] = self.about[ident]._replace(maker=holder)
 
     def _forget(self, ids: Collection[str]) -> None:
         for ident in ids:
             self._live.pop(ident, None)
-            self._makers.pop(ident, None)
+            self.about.pop(ident, None)
         self._visits.cut_off_ended()
 
     def _end_those_made_by(self, tokens: Collection[str]) -> None:
         """Nothing need be written: a row counts only while its maker works."""
-        self._forget([ident for ident, maker in self._makers.items() if maker in tokens])
+        self._forget([ident for ident, about in self.about.items() if about.maker in tokens])
 
-    async def _add(self, link: Link, maker: str | None) -> None:
+    async def _add(self, link: Link, about: About) -> None:
         """Store `link`, and take the chance to delete the rows of links that have ended."""
         now, issuer = self._wall_clock(), self._tokens and self._tokens.issuer
 
@@ -137,12 +179,13 @@ class LinkStore:
             expired = database.execute("SELECT id FROM links WHERE expires < ?", [now])
             ended = [*(ident for (ident,) in expired), *self._revocations.tombstones()]
             self._revocations.delete_rows(database, ended)
-            row = link.id, link.port, link.expires, json.dumps(link.more_ports), maker, issuer
-            database.execute("INSERT INTO links VALUES (?, ?, ?, ?, ?, ?)", row)
+            row = link.id, link.port, link.expires, json.dumps(link.more_ports), issuer, *about
+            columns = f"id, port, expires, more_ports, issuer, {_ABOUT}"
+            database.execute(f"INSERT INTO links ({columns}) VALUES (?{', ?' * 8})", row)
             return ended
 
         ended = await self._database.write(add, durable=True)
         self._forget(ended)
-        self._remember(link, maker)
+        self._remember(link, about)
         if ended:
             await in_thread(lambda: self._revocations.remove_tombstones(ended))

@@ -25,7 +25,7 @@ from supervisor.door.access.principal import (
 from supervisor.door.access.sign_in_paths import is_at, is_console, needs_no_token
 from supervisor.door.access.tokens import SECRET_PREFIX, Token
 from supervisor.door.caller import Caller
-from supervisor.door.classify import Flow, Route, host_matches, named_port
+from supervisor.door.classify import CONSOLE_HOST, Flow, Route, host_matches, named_port
 from supervisor.names import (
     AGENT_HEADER,
     CONTROL_PREFIX,
@@ -73,7 +73,7 @@ class Grant(NamedTuple):
     links: tuple[Link, ...] = ()
     offered: Link | None = None  # This link is in the URL, and is to be exchanged for a cookie.
     destination: int | None = None  # The route, or else the visitor's link, leads to this port.
-    calling_port: int | None = None  # The request comes from a page on this port of the same link.
+    calling_port: int | None = None  # The request comes from a page on this port of the same app.
     link_ended: bool = False  # The caller has a link that no longer works.
     preflight: bool = False  # It may only have its CORS preflight answered, by us.
     elsewhere: str | None = None  # The caller's link is for this other Machine.
@@ -104,17 +104,32 @@ def admit(route: Route, caller: Caller, rules: Rules) -> Grant:
         return grant
     if found := _find_calling_port(foreign, route.port, grant.links, caller, rules):
         return grant._replace(links=found[:1], calling_port=found[1])
+    is_beside = grant.views_only and foreign not in rules.allowed_origins
+    if is_beside and (sibling := _sibling_port(foreign, route.port, caller, rules)):
+        return grant._replace(calling_port=sibling)  # Only the views tell if they are one app's.
     # The proxy makes our own origin look like localhost to the view. That would switch off the
     # view's defence against other sites, so the defence is here. A replayed request meets it on
     # the Machine that can check its link.
     writes = caller.websocket or caller.method not in _READS
     if writes and not grant.elsewhere and foreign not in rules.allowed_origins:
-        raise Problem(
-            "origin_not_allowed",
-            f"A page from {_quoted(foreign)} may not write to this view or open a WebSocket. "
-            "Share both ports in one link, or add that origin to [web] allowed_origins.",
-        )
+        raise foreign_write(foreign)
     return grant
+
+
+def foreign_write(origin: bytes) -> Problem:
+    return Problem(
+        "origin_not_allowed",
+        f"A page from {_quoted(origin)} may not write to this view or open a WebSocket. "
+        "Share both ports in one link, or add that origin to [web] allowed_origins.",
+    )
+
+
+def _sibling_port(origin: bytes, port: int | None, caller: Caller, rules: Rules) -> int | None:
+    """Return the port that `origin` names, if it differs from the caller's in that alone."""
+    host = origin.removeprefix(caller.scheme + b"://")
+    is_alike = host.partition(b".")[2] == caller.authority.partition(b".")[2]
+    is_named = port and named_port(caller.hostname, rules.domains) == port
+    return named_port(host, rules.domains) if is_named and is_alike else None
 
 
 def is_our_bearer(authorization: bytes, rules: Rules) -> bool:
@@ -152,6 +167,7 @@ def _admit_local(route: Route, caller: Caller, rules: Rules) -> Grant:
         # Any site can point its name at 127.0.0.1 and have the operator's browser call us.
         allowed = host_matches(caller.hostname, rules.allowed_hosts)
         named = None if allowed else named_port(caller.hostname, rules.domains)
+        named = route.port if caller.hostname == CONSOLE_HOST and not web else named
         if (web or open_to_all) and (allowed or named):
             return _VIEWS_ONLY if web else _ANYONE
         # The one other host with a control surface is the one that names its port and has no view.

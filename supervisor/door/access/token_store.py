@@ -170,6 +170,8 @@ class TokenStore:
         self._unsaved_uses: dict[str, int] = {}
         self._unsaved_ends: dict[str, list[str]] = {}  # These revokes could not be stored.
         self._listeners: list[Callable[[Collection[str]], None]] = []
+        # It is given the sign-ins that are about to end, and the token for which they signed in.
+        self.before_sign_out: Callable[[list[str], str | None], Awaitable[None]] | None = None
         self._changing = asyncio.Lock()
         self._open = OpenRequests(self.works, token_ended)
         for token, last_used in self._rows.load():
@@ -258,6 +260,7 @@ class TokenStore:
 
         The named tokens and grants that were given out in a browser stay when it signs out.
         """
+        await self._announce_sign_out(self.ending_at_sign_out(ident))
         return await self._end(ident, self.ending_at_sign_out)
 
     def on_revoke(self, listener: Callable[[Collection[str]], None]) -> None:
@@ -295,6 +298,7 @@ class TokenStore:
                         old, self._with_first_secrets(replace(old, expires=token.expires))
                     )
                 if old.id not in token.makers:
+                    await self._announce_sign_out([old])
                     await self._remove(old.id, [old])
             if token.sign_in:
                 await self._make_room_for_sign_in(token, maker)
@@ -307,6 +311,10 @@ class TokenStore:
                 self._forget(each)
             self._remember(issued.token)
             return issued
+
+    async def _announce_sign_out(self, ending: list[Token]) -> None:
+        if self.before_sign_out and ending and ending[0].sign_in:
+            await self.before_sign_out([each.id for each in ending], self._holder_of(ending[0]))
 
     def _descended(self, token: Token, maker_id: str) -> Token:
         if (maker := self.get(maker_id)) is None:

@@ -7,6 +7,7 @@ Each strips first and then adds, so nothing that a peer sends can remove or doub
 """
 
 import re
+from typing import Protocol
 
 from supervisor.door.caller import Caller
 from supervisor.names import AGENT_HEADER, LINK_NAME
@@ -40,7 +41,10 @@ _NOT_FOR_VIEWS = _HOP_BY_HOP | {
     *(b"forwarded", b"x-forwarded-for", b"x-forwarded-host", b"x-forwarded-port"),
     *(b"x-forwarded-proto", b"x-forwarded-ssl", AGENT_HEADER),
 }
-_EXAMINED = _HOP_BY_HOP | {b"content-type", b"location", b"set-cookie"}
+_POLICY = b"content-security-policy"
+_ON_FRAMES = frozenset({b"x-frame-options", _POLICY})
+_ANCESTORS = re.compile(rb"((?:^|[;,])\s*frame-ancestors)(?![\w-])([^;,]*)", re.IGNORECASE)
+_EXAMINED = _HOP_BY_HOP | _ON_FRAMES | {b"content-type", b"location", b"set-cookie"}
 _CORS_GRANTS = frozenset({b"access-control-allow-origin", b"access-control-allow-credentials"})
 _ROUTING_PREFIXES = (b"fly-", b"supervisor-")
 # Fly Proxy obeys these: it would send the request on to any app of the organisation.
@@ -54,6 +58,14 @@ LOOPBACK_URL = re.compile(
     rb"(?:https?:)?//(?:localhost|127\.0\.0\.1|0\.0\.0\.0|\[::1?\]):([0-9]{1,5})(?=[/?#]|$)",
     re.IGNORECASE,
 )
+
+
+class Origins(Protocol):
+    """Where a caller finds the console and other views. None if they cannot, or it is no view."""
+
+    def of_console(self, caller: Caller) -> bytes | None: ...
+
+    def of_view(self, caller: Caller, port: int) -> bytes | None: ...
 
 
 def to_view(
@@ -101,23 +113,24 @@ def to_view(
     peers = caller.address.encode()
     if b"x-forwarded-for" in fields:
         peers = b", ".join([*_values(headers, b"x-forwarded-for"), peers])
-    action = caller.method == "POST" and _may_be_server_action(fields)
-    sent += (
-        (b"x-forwarded-for", peers),
-        (b"x-forwarded-host", host if action else caller.authority),
-        (b"x-forwarded-proto", caller.scheme),
-    )
+    sent.append((b"x-forwarded-for", peers))
+    if keep_host:  # Else Rails would refuse the host, and it and Next the Origin that we have set.
+        sent += ((b"x-forwarded-host", caller.authority), (b"x-forwarded-proto", caller.scheme))
     return sent
 
 
 def to_client(
-    headers: Headers, caller: Caller, port: int, calling_port: int | None = None
+    headers: Headers,
+    caller: Caller,
+    port: int,
+    calling_port: int | None = None,
+    origins: Origins | None = None,
 ) -> Headers:
     """Return a view's response headers as the client may have them."""
     if calling_port is not None:  # The view cannot know the page's public origin, so we name it.
         headers = without(headers, _CORS_GRANTS)
     sent = []
-    nominates = False
+    nominates = limits_frames = False
     for pair in headers:
         name, value = pair
         if name in _USUAL:
@@ -131,13 +144,36 @@ def to_client(
         elif name == b"connection":
             nominates |= value != b"keep-alive"
         elif name == b"location":
-            sent.append((name, _publicize(value, caller.origin, port)))
+            sent.append((name, _publicize(value, caller, port, origins)))
         elif name == b"set-cookie":
             if not _is_our_cookie(value):
                 sent.append(pair)
+        elif name in _ON_FRAMES:
+            limits_frames = True
+            sent.append(pair)
         elif name == b"transfer-encoding" and value.strip().lower() != b"chunked":
             raise Problem("not_http", f"Port {port} used a transfer coding other than chunked.")
+    if limits_frames and origins and (console := origins.of_console(caller)):
+        sent = let_frame(sent, console)
     return without(sent, _with_nominated(frozenset(), headers)) if nominates else sent
+
+
+def let_frame(headers: Headers, origin: bytes) -> Headers:
+    """Add `origin` to those that may frame a page. Whoever else may not, still may not."""
+
+    def widen(found: re.Match[bytes]) -> bytes:
+        sources = [each for each in found[2].split() if each.lower() != b"'none'"]
+        return b" ".join([found[1], *sources, origin])
+
+    widened = [(n, _ANCESTORS.sub(widen, value) if n == _POLICY else value) for n, value in headers]
+    if widened != headers:
+        return widened
+    # A browser goes by frame-ancestors in place of X-Frame-Options.
+    options = b",".join(_values(headers, b"x-frame-options")).lower()
+    if b"deny" not in options and b"sameorigin" not in options:
+        return headers
+    own = b"" if b"deny" in options else b"'self' "
+    return [*headers, (_POLICY, b"frame-ancestors %b%b" % (own, origin))]
 
 
 def page_origins(caller: Caller, port: int, calling_port: int | None) -> tuple[bytes, bytes]:
@@ -188,13 +224,10 @@ def _is_our_cookie(cookie: bytes) -> bool:
     return cookie.lstrip(b" \t=").startswith(LINK_NAME)
 
 
-def _publicize(location: bytes, origin: bytes, port: int) -> bytes:
-    """A browser cannot follow a redirect to the view's own address, so it gets the public one."""
-    found = LOOPBACK_URL.match(location)
-    return origin + location[found.end() :] if found and int(found[1]) == port else location
-
-
-def _may_be_server_action(fields: dict[bytes, bytes]) -> bool:
-    # Next compares X-Forwarded-Host with Origin on these, and Origin now says localhost.
-    kind = fields.get(b"content-type", b"").lower()
-    return b"next-action" in fields or kind.startswith(b"multipart/form-data")
+def _publicize(location: bytes, caller: Caller, port: int, origins: Origins | None) -> bytes:
+    """A browser cannot follow a redirect to a view's own address, so it gets the public one."""
+    if (found := LOOPBACK_URL.match(location)) is None:
+        return location
+    target = int(found[1])
+    origin = caller.origin if target == port else origins and origins.of_view(caller, target)
+    return origin + location[found.end() :] if origin else location

@@ -1,8 +1,9 @@
 """Passing one request to a view, and its response back."""
 
 import asyncio
-from collections.abc import Awaitable, Container
+from collections.abc import Awaitable, Callable, Container
 
+from supervisor.door.caller import Caller
 from supervisor.door.exchange import Exchange
 from supervisor.door.proxy import headers
 from supervisor.door.proxy.connection import ViewConnection, ViewResponse
@@ -15,7 +16,16 @@ _WATCH_SECONDS = 0.05
 
 
 class HttpProxy:
-    def __init__(self, pool: Pool, keep_host: Container[int] = ()) -> None:
+    def __init__(
+        self,
+        pool: Pool,
+        keep_host: Container[int] = (),
+        origins: headers.Origins | None = None,
+        on_error: Callable[[int, Caller, int], None] = lambda port, caller, status: None,
+    ) -> None:
+        """`on_error` is told of each response of a view's with a status of 500 or more."""
+        self._origins = origins
+        self._on_error = on_error
         self._pool = pool
         self._keep_host = keep_host
         # It takes a task to notice that a client has left. Most requests end too soon for that to
@@ -45,7 +55,9 @@ class HttpProxy:
                 else:
                     self._client_readers[view] = asyncio.create_task(_upload(exchange, view))
                 response = await view.request(head, bodiless=method == "HEAD")
-                await respond(exchange, view, response)
+                if response.status >= 500:
+                    self._on_error(port, caller, response.status)
+                await respond(exchange, view, response, self._origins)
             except BaseException as error:
                 view.close()
                 # The view may have closed an idle connection just as we took it from the pool.
@@ -95,14 +107,19 @@ class HttpProxy:
             self._tick_later()
 
 
-def respond(exchange: Exchange, view: ViewConnection, response: ViewResponse) -> Awaitable[None]:
+def respond(
+    exchange: Exchange,
+    view: ViewConnection,
+    response: ViewResponse,
+    origins: headers.Origins | None = None,
+) -> Awaitable[None]:
     """Pass on a response whose head has arrived."""
     if response.status == 101:
         raise Problem("not_http", f"Port {view.port} switched protocols without being asked to.")
     received = response.headers
     if response.status > 200 and (outer := view.outer_location):
         received = [(n, outer(value) if n == b"location" else value) for n, value in received]
-    sent = headers.to_client(received, exchange.caller, view.port, exchange.calling_port)
+    sent = headers.to_client(received, exchange.caller, view.port, exchange.calling_port, origins)
     exchange.start(response.status, sent)
     exchange.proxied = True
     # A small body has usually come with its head, and needs no coroutine of ours.

@@ -24,8 +24,7 @@ table inet {table}
 delete table inet {table}
 table inet {table} {{
     chain refuse {{
-        meta l4proto tcp reject with tcp reset
-        reject
+        {refusal}
     }}
     chain judge {{
         oifname != "lo" goto refuse
@@ -44,6 +43,7 @@ table inet {table} {{
     }}
 }}
 """
+_REJECT = "meta l4proto tcp reject with tcp reset; reject"
 # The end of its input tells this shell that we have gone. If no line came first, we were killed,
 # and it gives the agent's watchdog time to end the agent.
 _REMOVE_AT_EXIT = 'read -r _ || sleep 10; exec "$0" delete table inet "$1"'
@@ -61,7 +61,7 @@ def confine(uid: int, state_dir: Path) -> None:
             note.touch(0o600)
     except OSError as error:
         raise SettingsError(f"Cannot make {note}: {error.strerror}.") from None
-    _apply(_RULES.format(table=table_of(uid), uid=uid), "set")
+    _set_rules(table_of(uid), uid)
 
 
 def release(state_dir: Path, *, but: int | None) -> None:
@@ -94,13 +94,21 @@ class TrialRules:
             start_new_session=True,
         )
         try:
-            _apply(_RULES.format(table=table, uid=uid), "set")
+            _set_rules(table, uid)
         except SettingsError:
             self.close()
             raise
 
     def close(self) -> None:
         self._remover.communicate(b"\n")
+
+
+def _set_rules(table: str, uid: int) -> None:
+    """`reject` fails a program at once, but it is a module that a kernel may lack."""
+    try:
+        _apply(_RULES.format(table=table, uid=uid, refusal=_REJECT), "set")
+    except SettingsError:
+        _apply(_RULES.format(table=table, uid=uid, refusal="drop"), "set")
 
 
 def _nft() -> str | None:

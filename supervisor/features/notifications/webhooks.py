@@ -6,8 +6,8 @@ gets what it missed when it is back, even after a restart.
 
 import asyncio
 import base64
-import binascii
 import contextlib
+import email.utils
 import hashlib
 import hmac
 import itertools
@@ -32,6 +32,8 @@ log = logging.getLogger(__name__)
 
 _ANSWER_SECONDS = 15.0
 _LONGEST_PAUSE_SECONDS = 60.0
+_LONGEST_ASKED_SECONDS = 3600.0
+_GONE = 410
 _LAST_SECONDS = 2.0
 _LEAST_TRIES = 3
 _PATIENCE_SECONDS = 24 * 3600
@@ -108,20 +110,24 @@ class Webhook:
         encoded = without_tokens(json.dumps(body).encode())
         ident = "evt_" + hashlib.sha256(f"{event.seq} {event.time}".encode()).hexdigest()[:24]
         for tries in itertools.count(1):
-            error_text, hopeless = await self._post(ident, encoded)
+            error_text, status, asked_pause = await self._post(ident, encoded)
             if error_text and error_text != self._last_error:
                 log.warning("the webhook at %s takes no events: %s", self.url.host, error_text)
             self._last_error = error_text
             if error_text is None:
                 return
+            if status == _GONE:
+                self._last_error = "it answered 410, so it gets no more until a restart"
+                await asyncio.Future()
             too_old = self._journal.log.wall_clock() - event.time > _PATIENCE_SECONDS
-            if tries >= _LEAST_TRIES and (hopeless or too_old):
+            if tries >= _LEAST_TRIES and (status in _ABOUT_THE_EVENT or too_old):
                 log.warning("the webhook at %s did not get event %d", self.url.host, event.seq)
                 return
-            await asyncio.sleep(min(0.25 * 2 ** min(tries - 1, 16), _LONGEST_PAUSE_SECONDS))
+            pause = min(0.25 * 2 ** min(tries - 1, 16), _LONGEST_PAUSE_SECONDS)
+            await asyncio.sleep(max(pause, min(asked_pause, _LONGEST_ASKED_SECONDS)))
 
-    async def _post(self, ident: str, body: bytes) -> tuple[str | None, bool]:
-        """What went wrong, if anything did, and whether it would go wrong again."""
+    async def _post(self, ident: str, body: bytes) -> tuple[str | None, int, float]:
+        """What went wrong, if anything did, the status, and the seconds of its `Retry-After`."""
         now = str(int(self._journal.log.wall_clock()))
         headers = {"webhook-id": ident, "webhook-timestamp": now}
         if self._key:
@@ -131,20 +137,32 @@ class Webhook:
                 asyncio.timeout(_ANSWER_SECONDS),
                 fetch(self.url, headers, timeout=_ANSWER_SECONDS, body=body) as response,
             ):
-                status = response.status_code
+                status, wait = response.status_code, response.headers.get("retry-after", "")
         except (DownloadFailed, TimeoutError) as error:
-            return str(error) or "timeout", False
-        return None if 200 <= status < 300 else f"it answered {status}", status in _ABOUT_THE_EVENT
+            return str(error) or "timeout", 0, 0
+        error_text = None if 200 <= status < 300 else f"it answered {status}"
+        return error_text, status, seconds_in(wait, self._journal.log.wall_clock())
+
+
+def seconds_in(retry_after: str, now: float) -> float:
+    """It is a number of seconds, or a date."""
+    with contextlib.suppress(ValueError, OverflowError):
+        if retry_after.isdecimal():
+            return float(retry_after)
+        return email.utils.parsedate_to_datetime(retry_after).timestamp() - now
+    return 0
 
 
 def signing_key(secret: str) -> bytes:
-    """The standard writes a key as `whsec_` and base64. Any other secret is its own bytes."""
-    if not secret.startswith("whsec_"):
-        return secret.encode()
-    try:
-        return base64.b64decode(secret.removeprefix("whsec_") + "==")
-    except (binascii.Error, ValueError):
-        raise SettingsError("webhooks: secret_env: what follows whsec_ is not base64.") from None
+    """The standard's libraries take a secret as base64, with or without `whsec_` before it."""
+    with contextlib.suppress(ValueError):
+        text = secret.strip().removeprefix("whsec_").rstrip("=")
+        if key := base64.b64decode(text + "=" * (-len(text) % 4), validate=True):
+            return key
+    raise SettingsError(
+        "webhooks: secret_env: the secret must be base64, as receivers decode it. Make one with: "
+        "echo whsec_$(openssl rand -base64 32)"
+    )
 
 
 def signature(key: bytes, ident: str, timestamp: str, body: bytes) -> str:

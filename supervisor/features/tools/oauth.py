@@ -62,7 +62,9 @@ class LoginClient:
             request = await self._auth.start_authorization(
                 self._challenge, session_id=_SESSION, redirect_uri=redirect
             )
-        return request.url, request.state
+        added = self._server.oauth.parameters if self._server.oauth else {}
+        url = str(httpx.URL(request.url).copy_merge_params(added)) if added else request.url
+        return url, request.state
 
     async def finish(self, callback_url: str) -> list[str]:
         with _for_the_operator(self._secrets):

@@ -258,6 +258,10 @@ class _NewService(_Named):
     cwd: str = Field(".", description="A folder in the workspace.")
 
 
+class _OldService(_Named):
+    remove: bool = Field(False, description="Forget it too.")
+
+
 class _Logs(_Named):
     limit: int = Field(200, gt=0, description="How many of the newest lines. 200 are kept.")
 
@@ -294,9 +298,11 @@ def service_tools(places: Places, caller: Owner, agent: Agent, audit: AuditTrail
         finally:
             agent.views.drop()
 
-    async def service_stop(arguments: _Named, call: Call) -> Json:
-        """End a service, with all that it has started."""
-        stopped = await (await services_for(arguments, call)).stop(arguments.name, caller)
+    async def service_stop(arguments: _OldService, call: Call) -> Json:
+        """End a service, with all that it has started. It stays stopped until service_start."""
+        stopped = await (await services_for(arguments, call)).stop(
+            arguments.name, caller, remove=arguments.remove
+        )
         agent.views.drop()
         return success(stopped)
 
@@ -311,7 +317,7 @@ def service_tools(places: Places, caller: Owner, agent: Agent, audit: AuditTrail
 
     tools: dict[Any, type[Arguments]] = {
         service_start: _NewService,
-        service_stop: _Named,
+        service_stop: _OldService,
         service_list: Arguments,
         service_logs: _Logs,
     }

@@ -48,6 +48,7 @@ _LAST_WORDS_SECONDS = 0.2
 _POLL_SECONDS = 0.02
 _MAX_SERVICES = 20
 _TRIAL_SECONDS = 1.0
+_FROM_A_STRANGER, _STOPPED = 1, 2  # Why one is held, and so does not start with the supervisor.
 
 
 class Owner(StrEnum):
@@ -68,9 +69,9 @@ class ServiceStore:
     def __init__(self, state_dir: Path) -> None:
         self._database = _open(state_dir)
 
-    def held_now(self) -> set[str]:
-        """The names of those that stay stopped until they are saved again. It blocks."""
-        return {name for (name,) in self._database.read_now("SELECT name FROM services WHERE held")}
+    def held_now(self) -> dict[str, int]:
+        """Those that stay stopped until they are saved again, each with why. It blocks."""
+        return dict(self._database.read_now("SELECT name, held FROM services WHERE held"))
 
     def load_now(self) -> list[Definition]:
         """It blocks, and is for start-up. The oldest come first."""
@@ -89,6 +90,12 @@ class ServiceStore:
             durable=True,
         )
 
+    async def hold(self, name: str) -> None:
+        statement = f"UPDATE services SET held = {_STOPPED} WHERE name = ?"
+        await self._database.write(
+            lambda database: database.execute(statement, [name]), durable=True
+        )
+
     async def remove(self, name: str) -> None:
         await self._database.write(
             lambda database: database.execute("DELETE FROM services WHERE name = ?", [name]),
@@ -101,7 +108,7 @@ class ServiceStore:
 
 def hold_services(state_dir: Path) -> None:
     """For state that may be a stranger's."""
-    amend(_open(state_dir), "UPDATE services SET held = 1")
+    amend(_open(state_dir), f"UPDATE services SET held = {_FROM_A_STRANGER}")
 
 
 def _open(state_dir: Path) -> Database:
@@ -113,15 +120,14 @@ class _Run(NamedTuple):
     actor: Actor
     output: ChildLog
     reading: list[asyncio.Task[None]]
+    report: Callable[[str], None]
 
     async def ended(self) -> Failure:
         status = await self.process.wait()
         await asyncio.wait(self.reading, timeout=_LAST_WORDS_SECONDS)
         said = self.output.tail()
-        return Failure(
-            f"The {self.process.launch.name} {describe_exit(status)}.",
-            said and f"Its last lines:\n{said}",
-        )
+        self.report(text := f"The {self.process.launch.name} {describe_exit(status)}.")
+        return Failure(text, said and f"Its last lines:\n{said}")
 
 
 class Service:
@@ -145,12 +151,15 @@ class Service:
     def lines(self) -> list[str]:
         return list(self._keeper.history) if self._keeper else []
 
-    def start(self, launcher: Launcher) -> None:
+    def start(self, launcher: Launcher, earlier_lines: Sequence[str] = ()) -> None:
         async def launch(stack: AsyncExitStack) -> _Run:
             return await self._launch(stack, launcher, keeper.history)
 
         if self._task is None:
             keeper = KeepAlive(f"service {self.definition.name}", launch, time.monotonic)
+            keeper.history.extend(
+                earlier_lines and [*earlier_lines, "[supervisor] It starts anew."]
+            )
             keeper.want()
             self._keeper, self._task = keeper, asyncio.create_task(keeper.run())
 
@@ -192,7 +201,9 @@ class Service:
         reading = [asyncio.create_task(output.follow(p)) for p in (process.stdout, process.stderr)]
         for task in reading:
             stack.push_async_callback(stop, task)
-        return _Run(process, actor, output, reading)
+        subject, conversation = (launch.name, actor.conversation), actor.conversation
+        report = partial(launcher.troubles.note, subject, conversation, log=history)
+        return _Run(process, dataclasses.replace(actor, log=history), output, reading, report)
 
 
 class ServiceManager:
@@ -206,7 +217,9 @@ class ServiceManager:
         self._turn = asyncio.Lock()
         configured = () if layout.checkout else settings.services
         self._services = {each.name: self._configured(each) for each in configured}
-        self._held = self._store.held_now() - self._services.keys()
+        self._held = {
+            n: why for n, why in self._store.held_now().items() if n not in self._services
+        }
         agent_may = settings.agent.services and settings.agent.permissions != "deny"
         for stored in self._store.load_now():
             if stored.owner is not Owner.AGENT or agent_may:
@@ -238,7 +251,8 @@ class ServiceManager:
             *(
                 f"The service {name} came with state that was in the project, and may be somebody "
                 f"else's. Read it in `supervisor services`, then: supervisor services start {name}"
-                for name in sorted(self._held & self._services.keys())
+                for name in sorted(self._held.keys() & self._services.keys())
+                if self._held[name] == _FROM_A_STRANGER
             ),
         ]
 
@@ -262,9 +276,9 @@ class ServiceManager:
         """Start a service in place of any of that name."""
         return await uninterrupted(self._replace(wanted, by, launcher))
 
-    async def stop(self, name: str, by: Owner) -> Json:
-        """One from the settings stays listed, and starts again with the supervisor."""
-        return await uninterrupted(self._stop(name, by))
+    async def stop(self, name: str, by: Owner, *, remove: bool = False) -> Json:
+        """It can be started again by its name. One from the settings starts again when we do."""
+        return await uninterrupted(self._stop(name, by, remove))
 
     async def _replace(self, wanted: Definition, by: Owner, launcher: Launcher) -> Json:
         async with self._turn:
@@ -280,22 +294,22 @@ class ServiceManager:
                 await old.stop()
             self._services[wanted.name] = service
             try:
-                await self._try_out(service, launcher)
+                await self._try_out(service, launcher, old.lines if old else [])
             except SupervisorError:
                 await service.stop()
                 if old:
                     self._services[wanted.name] = old
                     if was_wanted:
-                        old.start(launcher)
+                        old.start(launcher, old.lines)
                 else:
                     del self._services[wanted.name]
                 raise
         log.info("the %s started the service %s", by, wanted.name)
         return service.status()
 
-    async def _try_out(self, service: Service, launcher: Launcher) -> None:
+    async def _try_out(self, service: Service, launcher: Launcher, lines: list[str]) -> None:
         """A command that fails at once is a mistake to report, and not one to repeat for ever."""
-        service.start(launcher)
+        service.start(launcher, lines)
         if failure := await service.early_failure(_TRIAL_SECONDS):
             hint = (
                 shell_hint(service.definition.command) if isinstance(failure, CannotStart) else ""
@@ -305,16 +319,18 @@ class ServiceManager:
             )
         if service.definition.owner is not Owner.SETTINGS:
             await self._store.save(service.definition)
-            self._held.discard(service.definition.name)
+            self._held.pop(service.definition.name, None)
 
-    async def _stop(self, name: str, by: Owner) -> Json:
+    async def _stop(self, name: str, by: Owner, remove: bool) -> Json:
         async with self._turn:
             self._refuse_others(name, by)
             service = self._find(name)
             await service.stop()
-            if service.definition.owner is not Owner.SETTINGS:
+            if remove and service.definition.owner is not Owner.SETTINGS:
                 await self._store.remove(name)
                 del self._services[name]
+            else:
+                await self._store.hold(name)
         log.info("the %s stopped the service %s", by, name)
         return {"stopped": True}
 
@@ -347,7 +363,7 @@ class ServiceManager:
                 f"The service {name} comes from the settings. Change it there, or give no command."
             )
         if not known and len(self._services) >= _MAX_SERVICES:
-            raise SupervisorError(f"There can be {_MAX_SERVICES} services. Stop one first.")
+            raise SupervisorError(f"There can be {_MAX_SERVICES} services. Remove one first.")
 
     def _defined(self, definition: Definition) -> Service:
         name, command, cwd, *_ = definition

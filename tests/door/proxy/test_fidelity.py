@@ -160,8 +160,5 @@ def test_a_view_sees_a_visitor_on_localhost(proxy, closing):
     seen, local = view.requests[0], b"localhost:%d" % view.port
     assert (seen.get("host"), seen.get("origin")) == (local, b"http://" + local)
     assert seen.get("referer") == b"http://%b/a" % local
-    assert (seen.get("x-forwarded-host"), seen.get("x-forwarded-proto")) == (
-        b"agent.test",
-        b"https",
-    )
+    assert (seen.get("x-forwarded-host"), seen.get("x-forwarded-proto")) == (None, None)
     assert answer.get("location") == b"https://agent.test/next?a"

@@ -2,15 +2,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from supervisor.door.proxy.headers import to_client, to_view
+from supervisor.door.proxy.headers import let_frame, to_client, to_view
 from tests.support.callers import caller_of
 
 PUBLIC = [(b"host", b"app.test:3000"), (b"x-forwarded-proto", b"https")]
 
 
-def seen_by_view(*headers, method="GET"):
+def seen_by_view(*headers, method="GET", **options):
     sent = [*PUBLIC, *headers]
-    return dict(to_view(sent, caller_of(sent, method=method), 5173))
+    return dict(to_view(sent, caller_of(sent, method=method), 5173, **options))
 
 
 @pytest.mark.parametrize(
@@ -31,18 +31,35 @@ def test_only_our_own_origin_becomes_localhost(name, sent, seen):
     assert seen_by_view((name, sent))[name] == (seen or sent)
 
 
+def test_the_public_host_is_told_only_with_keep_host():
+    told = {b"x-forwarded-host", b"x-forwarded-proto"}
+    forged = (b"x-forwarded-host", b"evil.test")
+    assert not told & seen_by_view(forged).keys()
+    assert {seen_by_view(forged, keep_host=True)[name] for name in told} == {
+        b"app.test:3000",
+        b"https",
+    }
+
+
 @pytest.mark.parametrize(
-    ("method", "header", "host"),
+    ("given", "policy"),
     [
-        ("GET", (b"accept", b"*/*"), b"app.test:3000"),
-        ("POST", (b"content-type", b"application/json"), b"app.test:3000"),
-        ("POST", (b"content-type", b"Multipart/Form-Data; boundary=x"), b"localhost:5173"),
-        ("POST", (b"next-action", b"abc"), b"localhost:5173"),
+        ({"x-frame-options": "DENY"}, ["frame-ancestors C"]),
+        ({"x-frame-options": "sameorigin", "csp": "a b"}, ["a b", "frame-ancestors 'self' C"]),
+        ({"x-frame-options": "DENY", "csp": "frame-ancestors *"}, ["frame-ancestors * C"]),
+        (
+            {"csp": "a; Frame-Ancestors 'NONE';b, frame-ancestors"},
+            ["a; Frame-Ancestors C;b, frame-ancestors C"],
+        ),
+        ({"csp": "img-src /frame-ancestors"}, ["img-src /frame-ancestors"]),
+        ({"x-frame-options": "ALLOWALL"}, []),
     ],
 )
-def test_the_forwarded_host_is_public_but_for_server_actions(method, header, host):
-    forged = (b"x-forwarded-host", b"evil.test")
-    assert seen_by_view(header, forged, method=method)[b"x-forwarded-host"] == host
+def test_the_console_alone_is_added_to_those_who_may_frame_a_page(given, policy):
+    sent = [
+        (n.replace("csp", "content-security-policy").encode(), v.encode()) for n, v in given.items()
+    ]
+    assert [v.decode() for n, v in let_frame(sent, b"C") if b"policy" in n] == policy
 
 
 @pytest.mark.parametrize(

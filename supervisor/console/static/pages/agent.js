@@ -3,13 +3,14 @@
 import { get } from "../server/requests.js";
 import { state, watchValue } from "../server/state.js";
 import { visibleName } from "../text/visible.js";
-import { el, fill } from "../ui/dom.js";
+import { arrange, el, fill } from "../ui/dom.js";
 import { badge, note } from "../ui/notes.js";
 import { lines, live, liveList, page, section } from "./layout.js";
-import { logListing } from "./services.js";
+import { logView } from "./services.js";
 
 /** @type {View} */
 export function agentView(signal) {
+  const printedLines = logView();
   const [status, log] = [el("div", "stack"), el("div")];
   watchValue(
     signal,
@@ -37,7 +38,7 @@ export function agentView(signal) {
   watchValue(
     signal,
     () => state.overview.log,
-    (printed) => fill(log, logListing(printed)),
+    (printed) => arrange(log, [printedLines(printed)]),
   );
   const providers = liveList(signal, {
     load: async () => (await get("/providers")).providers,

@@ -1,10 +1,10 @@
 // Tokens and connected clients: listing, making and revoking them.
 
-import { LIFETIMES } from "../preview/sharing.js";
+import { lifetimes } from "../preview/sharing.js";
 import { call } from "../server/requests.js";
 import { state } from "../server/state.js";
 import { visibleName } from "../text/visible.js";
-import { button, confirmed, copyField, dialog, handler, labelled, select } from "../ui/controls.js";
+import { button, confirmed, copyField, dialog, handler, labelled } from "../ui/controls.js";
 import { el } from "../ui/dom.js";
 import { time } from "../ui/format.js";
 import { badge, empty, note, sentence } from "../ui/notes.js";
@@ -94,20 +94,10 @@ function nameOf({ name, client, device }) {
   return visibleName(client?.name ?? (device ? `${name}, ${device}` : name));
 }
 
-/** No token outlasts the sign-in that made it, so the menu offers nothing longer. */
-function lifetimes() {
-  const left = (Date.parse(state.caller.expiresAt ?? "") - Date.now()) / 1000;
-  const possible = LIFETIMES.filter(([seconds]) => !(Number(seconds) * 0.99 > left));
-  const until = `Until ${time(state.caller.expiresAt).textContent}, when this sign-in ends`;
-  if (possible.length < LIFETIMES.length)
-    possible.push([String(Math.max(Math.floor(left), 1)), until]);
-  return select(possible, possible.at(-1)?.[0]);
-}
-
 /** @param {() => unknown} reload */
 function maker(reload) {
   const name = el("input", { required: true, placeholder: "Such as: build-server" });
-  const lifetime = lifetimes();
+  const lifetime = lifetimes("2592000");
   const boxes = Object.entries(SCOPES)
     .filter(([scope]) => state.caller.scopes.includes(scope))
     .map(([value, title]) =>

@@ -1,28 +1,28 @@
 // Where this browser can open one of the agent's apps.
 
 import { call } from "../server/requests.js";
-import { state } from "../server/state.js";
+import { folderOf, state, viewsIn } from "../server/state.js";
 
-const LINKS_KEY = "supervisor.previews";
-const LINK_SECONDS = 12 * 3600;
-const RENEW_MS = 3600_000;
+const LINK_SECONDS = 24 * 3600;
+const MAX_PORTS = 16;
 
-/** The links that this browser has made for itself, by port. @returns {Record<string, Link>} */
-export function ownLinks() {
-  return JSON.parse(sessionStorage.getItem(LINKS_KEY) ?? "{}");
+/** The other ports of the same folder, which may be parts of the same app. @param {number} port */
+export function portsBeside(port) {
+  const view = state.overview.views.find((each) => each.port === port);
+  const others = view ? viewsIn(folderOf(view.conversationId)).filter((each) => each !== view) : [];
+  return state.overview.origins
+    ? others
+        .map((each) => each.port)
+        .slice(0, MAX_PORTS - 1)
+        .sort()
+    : [];
 }
 
-/** It is never the `url` that the agent lists, which could be a script. @param {number} port */
+/** It is never the `url` that the agent lists, which could be a script.
+ * @param {number} port @returns {Promise<string>} */
 export async function addressOf(port) {
   const { viewsAreOpen, origins } = state.overview;
   if (viewsAreOpen) return (origins ?? "http://localhost:*").replace("*", String(port));
-  const known = ownLinks()[port];
-  if (known && Date.parse(known.expiresAt) > Date.now() + RENEW_MS) {
-    const { links: live } = await call("view_link_list");
-    if (live.some((/** @type {Link} */ link) => link.id === known.id)) return known.url;
-  }
-  /** @type {Link} */
-  const link = await call("view_link", { port, ttlSeconds: LINK_SECONDS });
-  sessionStorage.setItem(LINKS_KEY, JSON.stringify({ ...ownLinks(), [port]: link }));
-  return link.url;
+  const wanted = { port, ports: portsBeside(port), ttlSeconds: LINK_SECONDS, preview: true };
+  return (await call("view_link", wanted)).url;
 }

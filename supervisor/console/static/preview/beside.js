@@ -2,11 +2,12 @@
 
 import { folderOf, may, update, viewsIn, watch } from "../server/state.js";
 import { button } from "../ui/controls.js";
-import { el, fill } from "../ui/dom.js";
+import { el } from "../ui/dom.js";
 import { currentPlace, href } from "../ui/places.js";
 import { previewPane } from "./pane.js";
 
 const HIDDEN_KEY = "supervisor.previewHidden";
+const MAX_PANES = 4;
 const wide = matchMedia("(min-width: 68rem)");
 /** The folders that have had an app. @type {Set<string>} */
 const withViews = new Set();
@@ -44,24 +45,28 @@ export function previewToggle(signal) {
   return node;
 }
 
-/** The pane outlasts a visit to another page, so the app keeps its state.
+/** Each folder's pane outlasts a visit to another page, so its app keeps its state.
  * @param {() => boolean} isInConversation */
 export function previewColumn(isInConversation) {
   const node = el("aside", "beside");
-  /** @type {AbortController | null} */
-  let shown = null;
-  let folder = "";
+  /** The one that was shown last stands last. @type {Map<string, {node: HTMLElement, end: AbortController}>} */
+  const panes = new Map();
   watch(null, () => {
     node.hidden = !(isBeside() && isInConversation());
-    if (isInConversation() && (node.hidden || folder !== folderHere())) {
-      shown?.abort();
-      shown = null;
-      fill(node);
-    }
-    if (!shown && !node.hidden) {
-      folder = folderHere();
-      shown = new AbortController();
-      fill(node, previewPane(shown.signal, 0, { folder }));
+    if (node.hidden) return;
+    const [folder, end] = [folderHere(), new AbortController()];
+    const shown = panes.get(folder) ?? {
+      node: node.appendChild(previewPane(end.signal, 0, { folder })),
+      end,
+    };
+    panes.delete(folder);
+    panes.set(folder, shown);
+    for (const [name, pane] of panes) {
+      pane.node.hidden = pane !== shown;
+      if (panes.size <= MAX_PANES && name === folderOf(name)) continue;
+      pane.end.abort();
+      pane.node.remove();
+      panes.delete(name);
     }
   });
   return node;

@@ -38,12 +38,7 @@ export function openView(signal, { rest, query }) {
     signal,
     "Open the app",
     "",
-    empty(
-      "preview",
-      title,
-      "This lets this browser into the app, by a link that you can revoke under Links.",
-      action,
-    ),
+    empty("preview", title, "This lets this browser into the app, until you sign out.", action),
   );
 }
 
