@@ -165,7 +165,7 @@ def test_a_mode_that_asks_less_is_obeyed_and_warned_of(deployment, operator):
         f"The agent may act without asking: the conversation {loose['conversationId']} is in the "
         f"mode {mode!r}."
     ]
-    operator.client.call("conversation_close", loose)
+    operator.client.call("conversation_close", {"conversationId": loose["conversationId"]})
     assert operator.warnings() == []
 
 

@@ -69,7 +69,7 @@ def test_a_code_signs_in_once_and_leaves_the_address(page, supervisor):
 def test_a_token_is_shown_only_what_its_scopes_allow(page, supervisor):
     open_console(page, supervisor, token=token_with(supervisor, "read")["token"])
     expect(page.locator("main")).to_contain_text("This token cannot give tasks")
-    expect(page.locator(".pages a")).to_have_text(["Usage", "Hosts", "Tools", "Trace"])
+    expect(page.locator(".pages a")).to_have_text(["Usage", "Hosts", "Tools", "Trace", "Devices"])
     assert (box(page).count(), page.locator("iframe").count()) == (0, 0)
     go(page, "#/files")
     expect(page.locator("main")).to_contain_text("It needs the scope “workspace”")
@@ -90,6 +90,7 @@ def test_a_token_is_made_and_revoked(page, supervisor):
     bearer = {"authorization": "Bearer " + page.get_by_label("The new token").input_value()}
     caller = supervisor.http.get("/_supervisor/whoami", headers=bearer).json()
     assert sorted(caller["scopes"]) == ["read", "run"]
+    button(page.get_by_role("dialog"), "Close").click()
     button(page.locator("li", has_text="build-server"), "Revoke").click()
     button(page, "Revoke it").click()
     expect(page.locator("li", has_text="build-server")).to_have_count(0)

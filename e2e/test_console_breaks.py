@@ -92,13 +92,11 @@ def test_a_restart_loses_no_prompt_and_leaves_no_stale_error(page, launch, closi
     first.stop()
     expect(page.locator("#state")).to_have_text("unreachable")
     send(page, "echo after")
-    expect(page.locator(".toast")).to_contain_text("cannot be reached")
-    expect(box(page)).to_have_value("echo after")
+    expect(page.get_by_role("status").filter(has_text="echo after")).to_contain_text("kept here")
 
     launch(SHELL, folder=first.folder, arguments=arguments).ready()
     expect(page.locator("#state")).to_have_text("ready")
     expect(page.locator(".note.bad, .toast")).to_have_count(0)
-    box(page).press("Enter")
     expect(page.locator(".terminal")).to_have_text(["before", "after"])
 
 

@@ -29,7 +29,8 @@ from tests.support.toolbox import Toolbox, entry, tool
 SIDEWAYS = """() => [...document.querySelectorAll("html, main, .scroller, dialog, .sidebar")]
     .filter(node => node.scrollWidth > node.clientWidth).map(node => node.outerHTML.slice(0, 60))"""
 UNNAMED = """() => [...document.querySelectorAll("a, button, select, textarea, input, summary")]
-    .filter(node => !node.hidden && !(node.ariaLabel || node.labels?.length || node.textContent))
+    .filter(node => !node.closest("[hidden]"))
+    .filter(node => !(node.ariaLabel || node.labels?.length || node.textContent))
     .map(node => node.outerHTML)"""
 
 

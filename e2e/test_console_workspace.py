@@ -102,7 +102,7 @@ def test_an_upload_replaces_a_file_only_when_told_to(page, supervisor):
         lambda r: r.fulfill(status=500) if r.request.method == "HEAD" else r.fallback(),
     )
     upload(b"\0unchecked")
-    expect(page.locator(".toast")).to_contain_text("cannot be reached")
+    expect(page.get_by_role("dialog")).to_contain_text("cannot be reached")
     assert file.read_bytes() == b"\0first"
     page.unroute("**/files/*")
     page.reload()

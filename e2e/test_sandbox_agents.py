@@ -71,7 +71,7 @@ def test_a_conversation_from_before_the_sandbox_keeps_its_memory_and_sees_no_oth
         laptop.write(path, text)
     supervisor = begin(laptop, name, SUPERVISOR_SANDBOX="off")
     laptop.task("[[say persimmon]]")
-    laptop.task("[[say loquat]]", **supervisor.call("conversation_new"))
+    laptop.task("[[say loquat]]", **supervisor.call("conversation_new", checkout=False))
     supervisor.stop()
     begin(laptop, name)
     assert "persimmon" in laptop.task("[[recall]]")

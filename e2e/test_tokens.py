@@ -179,7 +179,7 @@ def test_run_finds_no_way_to_have_a_real_agent_write_unasked(launch, model, tmp_
     owner = launch(agent_table(model, preset=name), env=env).listening()
     eventually(lambda: owner.agent()["state"] == "ready", PATIENCE)
     runner, file = holder_of(owner, "read", "run"), owner.folder / "index.html"
-    assert runner.made["warnings"] == []
+    assert [text[:13] for text in runner.made["warnings"]] == ["In a checkout"]
 
     (main,) = runner.call("conversation_list")["conversations"]
     for mode in main["modes"]:
