@@ -1,7 +1,6 @@
-"""The recipes in docs/agents.md, as they are written there. The model is scripted."""
+"""The settings in examples/recipes, as they are. The model is scripted."""
 
 import json
-import re
 import sys
 from pathlib import Path
 
@@ -13,13 +12,7 @@ from supervisor.agent.presets import PRESETS
 from tests.support.running import closed_port, eventually
 from tests.support.toolbox import Toolbox, tool
 
-GUIDE = (Path(__file__).parent.parent / "docs" / "agents.md").read_text()
-
-
-def recipe(title):
-    """The code blocks under a recipe's heading, by language."""
-    section = GUIDE.partition(f"\n### {title}\n")[2].partition("\n#")[0]
-    return dict(re.findall(r"```(\w+)\n(.*?)```", section, re.DOTALL))
+RECIPES = Path(__file__).parent.parent / "examples" / "recipes"
 
 
 @pytest.mark.parametrize("name", PRESETS)
@@ -27,12 +20,14 @@ def test_a_recipe_writes_a_file_serves_it_and_calls_the_gateway(
     name, model, launch, closing, tmp_path, tmp_path_factory
 ):
     preset, home, port = PRESETS[name], tmp_path_factory.mktemp("home"), closed_port()
-    blocks = recipe(preset.title)
-    if "json" in blocks:
+    if name == "gemini":
         (tmp_path / ".gemini").mkdir()
-        (tmp_path / ".gemini/settings.json").write_text(blocks["json"])
+        (tmp_path / ".gemini/settings.json").write_text(
+            (RECIPES / "gemini-settings.json").read_text()
+        )
     added = offline(model) | {preset.base_url_variable: model.url + preset.base_url_suffix}
-    settings = blocks["toml"] + "".join(f"env.{k} = {json.dumps(v)}\n" for k, v in added.items())
+    settings = (RECIPES / f"{name}.toml").read_text()
+    settings += "".join(f"env.{k} = {json.dumps(v)}\n" for k, v in added.items())
     settings += Toolbox(home, "box", tool("look", "Look at the weather.")).entry(read=["look"])
     supervisor = launch(settings, tmp_path, env=environment(name, model, home))
     operator = closing(Operator.of(supervisor)).ready()

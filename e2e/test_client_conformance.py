@@ -20,7 +20,7 @@ from e2e.namespaces import Namespace
 from tests.support.running import eventually
 from tests.support.toolbox import NO_AGENT
 
-MANUAL = (Path(__file__).parent.parent / "docs" / "mcp.md").read_text()
+MANUAL = (Path(__file__).parent.parent / "docs" / "benchmarks.md").read_text()
 REQUIREMENTS = INSTALLED / "node_modules/@modelcontextprotocol/conformance/requirements"
 COMMAND = """#!/bin/sh
 name=$(echo "$MCP_CONFORMANCE_SCENARIO" | tr / _)

@@ -7,7 +7,6 @@ from playwright.sync_api import expect
 
 from e2e.console import (
     address,
-    box,
     button,
     no_errors,  # noqa: F401
     open_console,

@@ -8,7 +8,7 @@ from e2e.conftest import PATH
 from tests.support.commands import output, run
 from tests.support.toolbox import NO_AGENT, entry, ids, verdict
 
-GUIDE = (Path(__file__).parent.parent / "docs" / "gateway.md").read_text()
+GUIDE = (Path(__file__).parent.parent / "docs" / "tools.md").read_text()
 
 
 def test_the_guides_policy_on_a_real_repository(launch, tmp_path):

@@ -16,7 +16,7 @@ def test_a_process_whose_environment_cannot_be_read_is_passed_over(monkeypatch):
 
     monkeypatch.setattr(psutil.Process, "environ", fail)
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE, start_new_session=True) as child:
-        tree = process_tree.ProcessTree(child.pid, process_tree.new_marker())
+        tree = process_tree.ProcessTree(process_tree.new_marker(), child.pid)
         assert [each.pid for each in tree.members()] == [child.pid]
 
 

@@ -95,7 +95,7 @@ def test_a_client_connects_on_a_laptop_and_on_the_control_origin(deploy, start, 
 
 
 def test_claude_code(world, deploy, page, tmp_path, closing):
-    """The steps of docs/connect.md. Its metadata document is a stand-in, as claude.ai is."""
+    """The steps of docs/access.md. Its metadata document is a stand-in, as claude.ai is."""
     world.publish_client(
         "https://claude.ai/oauth/claude-code-client-metadata",
         client_name="Claude Code",

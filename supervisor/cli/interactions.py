@@ -54,24 +54,31 @@ def views(client: CommandClient) -> None:
 @click.command()
 @click.argument("port", type=click.IntRange(1, 65535), nargs=-1)
 @click.option("--ttl", type=click.IntRange(1), metavar="SECONDS", help="Default: one day.")
+@click.option("--name", help="Whom or what it is for, as --list shows it.")
 @click.option("--list", "listing", is_flag=True, help="List the links that still work instead.")
 @click.option("--revoke", metavar="ID", help="End the link with this id instead.")
 @with_client
 def link(
-    client: CommandClient, port: tuple[int, ...], ttl: int | None, listing: bool, revoke: str | None
+    client: CommandClient,
+    port: tuple[int, ...],
+    *,
+    ttl: int | None,
+    name: str | None,
+    listing: bool,
+    revoke: str | None,
 ) -> None:
     """Make a share link to the view on PORT, or to the default view.
 
     For an app on several ports, name them all. The link opens at the first.
     """
-    if sum([bool(port or ttl), listing, revoke is not None]) > 1:
+    if sum([bool(port or ttl or name), listing, revoke is not None]) > 1:
         raise click.UsageError("--list and --revoke each take no PORT and no other option.")
     if listing:
         emit(client.call("view_link_list", {}))
     elif revoke is not None:
         emit(client.call("view_link_revoke", {"id": revoke}))
     else:
-        arguments = {"port": port and port[0], "ports": port[1:], "ttlSeconds": ttl}
+        arguments = {"port": port and port[0], "ports": port[1:], "ttlSeconds": ttl, "name": name}
         emit(client.call("view_link", {key: value for key, value in arguments.items() if value}))
 
 

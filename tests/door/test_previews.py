@@ -156,11 +156,13 @@ def test_an_ended_link_says_so_and_shows_no_other_app(supervisor, browser, front
 
 def test_links_are_listed_with_their_ports_and_no_secret_across_a_restart(launch):
     first = launch(scripted(), env=ENV).ready()
-    made = [output("link", *ports, against=first) for ports in (["3000"], ["5173", "8000", "5173"])]
+    asked = ["3000"], ["5173", "8000", "5173"]
+    made = [output("link", *ports, "--name", "review", against=first) for ports in asked]
     first.stop()
     assert output("link", "--list", against=launch(scripted(), first.folder, env=ENV).ready()) == {
         "links": [
             {"id": link["id"], "ports": ports, "expiresAt": link["expiresAt"]}
+            | {"name": "review", "createdBy": "owner"}
             for link, ports in zip(made, ([3000], [5173, 8000]), strict=True)
         ]
     }

@@ -1,11 +1,11 @@
-"""The guide's counts of calls are what the commands make."""
+"""The documented counts of calls are what the commands make."""
 
 import re
 from pathlib import Path
 
 import pytest
 
-GUIDE = (Path(__file__).parents[2] / "docs" / "fleet.md").read_text()
+GUIDE = (Path(__file__).parents[2] / "docs" / "benchmarks.md").read_text()
 COUNTS = re.findall(r"^\| (`.*) \| (\d+) \| (\d+) \|$", GUIDE, re.MULTILINE)
 
 

@@ -147,6 +147,8 @@ def test_a_service_is_started_read_and_stopped(run):
     assert [each["name"] for each in json.loads(run("services").stdout)["services"]] == ["web"]
     assert json.loads(run("services", "logs", "web").stdout) == {"lines": ["up"]}
     run("services", "stop", "web")
+    assert json.loads(run("services").stdout)["services"][0]["state"] == "stopped"
+    run("services", "remove", "web")
     assert json.loads(run("services").stdout) == {"services": []}
 
 

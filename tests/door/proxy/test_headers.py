@@ -93,4 +93,4 @@ def test_end_to_end_headers_keep_their_order_and_nominated_ones_go(headers, nomi
     sent = [*headers, (b"connection", b" , ".join(sorted(nominated)).upper())]
     kept = [pair for pair in headers if pair[0] not in nominated]
     assert to_client(sent, caller_of(PUBLIC), 1) == kept
-    assert to_view(sent, caller_of(sent), 1)[1:-3] == kept
+    assert to_view(sent, caller_of(sent), 1)[1:-1] == kept
