@@ -4,10 +4,12 @@ It needs a limit of 20,000 open files, or more.
 """
 
 import contextlib
+import itertools
 import json
 import random
 import sqlite3
 import statistics
+import string
 import sys
 import time
 from collections.abc import Callable
@@ -28,6 +30,8 @@ from bench.rig import (
 Figures = dict[str, float]
 
 WORDS = [f"{a}{b}{c}ing" for a in "bcdfglmprst" for b in "aeiou" for c in "bcdfglmnprstvz"]
+VOCABULARY = ["".join(random.Random(n).choices(string.ascii_lowercase, k=6)) for n in range(20_000)]
+ZIPF = list(itertools.accumulate(1 / rank for rank in range(1, len(VOCABULARY) + 1)))
 
 
 def milliseconds(work: Callable[[int], object], times: int = 200) -> float:
@@ -75,6 +79,11 @@ def streams(rig: Rig, count: int) -> Figures:
         }
 
 
+def prose(seed: int) -> str:
+    """70 words, as unevenly used as those of a language."""
+    return " ".join(random.Random(str(seed)).choices(VOCABULARY, cum_weights=ZIPF, k=70))
+
+
 def interactions(rig: Rig, count: int) -> Figures:
     """They are imported from a file such as the first release wrote, before the timing begins."""
     port, kind = free_port(), 'kind = "command"'
@@ -82,8 +91,8 @@ def interactions(rig: Rig, count: int) -> Figures:
     with contextlib.closing(sqlite3.connect(folder / "interactions.sqlite3")) as database, database:
         database.execute("CREATE TABLE interactions (id, state, started, ended, input, outcome)")
         database.execute("CREATE TABLE notes (name, value)")
-        row = ("completed", time.time(), time.time(), "x" * 500, json.dumps({"value": "x" * 500}))
-        rows = ((number, *row) for number in range(count))
+        ended = "completed", time.time(), time.time()
+        rows = ((n, *ended, prose(n), json.dumps({"value": prose(~n)})) for n in range(count))
         database.executemany("INSERT INTO interactions VALUES (?, ?, ?, ?, ?, ?)", rows)
     with rig.supervisor(port, ["cat"], agent_settings=kind):
         pass
@@ -107,11 +116,22 @@ def interactions(rig: Rig, count: int) -> Figures:
                 connection, "interaction_await", {"interactionId": str(number * 7919 % count)}
             )
 
+        def search(*ranks: int, letters: int | None = None) -> float:
+            query = " ".join(VOCABULARY[rank][:letters] for rank in ranks)
+
+            def once(_: int) -> None:
+                assert call_tool(connection, "interaction_list", {"query": query})["interactions"]
+
+            return milliseconds(once)
+
         return {
             "s to start": ready,
             "ms to run one": milliseconds(run),
             "ms to fetch one": milliseconds(fetch),
             "ms to list 50": milliseconds(lambda _: call_tool(connection, "interaction_list", {})),
+            "ms to search, the commonest word": search(0),
+            "ms to search, three words": search(0, 30, 3000),
+            "ms to search, two words' starts": search(0, 1, letters=3),
             "MB": resident_mb(process),
         }
 

@@ -13,6 +13,7 @@ import sys
 import threading
 import time
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -149,11 +150,8 @@ class Clients:
                 return False
 
     def _task(self, conversation: str, word: str) -> None:
-        try:
+        with self._noting_a_full_disk():
             ident = self._driver.start(word, conversation=conversation)
-        except ToolError as error:
-            self.met_a_full_disk |= "disk is full" in str(error)
-            raise
         if self.started.setdefault(ident, (conversation, word)) != (conversation, word):
             raise Fault(f"the id {ident} came twice")
         value = self._driver.wait(ident)["value"]
@@ -163,6 +161,14 @@ class Clients:
         if value not in (" ".join([*steps, ending]) for ending in endings):
             raise Fault(f"a wrong result for {word}: {value[-80:]}")
         self.results[ident] = value
+
+    @contextlib.contextmanager
+    def _noting_a_full_disk(self) -> Iterator[None]:
+        try:
+            yield
+        except ToolError as error:
+            self.met_a_full_disk |= "disk is full" in str(error)
+            raise
 
     def _redo(self, task: dict[str, str]) -> None:
         try:
@@ -250,22 +256,37 @@ def settled_log(clients: Clients) -> list[Event]:
     return stored
 
 
-def main(seconds: float) -> list[str]:
-    """Return the faults."""
-    with Rig() as rig, ThreadingHTTPServer(("127.0.0.1", 0), Model) as model:
+@contextlib.contextmanager
+def supervising(rig: Rig, run: Run, agent_settings: str = "") -> Iterator[None]:
+    """The agent works in `work`, and has its model and its tool server."""
+    with ThreadingHTTPServer(("127.0.0.1", 0), Model) as model:
         threading.Thread(target=model.serve_forever, daemon=True).start()
         rig.callback(model.shutdown)
-        run = Run(rig, seconds, (ClientError,))
         for name in ("work", "acts"):
-            (rig.folder / name).mkdir()
+            (rig.folder / name).mkdir(exist_ok=True)
         tools = shlex.join([*AGENT, "--tools", rig.write("tools.json", json.dumps(TOOLS))])
         server = json.dumps(["sh", "-c", f"tee -a {rig.folder}/calls | {tools}"])
         with run.supervising(
             [sys.executable, "-S", str(ROOT / "bench/stress_agent.py"), str(rig.folder / "acts")],
             env={"SUPERVISOR_TOKEN": TOKEN, "STRESS_KEY": MODEL_KEY},
             settings=SETTINGS.format(server=server, model=model.server_port),
-            agent_settings='kind = "acp"\npermissions = "ask"\ncwd = "work"',
+            agent_settings=f'kind = "acp"\npermissions = "ask"\ncwd = "work"\n{agent_settings}',
         ):
+            yield
+
+
+def report(run: Run, clients: Clients, checks: dict[str, bool]) -> list[str]:
+    secret = [word for word in (TOKEN, MODEL_KEY, *clients.tokens) if word in run.log]
+    checks[f"{len(secret)} secrets in the log"] = not secret
+    checks["the disk was full"] = clients.met_a_full_disk
+    return run.report(checks)
+
+
+def main(seconds: float) -> list[str]:
+    """Return the faults."""
+    with Rig() as rig:
+        run = Run(rig, seconds, (ClientError,))
+        with supervising(rig, run):
             clients = Clients(run)
             threading.Thread(target=clients.follow, daemon=True).start()
             loads = [(clients.conversation, 0.05)] * 4
@@ -273,7 +294,4 @@ def main(seconds: float) -> list[str]:
             run.go(loads, VICTIMS, attendants=[(clients.answer, 0.1)] * 2)
             checks = check_log(clients, settled_log(clients)) | check_state(clients)
             checks |= check_actions(clients, rig.folder)
-        secret = [word for word in (TOKEN, MODEL_KEY, *clients.tokens) if word in run.log]
-        checks[f"{len(secret)} secrets in the log"] = not secret
-        checks["the disk was full"] = clients.met_a_full_disk
-        return run.report(checks)
+        return report(run, clients, checks)
