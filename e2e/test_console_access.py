@@ -148,11 +148,13 @@ def test_behind_an_edge_with_ports_each_app_is_previewed(page, launch, closing, 
     first, second = (closing(Recorder(response(name))).port for name in (b"first", b"second"))
     supervisor = launch(scripted(), env={"SUPERVISOR_TOKEN": TOKEN}).ready()
     supervisor.call("set_views", ports=[first, second])
-    edges.start_caddy(program, tmp_path, supervisor, edges.one_site_for_each(443, 442, second))
+    edges.start_caddy(
+        program, tmp_path, supervisor, edges.one_site_for_each(443, 442, first, second)
+    )
     page.goto(f"https://app.edge:442/console#code={supervisor.call('console_code')['code']}")
     body = page.frame_locator("iframe").locator("body")
     expect(body).to_have_text("first")
-    assert body.evaluate("() => origin") == "https://app.edge"
+    assert body.evaluate("() => origin") == f"https://app.edge:{first}"
     page.get_by_label("App", exact=True).select_option(str(second))
     expect(body).to_have_text("second")
     assert body.evaluate("() => origin") == f"https://app.edge:{second}"

@@ -128,6 +128,7 @@ def test_a_services_log_is_shown_and_it_is_stopped(page, supervisor):
     expect(page.locator(".log")).to_contain_text("serving now")
     go(page, "#/services")
     button(page, "Stop").click()
+    button(page, "Remove").click()
     expect(page.locator("main")).to_contain_text("There is no service yet")
 
 

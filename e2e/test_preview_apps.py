@@ -68,7 +68,7 @@ class Site:
     def visitor(self, browser, stack, *ports):
         """The page of somebody who has only a link from the Share dialog."""
         button(self.page, "Share").click()
-        self.page.get_by_label("Name").fill("For Ada")
+        self.page.get_by_role("textbox", name="Name").fill("For Ada")
         for port in ports:
             self.page.get_by_label(f"Port {port}").check()
         button(self.page, "Make a link").click()
@@ -178,8 +178,8 @@ def test_a_waiting_page_outlasts_a_restart_of_the_supervisor(launch, page):
     first = launch(SHELL, arguments=arguments).ready()
     page.goto(f"http://{port}.agent.localhost:{first.port}/#place")
     expect(page.locator("h1")).to_have_text("No app here yet")
-    with page.expect_event("requestfailed"):
-        first.stop()
+    first.stop()
+    page.wait_for_timeout(2500)  # It asks each second. Playwright shows no request for an icon.
     site = Site(launch(None, first.folder, arguments=arguments, env={"PATH": PATH}).ready(), page)
     site.serve("web", f"python -m http.server {port} --bind 127.0.0.1", port)
     expect(page.locator("h1")).to_contain_text("Directory listing")
