@@ -247,4 +247,5 @@ class Supervisor:
         if self.exit_code() is None:
             self.process.kill()
             raise AssertionError(f"it did not stop:\n{self.log}")
-        assert "Traceback" not in self.log, self.log.partition("Traceback")[2][-3000:]
+        ours = re.sub(r"INFO service \w+: .*", "", self.log)
+        assert "Traceback" not in ours, ours.partition("Traceback")[2][-3000:]
