@@ -13,7 +13,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from e2e.agents import PROGRAMS
+from e2e.agents import PROGRAMS, base_url
 from e2e.internet import Internet
 from e2e.scripted_model import ScriptedModel
 from supervisor.agent.presets import PRESETS
@@ -101,7 +101,7 @@ class Laptop:
 
     def key_for(self, name):
         preset = PRESETS[name]
-        url = self.model.url + preset.base_url_suffix
+        url = base_url(preset, self.model)
         return {preset.key_variables[0]: KEY, preset.base_url_variable: url}
 
     def serve(self, agent='preset = "demo"', more="", env=None, **options):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from e2e.agents import Operator, environment, offline
+from e2e.agents import Operator, base_url, environment, offline
 from e2e.scripted_model import PAGE
 from supervisor.agent.presets import PRESETS
 from tests.support.running import closed_port, eventually
@@ -25,7 +25,7 @@ def test_a_recipe_writes_a_file_serves_it_and_calls_the_gateway(
         (tmp_path / ".gemini/settings.json").write_text(
             (RECIPES / "gemini-settings.json").read_text()
         )
-    added = offline(model) | {preset.base_url_variable: model.url + preset.base_url_suffix}
+    added = offline(model) | {preset.base_url_variable: base_url(preset, model)}
     settings = (RECIPES / f"{name}.toml").read_text()
     settings += "".join(f"env.{k} = {json.dumps(v)}\n" for k, v in added.items())
     settings += Toolbox(home, "box", tool("look", "Look at the weather.")).entry(read=["look"])

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import pytest
 
+from e2e.agents import base_url, kind_of
 from e2e.conftest import INSTALLED
 from e2e.namespaces import Namespace
 from e2e.scripted_model import INPUT_TOKENS, OUTPUT_TOKENS, PAGE, ScriptedModel
@@ -58,7 +59,7 @@ def environment(preset, folder, key, monkeypatch):
         "TMPDIR": str(folder / "tmp"),
         "SUPERVISOR_TOKEN": secrets.token_hex(16),
         preset.key_variables[0]: key,
-        preset.base_url_variable: model.url + preset.base_url_suffix,
+        preset.base_url_variable: base_url(preset, model),
     }
 
 
@@ -141,7 +142,7 @@ def test_a_contained_agent_works_and_is_counted_without_the_key(start, preset, f
     calls = model_calls(model)
     assert {call.key for call in calls} == {key}
     [used] = supervisor.get("/usage")["providers"]
-    assert (used["name"], used["estimated"]) == (preset.provider_kind, False)
+    assert (used["name"], used["estimated"]) == (kind_of(preset), False)
     assert (used["inputTokens"], used["outputTokens"]) == (
         len(calls) * INPUT_TOKENS,
         len(calls) * OUTPUT_TOKENS,
@@ -186,7 +187,7 @@ def test_an_agent_that_the_kernel_confines_works_and_is_counted(preset, folder, 
 
 def test_an_agent_works_while_the_providers_own_tools_are_refused(start, preset, model):
     # With no user, the guard only advises, and so puts no rule into this machine's kernel.
-    table = f'[[providers]]\nname = "p"\nkind = "{preset.provider_kind}"\nrelay = true\n'
+    table = f'[[providers]]\nname = "p"\nkind = "{kind_of(preset)}"\nrelay = true\n'
     supervisor = start(f'{table}[network]\notherwise = "deny"\n')
     _, ending = run(supervisor, "[[run echo ran]] [[search https://example.test/]]")
     assert "Done." in ending
@@ -199,7 +200,7 @@ def refusals(supervisor):
 
 
 def test_an_agent_does_not_retry_a_call_that_the_budget_refused(start, preset, model):
-    table = f'[[providers]]\nname = "p"\nkind = "{preset.provider_kind}"\ntokens_per_day = 1\n'
+    table = f'[[providers]]\nname = "p"\nkind = "{kind_of(preset)}"\ntokens_per_day = 1\n'
     supervisor = start(f'user = "nobody"\n{table}')
     run(supervisor, "[[say This uses up the budget.]]")
     before = refusals(supervisor)

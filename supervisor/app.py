@@ -57,7 +57,7 @@ class App:
             self.loader.surfaces(),
             services.lifetime,
             None if settings.log == "warning" else self._requests,
-            services.metrics.flows if settings.metrics else None,
+            services.tallies if settings.metrics else None,
             time.monotonic,
             services.tokens,
         ).dispatch

@@ -9,6 +9,7 @@ from pathlib import Path
 from supervisor import Client
 from supervisor.agent.presets import PRESETS
 from supervisor.client import Unreachable
+from supervisor.settings.providers import USUAL_VARIABLES
 from tests.support.running import eventually
 
 PROGRAMS = Path(__file__).parents[2] / ".e2e/agents/node_modules/.bin"
@@ -29,6 +30,17 @@ _NOTHING_INHERITED = {
 }
 
 
+def kind_of(preset):
+    """The API that its first key and its base URL are for."""
+    return next(
+        k for k, usual in USUAL_VARIABLES.items() if usual.base_url == preset.base_url_variable
+    )
+
+
+def base_url(preset, model):
+    return model.url + USUAL_VARIABLES[kind_of(preset)].version_in_url
+
+
 def environment(name, model, home, *, key=KEY):
     """What a user of this agent would have exported."""
     preset = PRESETS[name]
@@ -36,7 +48,7 @@ def environment(name, model, home, *, key=KEY):
         **_NOTHING_INHERITED,
         "PATH": os.pathsep.join([str(PROGRAMS), os.environ["PATH"]]),
         "HOME": str(home),
-        preset.base_url_variable: model.url + preset.base_url_suffix,
+        preset.base_url_variable: base_url(preset, model),
         **({preset.key_variables[0]: key} if key else {}),
     }
 

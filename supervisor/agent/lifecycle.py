@@ -177,7 +177,7 @@ class Agent:
         """A view has answered 5xx. Its query is left out, as that may hold a secret."""
         if path != "/favicon.ico":
             actor = self._finder.actor_of(port)
-            log = self.log if self.mcp and not (actor and actor.log) else actor.log if actor else ()
+            log = (actor and actor.log) or (self.log if self.mcp else ())
             text = f"Port {port} answered {status} to {method} {path}"
             self.launcher.troubles.note(port, actor.conversation if actor else None, text, log)
 

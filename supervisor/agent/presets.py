@@ -47,13 +47,9 @@ class Preset:
     plain_program: str
     """The program that a person runs in a terminal, and a `command` agent may run too."""
 
-    provider_kind: str
-    """The API that the first key variable and the base-URL variable are for."""
     key_variables: tuple[str, ...]
     """Any one of these signs the agent in. The first is the usual one."""
     base_url_variable: str
-    base_url_suffix: str = ""
-    """What the base URL has after the API's origin."""
     other_variables: tuple[str, ...] = ()
     """The agent's other variables that say where its model is, or which model to use."""
     settings_variables: tuple[str, ...] = ()
@@ -300,7 +296,6 @@ _ROWS = (
         version="0.101.0",
         minimum_node=22,
         plain_program="claude",
-        provider_kind="anthropic",
         key_variables=("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN"),
         base_url_variable="ANTHROPIC_BASE_URL",
         other_variables=("ANTHROPIC_MODEL",),
@@ -327,10 +322,8 @@ _ROWS = (
         version="2.13.0",
         minimum_node=22,
         plain_program="codex",
-        provider_kind="openai",
         key_variables=_CODEX_KEYS,
         base_url_variable="OPENAI_BASE_URL",
-        base_url_suffix="/v1",
         settings_variables=("CODEX_HOME",),
         sign_in_method="api-key",
         login_files=(".codex/auth.json",),
@@ -352,7 +345,6 @@ _ROWS = (
         version="0.72.0",
         minimum_node=20,
         plain_program="gemini",
-        provider_kind="gemini",
         key_variables=("GEMINI_API_KEY",),
         base_url_variable="GOOGLE_GEMINI_BASE_URL",
         other_variables=("GEMINI_MODEL",),
@@ -382,10 +374,8 @@ _ROWS = (
         version="1.19.5",
         minimum_node=22,
         plain_program="opencode",
-        provider_kind="openai",
         key_variables=_OPENCODE_KEYS,
         base_url_variable="OPENAI_BASE_URL",
-        base_url_suffix="/v1",
         other_variables=("ANTHROPIC_BASE_URL", "GOOGLE_GEMINI_BASE_URL"),
         settings_variables=(
             *("OPENCODE_CONFIG", "OPENCODE_CONFIG_DIR", "XDG_CONFIG_HOME", "XDG_DATA_HOME"),

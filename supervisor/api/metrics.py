@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from itertools import accumulate
 
 from prometheus_client import (
@@ -25,7 +25,8 @@ from starlette.responses import Response
 
 from supervisor.api.routes import Route
 from supervisor.door.access.principal import Scope
-from supervisor.door.metrics import BOUNDS, Metrics
+from supervisor.door.classify import Flow
+from supervisor.door.metrics import BOUNDS, FlowTally
 from supervisor.names import METRICS_PATH
 from supervisor.runtime.keepalive import State
 from supervisor.runtime.lifetime import Lifetime
@@ -67,9 +68,12 @@ class SupervisorMetrics(Collector):
     """Every label takes its values from a fixed list of ours, and none from a request."""
 
     def __init__(
-        self, metrics: Metrics, lifetime: Lifetime, agent_status: Callable[[], Json]
+        self,
+        tallies: Mapping[Flow, FlowTally],
+        lifetime: Lifetime,
+        agent_status: Callable[[], Json],
     ) -> None:
-        self._metrics = metrics
+        self._tallies = tallies
         self._lifetime = lifetime
         self._agent_status = agent_status
 
@@ -82,7 +86,7 @@ class SupervisorMetrics(Collector):
             "From a request's head to its response's end.",
             labels=["flow"],
         )
-        for flow, tally in self._metrics.flows.items():
+        for flow, tally in self._tallies.items():
             for digit in range(1, 6):
                 requests.add_metric([flow, f"{digit}xx"], tally.by_status[digit])
             buckets = zip([*map(str, BOUNDS), "+Inf"], accumulate(tally.by_seconds), strict=True)

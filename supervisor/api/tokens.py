@@ -17,8 +17,8 @@ from supervisor.runtime.types import Json, timestamp
 from supervisor.settings.model import Settings
 
 _AS_ADMIN = (
-    "amounts to admin and every other scope here: without [agent] user, a command can read "
-    "the owner's token."
+    "amounts to admin and every other scope here: with no sandbox and no [agent] user, a command "
+    "can read the owner's token."
 )
 _AS_WORKSPACE = "amounts to workspace here: it can have the agent run any command."
 log = logging.getLogger(__name__)

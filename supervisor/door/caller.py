@@ -13,7 +13,7 @@ from supervisor.runtime.errors import Problem
 READ_HEADERS = (
     *(b"host", FORWARDED_PORT_HEADER, b"x-forwarded-for", b"x-forwarded-proto"),
     *(b"authorization", TOKEN_HEADER, b"cookie", b"origin", b"sec-fetch-site"),
-    *(b"connection", b"content-type", b"transfer-encoding"),
+    *(b"connection", b"transfer-encoding"),
 )
 
 _HOST = re.compile(rb"([a-z0-9._-]{0,255}|\[[0-9a-f:.]{1,45}\])(?::([0-9]{0,5}))?")

@@ -6,8 +6,6 @@ take a lock for each change.
 
 from bisect import bisect_left
 
-from supervisor.door.classify import Flow
-
 BOUNDS = (0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10.0, 60.0)
 
 
@@ -23,8 +21,3 @@ class FlowTally:
         self.by_status[status // 100] += 1
         self.by_seconds[bisect_left(BOUNDS, seconds)] += 1
         self.seconds += seconds
-
-
-class Metrics:
-    def __init__(self) -> None:
-        self.flows = {flow: FlowTally() for flow in Flow}

@@ -13,7 +13,8 @@ from supervisor.door.access.links import Signer
 from supervisor.door.access.rules import Rules
 from supervisor.door.access.token_store import TokenStore
 from supervisor.door.addresses import PublicOrigins, port_domains
-from supervisor.door.metrics import Metrics
+from supervisor.door.classify import Flow
+from supervisor.door.metrics import FlowTally
 from supervisor.door.proxy.http import HttpProxy
 from supervisor.door.proxy.pool import Pool
 from supervisor.door.proxy.ports import PortGuard
@@ -81,7 +82,7 @@ class Services:
         self.agent = agent = Agent(base, self.features, lifetime, time.monotonic)
 
         self.rules = self._rules(token)
-        self.metrics = Metrics()
+        self.tallies = {flow: FlowTally() for flow in Flow}
         self.core = Core(**vars(base), lifetime=lifetime, agent=agent, tokens=self.tokens)
 
         guard = PortGuard(base.ports.reserved, user.uid if user and token else None, time.monotonic)

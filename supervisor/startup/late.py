@@ -37,7 +37,7 @@ class LateServices:
             resolve_name(feature.api)(feature, core) for feature in services.features if feature.api
         ]
         self.exporter = Exporter(
-            SupervisorMetrics(services.metrics, core.lifetime, core.agent.status),
+            SupervisorMetrics(services.tallies, core.lifetime, core.agent.status),
             *(collector for api in self.apis for collector in api.metrics),
         )
         agent_side = McpEndpoint(AgentSideService(self.apis), core.settings)
