@@ -16,7 +16,7 @@ from bench.stress_run import SUPERVISOR, Fault, Run
 from bench.stress_tasks import Clients, check_log, check_state, report, settled_log, supervising
 from supervisor.client import ClientError, ToolError
 
-VICTIMS = ["stress_agent.py", "bwrap", "workspace.worker", "repo.worker", SUPERVISOR]
+VICTIMS = ["stress_agent.py", "bwrap", "workspace.worker", "repo.worker", "git -", SUPERVISOR]
 SETTINGS = """sleep_after = 1
 [sandbox]
 read = ["{root}"]

@@ -236,11 +236,9 @@ def check_actions(clients: Clients, folder: Path) -> dict[str, bool]:
 
 def check_state(clients: Clients) -> dict[str, bool]:
     lost = [i for i, value in clients.results.items() if clients.owner.wait(i)["value"] != value]
-    wrong = [token for token, live in clients.tokens.items() if clients.works(token) != live]
     counted = clients.owner.get("/usage")["providers"][0]["calls"]
     return {
         f"{len(lost)} of {len(clients.results):,} finished results lost": not lost,
-        f"{len(wrong)} of {len(clients.tokens):,} tokens lost or revived": not wrong,
         f"{counted:,} model calls counted": counted >= len(clients.results),
     }
 
@@ -294,4 +292,8 @@ def main(seconds: float) -> list[str]:
             run.go(loads, VICTIMS, attendants=[(clients.answer, 0.1)] * 2)
             checks = check_log(clients, settled_log(clients)) | check_state(clients)
             checks |= check_actions(clients, rig.folder)
+            wrong = [
+                token for token, live in clients.tokens.items() if clients.works(token) != live
+            ]
+            checks[f"{len(wrong)} of {len(clients.tokens):,} tokens lost or revived"] = not wrong
         return report(run, clients, checks)
