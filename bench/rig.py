@@ -116,7 +116,10 @@ class Rig(contextlib.ExitStack):
         command = [sys.executable, "-m", *program, "--port", str(port)]
         env = {"SUPERVISOR_CONFIG": config, "SUPERVISOR_LOG": "warning", **(env or {})}
         with self.server(command, port, env, measured) as process:
-            await_ready(port)
+            try:
+                await_ready(port)
+            except ConnectionError:  # It listens before it has read its state.
+                sys.exit(f"It did not start:\n{(self.folder / f'{port}.log').read_text()}")
             yield process
 
 

@@ -176,7 +176,11 @@ class Run:
             self._supervisor.kill()
             self.kills[SUPERVISOR] += 1
             self._life.close()
-            self._start()
+            try:
+                self._start()
+            except SystemExit as why:
+                self.faults.append(str(why))
+                self.over.set()
             self._disk_has_room.release()
 
     def _fill_disk(self) -> None:
