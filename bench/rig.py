@@ -117,7 +117,7 @@ class Rig(contextlib.ExitStack):
         env = {"SUPERVISOR_CONFIG": config, "SUPERVISOR_LOG": "warning", **(env or {})}
         with self.server(command, port, env, measured) as process:
             try:
-                await_ready(port)
+                await_ready(port, process)
             except ConnectionError:  # It listens before it has read its state.
                 sys.exit(f"It did not start:\n{(self.folder / f'{port}.log').read_text()}")
             yield process
@@ -145,12 +145,16 @@ def connect(port: int) -> HTTPConnection:
     return _OwnersConnection("127.0.0.1", port, timeout=120)
 
 
-def await_ready(port: int) -> None:
+def await_ready(port: int, process: psutil.Process | None = None) -> None:
     for _ in range(2400):
-        with contextlib.closing(connect(port)) as connection:
-            connection.request("GET", "/_supervisor/readyz")
-            if connection.getresponse().status == 200:
-                return
+        try:
+            with contextlib.closing(connect(port)) as connection:
+                connection.request("GET", "/_supervisor/readyz")
+                if connection.getresponse().status == 200:
+                    return
+        except ConnectionError:  # A killed server's socket may outlast it for a moment.
+            if process is None or process.status() == psutil.STATUS_ZOMBIE:
+                raise
         time.sleep(0.05)
     sys.exit("The supervisor's agent did not become ready.")
 

@@ -218,7 +218,7 @@ class _Follower:
 
 
 def _first_event(client: CommandClient, ident: str) -> Event | None:
-    """None if the agent or the supervisor keeps no events, or does not know the id."""
+    """None if the agent keeps no events, or the id is unknown."""
     with (
         contextlib.suppress(Refused),
         contextlib.closing(client.events(interaction=ident, follow=False)) as events,

@@ -175,8 +175,6 @@ def _explaining_refusals() -> Iterator[None]:
     except Refused as refusal:
         if refusal.code == "bad_request":
             raise Failure(FAILED, refusal.detail) from None
-        if refusal.code == "not_found":
-            raise Failure(FAILED, "This supervisor keeps no events. Upgrade it.") from None
         raise
 
 
