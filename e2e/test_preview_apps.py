@@ -173,6 +173,37 @@ def test_the_pane_keeps_your_place_and_follows_its_app(site):
     assert site.supervisor.call("view_link_list") == {"links": []}
 
 
+def test_on_a_phone_a_conversation_shows_its_own_app_and_how_that_died(launch, page, tmp_path):
+    git = "git init -q; git -c user.name=D -c user.email=d@site.test commit -qm 1 --allow-empty"
+    (folder := tmp_path / "shop").mkdir()
+    subprocess.run(["sh", "-ec", git], cwd=folder, check=True)
+    site = Site(supervisor := launch(SHELL, folder, env={"PATH": PATH}).ready(), page)
+    site.serve("web", f"python -m http.server {(other := closed_port())} -b 127.0.0.1", other)
+    own = supervisor.call("conversation_new", title="Own", checkout=True)["conversationId"]
+    line = "test -e broken && seq -f '%0200g' 9 && echo Oops && exit 1; echo $$ > pid; "
+    line += f"exec python -m http.server {(port := closed_port())} -b 127.0.0.1"
+    supervisor.call("service_start", name="shop", command=["sh", "-c", line], conversationId=own)
+    page.set_viewport_size(PHONE)
+    open_console(page, supervisor, f"#/c/{own}")
+    button(page, "Preview").click()
+    expect(page.get_by_label("App")).to_have_value(str(port))
+    breaking = ["sh", "-c", "touch broken; kill $(cat pid)"]
+    supervisor.call("workspace_exec", command=breaking, conversationId=own)
+    expect(page.get_by_label("App")).to_contain_text("not running")
+    expect(page.locator(".trouble")).to_contain_text("The service shop")
+
+    go(page, f"#/c/{own}")
+    page.reload()
+    button(page, "Preview").click()
+    expect(page.locator(".trouble")).to_contain_text("Oops")
+    expect(page.locator("iframe")).to_have_count(0)
+    expect(button(page, "Put it in the prompt")).to_be_in_viewport(ratio=1)
+    page.screenshot(path=tmp_path / "trouble.png")
+    button(page, "Put it in the prompt").click()
+    expect(box(page)).to_have_value(re.compile("Oops"))
+    assert page.url.endswith(own)
+
+
 def test_a_waiting_page_outlasts_a_restart_of_the_supervisor(launch, page):
     arguments, port = ("--port", str(closed_port())), closed_port()
     first = launch(SHELL, arguments=arguments).ready()

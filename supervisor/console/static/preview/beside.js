@@ -5,6 +5,7 @@ import { button } from "../ui/controls.js";
 import { el } from "../ui/dom.js";
 import { currentPlace, href } from "../ui/places.js";
 import { previewPane } from "./pane.js";
+import { troubleIn } from "./trouble.js";
 
 const HIDDEN_KEY = "supervisor.previewHidden";
 const MAX_PANES = 4;
@@ -16,7 +17,7 @@ wide.onchange = () => update({});
 
 /** Once there was an app, its pane stays, so that a restart of the app moves nothing. */
 function isOffered() {
-  if (viewsIn(folderHere()).length) withViews.add(folderHere());
+  if (viewsIn(folderHere()).length || troubleIn(folderHere())) withViews.add(folderHere());
   return withViews.has(folderHere()) && may("workspace");
 }
 
@@ -32,7 +33,8 @@ function isBeside() {
 /** @param {AbortSignal} signal */
 export function previewToggle(signal) {
   const toggle = () => {
-    if (!wide.matches) location.hash = href("preview", viewsIn(folderHere())[0]?.port);
+    if (!wide.matches)
+      location.hash = href("preview", "", { conversation: folderHere() || "main" });
     else if (isBeside()) localStorage.setItem(HIDDEN_KEY, "1");
     else localStorage.removeItem(HIDDEN_KEY);
     update({});

@@ -161,7 +161,13 @@ export function previewPane(signal, wanted, { folder, onChoice }) {
       isInUse ||= stage.contains(document.activeElement);
     });
   addEventListener("blur", noteUse, { signal });
-  const here = () => folder ?? folderOf(views().find((view) => view.port === port)?.conversationId);
+  let shownFolder = "";
+  /** An app that has died is no view any more, and is still its folder's. */
+  function here() {
+    const view = views().find((each) => each.port === port);
+    if (view) shownFolder = folderOf(view.conversationId);
+    return folder ?? shownFolder;
+  }
   const isOurEnd = (/** @type {LogEvent} */ event) =>
     event.kind === "end" && folderOf(event.conversationId) === here();
   onEvents(signal, (events) => events.some(isOurEnd) && refresh());

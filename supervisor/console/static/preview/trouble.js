@@ -15,12 +15,16 @@ import { currentPlace, goTo, href } from "../ui/places.js";
 const SEEN_KEY = "supervisor.troubleSeen";
 const SHOWN_LINES = 6;
 
+/** The newest one. @param {string} folder */
+export function troubleIn(folder) {
+  return state.overview.troubles.findLast((each) => folderOf(each.conversationId) === folder);
+}
+
 /** @param {AbortSignal} signal @param {() => string} folder */
 export function troubleReport(signal, folder) {
   const node = el("div", { className: "trouble", role: "status" });
   const key = () => `${SEEN_KEY} ${folder()}`;
-  const newest = () =>
-    state.overview.troubles.findLast((each) => folderOf(each.conversationId) === folder());
+  const newest = () => troubleIn(folder());
   watchValue(signal, newest, (trouble) => {
     if (!trouble || trouble.id === sessionStorage.getItem(key())) return fill(node);
     const dismiss = () => {
@@ -38,7 +42,7 @@ export function troubleReport(signal, folder) {
       node,
       el("div", "row", icon("warning"), words, iconButton("close", "Dismiss", dismiss)),
       trouble.log.length > 0
-        ? outputListing(trouble.log.join("\n"), SHOWN_LINES)
+        ? el("div", "last-lines", outputListing(trouble.log.join("\n"), SHOWN_LINES))
         : el("small", "", "It has no log here. An app that runs as a service has one."),
       may("run") && el("div", "", button("Put it in the prompt", tell, { icon: "comment" })),
     );

@@ -6,15 +6,17 @@ import { topbar } from "../shell/topbar.js";
 import { button } from "../ui/controls.js";
 import { el } from "../ui/dom.js";
 import { empty } from "../ui/notes.js";
-import { href } from "../ui/places.js";
+import { href, inSameFolder } from "../ui/places.js";
 import { addressOf } from "./address.js";
 import { previewPane } from "./pane.js";
 import { linkList, NEEDS_TOKEN } from "./sharing.js";
 
 /** @type {View} */
 export function previewView(signal, { rest }) {
+  const { conversation } = inSameFolder();
   const pane = previewPane(signal, portIn(rest), {
-    onChoice: (port) => location.assign(href("preview", port)),
+    folder: conversation === "main" ? "" : conversation,
+    onChoice: (port) => location.assign(href("preview", port, inSameFolder())),
   });
   return el("div", "view", topbar(signal, "Preview"), pane);
 }
