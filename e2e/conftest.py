@@ -42,6 +42,7 @@ def browser():
     """
     flags = [
         "--host-resolver-rules=MAP *.test 127.0.0.1, MAP *.edge 127.0.0.2, "
+        "MAP localhost. 127.0.0.1, "
         "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE localhost, EXCLUDE *.agent.localhost",
         "--no-proxy-server",
         "--disable-background-networking",

@@ -204,6 +204,16 @@ def test_on_a_phone_a_conversation_shows_its_own_app_and_how_that_died(launch, p
     assert page.url.endswith(own)
 
 
+def test_at_safaris_address_the_pane_shows_an_app_with_a_token_too(launch, page):
+    supervisor = launch(SHELL, env={"PATH": PATH, "SUPERVISOR_TOKEN": "t" * 32}).ready()
+    site = Site(supervisor, page)
+    site.serve("web", f"python -m http.server {(port := closed_port())} -b 127.0.0.1", port)
+    page.set_viewport_size(DESK)
+    code = supervisor.call("console_code")["code"]
+    page.goto(f"http://localhost.:{supervisor.port}/console#code={code}")
+    expect(site.frame.locator("h1")).to_contain_text("Directory listing")
+
+
 def test_a_waiting_page_outlasts_a_restart_of_the_supervisor(launch, page):
     arguments, port = ("--port", str(closed_port())), closed_port()
     first = launch(SHELL, arguments=arguments).ready()

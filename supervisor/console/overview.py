@@ -54,7 +54,9 @@ def overview_route(settings: Settings, agent: Agent, checkouts: Checkouts, statu
 
 def _views_are_open(settings: Settings, caller: Caller) -> bool:
     """Whether this browser can open a view with no link."""
-    is_on_laptop = caller.local and caller.hostname.endswith((b".localhost", CONSOLE_HOST))
+    if caller.local and caller.hostname == CONSOLE_HOST:  # It goes straight to the view's port.
+        return True
+    is_on_laptop = caller.local and caller.hostname.endswith(b".localhost")
     return settings.token is None or (settings.token_is_made and is_on_laptop)
 
 
