@@ -110,7 +110,7 @@ class Script:
         if not (port := self._server.port or await self._serve()):
             return f"The page is in {_FOLDER}/index.html. I was not allowed to serve it."
         self._plan(done=3)
-        return f"The page is served on port {port}. `supervisor views` gives its address."
+        return f"The page is served on port {port}. To see it, run `supervisor console`."
 
     async def _ask_colour(self) -> str:
         field = {"type": "string", "title": "Colour", "enum": _COLOURS}

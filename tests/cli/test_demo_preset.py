@@ -13,7 +13,7 @@ def test_it_serves_the_page_and_nothing_beside_it(start_demo):
     demo = start_demo()
     ident = demo.client.start("say <b>hello</b>")
     demo.answer("teal", "allow", "allow")
-    assert "served on port" in demo.client.wait(ident)["value"]
+    assert demo.client.wait(ident)["value"].endswith("To see it, run `supervisor console`.")
     eventually(lambda: demo.client.get("/status")["views"])
     assert "say &lt;b&gt;hello" in demo.supervisor.http.get("/").text
     assert demo.supervisor.http.get("/supervisor.toml").status_code == 404
