@@ -95,7 +95,12 @@ def link_tools(
             ports[0], seconds, ports[1:], who, name=arguments.name, is_preview=arguments.preview
         )
         url = f"{origin}/?{LINK_NAME.decode()}={rules.signer.sign(link)}"
-        return success({"id": link.id, "url": url, "expiresAt": timestamp(link.expires)})
+        made: Json = {"id": link.id, "url": url, "expiresAt": timestamp(link.expires)}
+        views = [view["port"] for view in agent.views.last_known]
+        if views and (unseen := [port for port in ports if port not in views]):
+            listed = ", ".join(map(str, views))
+            made["notes"] = [f"The agent has no view on port {unseen[0]} now. It has: {listed}."]
+        return success(made)
 
     async def view_link_list(arguments: Arguments, call: Call) -> Json:
         """List the links that still work, oldest first. Their URLs are not shown again."""

@@ -319,3 +319,12 @@ def test_a_revoke_ends_a_cached_admission(supervisor, visitor, front):
     assert [visitor.ask(front.port).status for _ in range(3)] == [200] * 3
     supervisor.call("view_link_revoke", id=visitor.link["id"])
     assert visitor.ask(front.port).status == 401
+
+
+def test_a_link_to_a_port_that_is_no_view_names_those_that_are(launch, front):
+    supervisor = launch(scripted() + f"[web]\ndefault_port = {front.port}", env=ENV).ready()
+    eventually(lambda: output("views", against=supervisor)["views"])
+    assert "notes" not in output("link", str(front.port), against=supervisor)
+    assert output("link", "5173", against=supervisor)["notes"] == [
+        f"The agent has no view on port 5173 now. It has: {front.port}."
+    ]
