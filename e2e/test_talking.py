@@ -135,6 +135,19 @@ def test_each_agent_gets_files_steers_and_reasons(stack, name, way):
     assert laptop.sh("ls") == ""
 
 
+def test_a_steer_outlasts_a_denial_that_ends_a_command_in_the_background(stack):
+    laptop = Laptop(stack)
+    supervisor = laptop.start('preset = "codex"', env=laptop.key_for("codex"))
+    text = "[[run touch a; sleep 600]] [[run touch b]]"
+    started = supervisor.call("interaction_start", input=text)
+    asked = eventually(lambda: puppet.questions(supervisor), PATIENCE)[0]
+    supervisor.call("question_answer", id=asked["id"], option="allow")
+    asked = eventually(lambda: puppet.questions(supervisor), PATIENCE)[0]
+    supervisor.call("interaction_steer", input="Mind the gap", **started)
+    supervisor.call("question_answer", id=asked["id"], option="deny", reason="No [[say agreed]]")
+    assert heard(laptop, "say agreed").count("Mind the gap") == 1
+
+
 def test_claudes_plan_is_shown_once_and_can_be_sent_back(stack):
     laptop = Laptop(stack)
     supervisor = laptop.start('preset = "claude"', env=laptop.key_for("claude"))

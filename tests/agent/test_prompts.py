@@ -215,6 +215,22 @@ def test_a_steer_that_a_denial_would_drop_unread_is_given_again(able, reason):
     assert value(able, started).count("Mind the gap") == 2
 
 
+@pytest.mark.parametrize("status", ["completed", "failed"])
+@pytest.mark.parametrize("is_asking", [False, True])
+def test_a_steer_is_read_when_a_call_ends_unless_the_agent_is_asking(able, status, is_asking):
+    gate = f"end-{status}-{is_asking}"
+    ended = {"sessionUpdate": "tool_call_update", "toolCallId": "slow", "status": status}
+    call = [["gate", gate], ["update", ended]]
+    steps = [["later", *call]] if is_asking else [["say", "begun"], *call]
+    started = start(able, *steps, ["act", REMOVE], ["gate", "never"])
+    eventually(lambda: events(able, "question" if is_asking else "update", **started))
+    able.call("interaction_steer", input="Mind the gap", **started)
+    (able.folder / gate).touch()
+    eventually(lambda: ended in data(able, "update", **started))
+    able.call("question_answer", id=question(able)["id"], option="deny", reason="Why")
+    assert value(able, started).count("Mind the gap") == 1 + is_asking
+
+
 def test_a_reason_between_tasks_is_a_prompt_of_its_own(plain):
     run(plain, ["later", ["gate", "ask-now"], ["act", REMOVE]])
     (plain.folder / "ask-now").touch()

@@ -166,7 +166,7 @@ class Session:
                 self._newest.note_report(self._report)
         elif kind in ("tool_call", "tool_call_update"):
             call = self.tool_calls.merge(update)
-            if update.get("status") == "completed":
+            if self._reads_steers_after(update.get("status")):
                 self._unread_steers.clear()
             self.jobs.hear(call)
             self.watcher.hear(call)
@@ -253,6 +253,11 @@ class Session:
 
     def _has_given_up(self, stop_reason: Any) -> bool:
         return stop_reason == "cancelled" and self.was_denied  # That is how Codex takes a denial.
+
+    def _reads_steers_after(self, status: Any) -> bool:
+        """A denied call fails too, and one call may end while the agent asks about another."""
+        has_run = status == "completed" or (status == "failed" and not self.was_denied)
+        return has_run and self._run is not None and not (self.requests or self.cancelling)
 
     async def _blocks_of(self, prompt: Prompt, run: Run) -> list[Json]:
         if prompt.has_images and self._abilities.images:
