@@ -83,6 +83,49 @@ def test_a_prompt_whose_reply_is_lost_runs_once(agent, page, tool):
     assert len(agent.call("conversation_list")["conversations"]) == 2
 
 
+def test_a_draft_is_the_same_in_every_tab(agent, page):
+    box(page).fill("half")
+    (other := page.context.new_page()).goto(address(agent))
+    expect(box(other)).to_have_value("half")
+    box(page).fill("whole")
+    paste(page, "notes.txt", b"abc")
+    expect(box(other)).to_have_value("whole")
+    expect(other.locator(".composer .chip")).to_have_count(1)
+    box(other).press("Enter")
+    expect(box(page)).to_have_value("")
+    expect(page.locator(".composer .chip")).to_have_count(0)
+    expect(page.locator(".prompt")).to_contain_text("notes.txt")
+
+
+def test_a_prompt_is_taken_back_from_every_tab_with_a_warning(agent, page):
+    other = page.context.new_page()
+    for tab in (page, other):
+        break_calls(tab, "interaction_start", lambda route: route.abort())
+    send(page, "rash")
+    expect(page.locator(".unsent")).to_contain_text("It is kept here")
+    other.goto(address(agent))
+    expect(other.locator(".unsent")).to_contain_text("It is kept here")
+    button(page, "Take back").click()
+    expect(page.locator("#toast")).to_contain_text("may have arrived")
+    expect(other.locator(".unsent > *")).to_have_count(0)
+    other.unroute_all()
+    send(other, "careful")
+    expect(other.locator(".receipt")).to_be_visible()
+    assert prompts(agent) == ["careful"]
+
+
+def test_a_draft_can_be_read_after_its_conversation_is_closed(agent, page, tmp_path):
+    where = agent.call("conversation_new")
+    go(page, f"#/c/{where['conversationId']}")
+    box(page).fill("precious words")
+    agent.call("conversation_close", **where)
+    expect(page.get_by_text("This conversation is not open")).to_be_visible()
+    expect(box(page)).to_be_visible()
+    page.screenshot(path=tmp_path / "closed.png")
+    box(page).fill("")
+    expect(box(page)).to_be_hidden()
+
+
 def test_too_many_files_are_refused_and_the_rest_stay(agent, page):
     files = [{"name": f"{n}.txt", "mimeType": "text/plain", "buffer": b"x"} for n in range(10)]
     page.locator(".composer input[type=file]").set_input_files(files)
@@ -93,10 +136,12 @@ def test_too_many_files_are_refused_and_the_rest_stay(agent, page):
     expect(page.locator(".composer .chip")).to_have_count(9)
 
 
-def test_a_reason_is_kept_if_the_question_ends_in_another_way(agent, page):
+def test_a_reason_outlasts_its_page_and_a_question_that_ends_in_another_way(agent, page):
     send(page, ask_to_run("rm x"))
     button(page, "Say no, and why…").click()
     page.get_by_label("Your reason").fill("Use trash")
+    page.reload()
+    expect(page.get_by_label("Your reason")).to_have_value("Use trash")
     agent.call("question_answer", id=puppet.question(agent)["id"], option="allow")
     expect(box(page)).to_have_value("Use trash")
 

@@ -1,6 +1,7 @@
 // Where the console starts: signing in, reading the first state, and showing the frame.
 
 import { startOutbox } from "./prompts/outbox.js";
+import { startReasons } from "./questions/reason.js";
 import { Refused, storedToken } from "./server/requests.js";
 import { signInWithCode, signOut } from "./server/session.js";
 import { startSync } from "./server/sync.js";
@@ -57,6 +58,7 @@ function showFailure(error) {
 addEventListener("hashchange", () => location.hash.startsWith("#code=") && location.reload());
 addEventListener("storage", ({ key }) => key === storedToken.key && location.reload());
 await start();
+startReasons();
 showFrame(root);
 startOutbox();
 navigator.serviceWorker?.addEventListener("message", ({ data }) => {

@@ -8,7 +8,7 @@ import { el, fill, keyed } from "../ui/dom.js";
 import { count } from "../ui/format.js";
 import { icon } from "../ui/icons.js";
 import { note } from "../ui/notes.js";
-import { clearToast } from "../ui/toast.js";
+import { clearToast, report } from "../ui/toast.js";
 import { attachButton, thumbnail } from "./attachments.js";
 import { editComment, placeOfComment } from "./comments.js";
 import { draftOf } from "./draft.js";
@@ -93,6 +93,7 @@ export function composer(signal, { name, pending, opening, sources, tools = [] }
 
 /** @param {Letter} letter */
 function takeBack(letter) {
+  if (!letter.isRefused) report("It may have arrived all the same. Look before you send it again.");
   draftOf(letter.box).add(letter.said);
   return discard(letter);
 }

@@ -21,6 +21,7 @@ export class Draft extends EventTarget {
   /** @type {Said} */
   said;
   #name;
+  #otherTabs;
 
   /** @param {string} name */
   constructor(name) {
@@ -28,6 +29,8 @@ export class Draft extends EventTarget {
     this.#name = `draft ${name} `;
     const words = JSON.parse(localStorage.getItem(keyOf(this.#name)) ?? "{}");
     this.said = { input: "", comments: [], ...words, files: [] };
+    this.#otherTabs = new BroadcastChannel(keyOf(this.#name));
+    this.#otherTabs.onmessage = ({ data }) => this.#take(data);
     kept(this.#name).then(([files]) => files && this.add({ files }));
   }
 
@@ -38,9 +41,8 @@ export class Draft extends EventTarget {
 
   /** @param {Partial<Said>} changes */
   change(changes) {
-    this.said = { ...this.said, ...changes };
+    this.#share(changes);
     this.#store(Boolean(changes.files));
-    this.dispatchEvent(new Event("change"));
   }
 
   /** @param {Partial<Said>} more */
@@ -75,10 +77,21 @@ export class Draft extends EventTarget {
    * @param {(said: Said) => Promise<unknown>} hold */
   async handOver(hold) {
     const { said } = this;
-    this.said = { input: "", files: [], comments: [] };
-    this.dispatchEvent(new Event("change"));
+    this.#share({ input: "", files: [], comments: [] });
     await hold(said);
     this.#store(true);
+  }
+
+  /** @param {Partial<Said>} changes */
+  #share(changes) {
+    this.#otherTabs.postMessage(changes);
+    this.#take(changes);
+  }
+
+  /** @param {Partial<Said>} changes */
+  #take(changes) {
+    this.said = { ...this.said, ...changes };
+    this.dispatchEvent(new Event("change"));
   }
 
   /** @param {boolean} withFiles */

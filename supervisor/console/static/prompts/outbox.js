@@ -19,12 +19,16 @@ const PATIENCE_MS = 600_000; // After this, the user may no longer want it.
  * @property {string} [steers] The running task that it corrects.
  * @property {string} [trouble] Why it has not arrived.
  * @property {boolean} [isHeld] It waits for the user.
+ * @property {boolean} [isRefused] If not, it may have arrived, with only the reply lost.
  */
 
 /** Oldest first. @type {Letter[]} */
 export const letters = [];
 /** It fires `opened`, `sent` and `refused`, each with the letter and the result as its detail. */
 const outbox = new EventTarget();
+/** Each tab takes up the stored letters, so it must hear of those that are done with. */
+const discarded = new BroadcastChannel("supervisor.discarded");
+discarded.onmessage = ({ data }) => drop(data);
 let isSending = false;
 
 /** Takes up what an earlier page has left. */
@@ -58,9 +62,17 @@ export async function sendAgain(letter) {
 
 /** @param {Letter} letter */
 export async function discard(letter) {
-  if (letters.includes(letter)) letters.splice(letters.indexOf(letter), 1);
-  update({});
+  drop(letter.id);
+  discarded.postMessage(letter.id);
   await keep(`letter ${letter.id}`, null);
+}
+
+/** @param {string} id */
+function drop(id) {
+  const at = letters.findIndex((letter) => letter.id === id);
+  if (at < 0) return;
+  letters.splice(at, 1);
+  update({});
 }
 
 /** One after another, so that they arrive as they were typed. */
@@ -87,11 +99,12 @@ async function isSettled(letter) {
     tell("sent", letter, result);
   } catch (error) {
     letter.trouble = messageOf(error);
+    letter.isRefused = !mayPass(error);
     // An agent that keeps its own history knows no request's id, and might run it twice.
     if (mayPass(error) && hasConversations()) return false;
     await store(hold(letter, letter.trouble));
     report(error);
-    if (!mayPass(error)) tell("refused", letter, null);
+    if (letter.isRefused) tell("refused", letter, null);
   }
   return true;
 }
