@@ -54,9 +54,9 @@ def paths_in(text):
     return re.findall(r"^- (/.*) \(", text, re.MULTILINE)
 
 
-def hold(supervisor, gate):
+def hold(supervisor, gate, **where):
     """Start a task that runs until the file `gate` is there."""
-    started = start(supervisor, ["say", "begun "], ["gate", gate])
+    started = start(supervisor, ["say", "begun "], ["gate", gate], **where)
     eventually(lambda: events(supervisor, "update", **started))
     return started
 
@@ -182,7 +182,7 @@ def test_a_steer_after_the_end_is_the_next_prompt_of_its_conversation(able):
 
 def test_a_steer_obeys_the_scopes_of_a_prompt(able):
     runner, where = holder_of(able, "read", "run"), able.call("conversation_new", mode="auto")
-    loose, asking = start(able, ["gate", "never"], **where), hold(able, "never")
+    loose, asking = hold(able, "never", **where), hold(able, "never")
     assert "scope answer" in runner.refusal("interaction_steer", input="rm", **loose)
     assert "scope answer" in runner.refusal("interaction_steer", input="/init", **asking)
     assert runner.call("interaction_steer", input="$x", **asking) == {"steered": True}
