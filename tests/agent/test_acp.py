@@ -44,6 +44,7 @@ def test_a_death_rejects_the_prompt_and_the_conversation_is_taken_up_again(super
     assert value(supervisor, "hi") == f"{session} 1"
 
 
+@pytest.mark.slow
 def test_allowed_it_gets_permission_once_and_one_that_ignores_a_cancel_is_ended(launch):
     supervisor = launch(scripted_acp("--http") + 'permissions = "allow"', env=TOKEN).ready()
     assert value(supervisor, "permission") == "allow_once"

@@ -58,6 +58,7 @@ def test_each_has_its_own_branch_files_diff_and_undo_across_a_restart(dev):
     assert dev.everything() == before
 
 
+@pytest.mark.slow
 def test_services_of_one_name_are_each_conversations_own_and_end_with_it(dev):
     both = [dev.branch_off(f"echo {word} > a.txt") for word in ("left", "right")]
     for which in both:
@@ -78,6 +79,7 @@ def test_it_starts_from_the_last_commit_or_a_base_and_says_what_it_lacks(dev):
     assert dev.task("cat a.txt", dev.branch_off(base="old")) == "one"
 
 
+@pytest.mark.slow
 def test_the_users_gc_cannot_harm_it_and_it_can_fetch_their_newer_commits(dev):
     dev.sh("git switch -qc side; echo side > a.txt; git commit -qam side")
     which = dev.branch_off()
@@ -101,6 +103,7 @@ def test_the_users_gc_cannot_harm_it_and_it_can_fetch_their_newer_commits(dev):
         (f"{FIRST}; echo .env > .worktreeinclude; truncate -s 21M .env", {}, "20 MB"),
     ],
 )
+@pytest.mark.slow
 def test_what_cannot_have_a_checkout_is_refused_by_name(launch, tmp_path, script, more, words):
     dev = Developer(launch, tmp_path, script).serve()
     assert words in dev.refusal("conversation_new", checkout=True, **more)
@@ -116,6 +119,7 @@ def test_what_cannot_have_a_checkout_is_refused_by_name(launch, tmp_path, script
         ".env\r\nbuild/keep.json".encode("utf-16"),
     ],
 )
+@pytest.mark.slow
 def test_listed_ignored_files_are_lent_and_never_committed(dev, listed):
     (dev.top / ".worktreeinclude").write_bytes(listed)
     dev.sh("mkdir -p build/deep; echo SECRET=1 > .env; touch build/keep.json build/deep/.env")
@@ -128,6 +132,7 @@ def test_listed_ignored_files_are_lent_and_never_committed(dev, listed):
     assert "'.env', or a copy" in dev.refusal("conversation_keep", **which)
 
 
+@pytest.mark.slow
 def test_the_set_up_runs_once_and_a_task_does_not_start_if_it_fails(developer):
     dev = developer.serve('[repo]\nsetup = "echo installing; test -e ok; echo x >> .env"')
     which = dev.branch_off()
@@ -175,6 +180,7 @@ def test_a_drop_frees_the_folder_and_leaves_the_work_as_a_branch(dev):
         ("echo broken > .git/HEAD", "cannot be saved"),
     ],
 )
+@pytest.mark.slow
 def test_a_folder_that_holds_more_than_a_branch_saves_stays(dev, script, words):
     dev.sh("echo .env > .worktreeinclude; echo A=1 > .env")
     which = dev.branch_off(script)
@@ -190,6 +196,7 @@ def test_a_folder_that_holds_more_than_a_branch_saves_stays(dev, script, words):
     assert not folder.exists()
 
 
+@pytest.mark.slow
 def test_a_folder_that_was_deleted_by_hand_is_named_and_can_be_dropped(dev):
     which = dev.branch_off()
     shutil.rmtree(dev.folder(which))
@@ -198,6 +205,7 @@ def test_a_folder_that_was_deleted_by_hand_is_named_and_can_be_dropped(dev):
     assert dev.call("conversation_close", **which) == {"closed": True, "branch": None}
 
 
+@pytest.mark.slow
 def test_the_diff_marks_what_would_run_and_no_attribute_hides_a_line(dev):
     script = "mkdir .husky; echo rm > .husky/pre-commit; echo '* -diff' > .gitattributes"
     diff = dev.call("workspace_diff", **dev.branch_off(script))
@@ -205,6 +213,7 @@ def test_the_diff_marks_what_would_run_and_no_attribute_hides_a_line(dev):
     assert "+rm" in diff["patch"]
 
 
+@pytest.mark.slow
 def test_with_no_sandbox_it_still_asks(developer):
     dev = developer.serve(agent=puppet.puppet())
     which = dev.branch_off()
@@ -227,6 +236,7 @@ def test_the_commands_take_a_title_or_last(dev):
 
 
 @pytest.mark.parametrize("folder", ["node_modules", "tests/[x] y/.venv"])
+@pytest.mark.slow
 def test_a_folder_of_dependencies_is_work_only_where_the_user_commits_it(dev, folder):
     dev.sh(f"mkdir -p '{folder}'; touch '{folder}/old'; git add -A; git commit -qm vendor")
     script = f"mkdir -p web/node_modules; touch web/node_modules/installed '{folder}/new'"
@@ -244,6 +254,7 @@ def test_a_folder_of_dependencies_is_work_only_where_the_user_commits_it(dev, fo
         ("git branch -m renamed", True),
     ],
 )
+@pytest.mark.slow
 def test_commits_on_a_branch_that_the_agent_has_left_are_not_passed_over(dev, script, is_kept):
     which = dev.branch_off(f"echo 2 > a.txt; git commit -qam work; {script}")
     said = str(dev.supervisor.result("conversation_keep", **which))
@@ -254,6 +265,7 @@ def test_commits_on_a_branch_that_the_agent_has_left_are_not_passed_over(dev, sc
     ("then", "is_told"),
     [("true", False), ("git reset -q --hard HEAD~", True), ("git switch -qc old HEAD~", True)],
 )
+@pytest.mark.slow
 def test_a_keep_tells_of_the_users_commits_that_come_with_it(dev, then, is_told):
     dev.sh("touch mine; git add mine; git commit -qm mine")
     which = dev.branch_off("echo 2 > a.txt")
@@ -261,6 +273,7 @@ def test_a_keep_tells_of_the_users_commits_that_come_with_it(dev, then, is_told)
     assert ("commits of yours" in str(dev.call("conversation_keep", **which))) == is_told
 
 
+@pytest.mark.slow
 def test_work_whose_keep_is_taken_back_is_in_the_diff_again(dev):
     which = dev.branch_off("touch new")
     dev.call("conversation_keep", **which)
@@ -270,11 +283,13 @@ def test_work_whose_keep_is_taken_back_is_in_the_diff_again(dev):
 
 
 @pytest.mark.parametrize(("to", "is_told"), [("a.txt", False), ("../home/.gitconfig", True)])
+@pytest.mark.slow
 def test_a_lent_link_that_leads_nowhere_is_named(dev, to, is_told):
     dev.sh(f"echo .env > .worktreeinclude; ln -s {to} .env")
     assert ("cannot read '.env'" in str(dev.call("conversation_new", checkout=True))) == is_told
 
 
+@pytest.mark.slow
 def test_a_file_that_a_sparse_checkout_leaves_out_is_named_with_the_cure(dev):
     dev.sh("mkdir web lib; touch web/w lib/l; git add -A; git commit -qm two")
     dev.sh("git sparse-checkout set web")

@@ -281,8 +281,8 @@ async def test_strangers_push_no_visitor_out_of_the_cache(visited):
 
 async def test_the_oldest_admission_makes_way_when_the_cache_is_full(visited):
     for number in range(admissions.MAX_ADMISSIONS):
-        await visited.visit({b"content-type": b"%d" % number})
-    assert await visited.visit({b"content-type": b"0"}) == (200, True)
+        await visited.visit({b"authorization": b"Basic %d" % number})
+    assert await visited.visit({b"authorization": b"Basic 0"}) == (200, True)
     assert await visited.visit() == (200, False)
 
 
