@@ -20,27 +20,11 @@ from bench.rig import ROOT, Rig, call_tool, connect, free_port, made_token, requ
 EVENTS = 10_000
 ROUNDS = 5
 AGENT = [sys.executable, "-S", str(ROOT / "tests" / "support" / "puppet_acp.py")]
-STYLES = ROOT / "supervisor" / "api" / "console" / "static" / "styles"
+STYLES = ROOT / "supervisor" / "console" / "static" / "styles"
 PROMPT = "Sort the list, and run the tests."
 SCREEN = {"width": 1440, "height": 900}
-WORDS = [
-    "The",
-    "`list`",
-    "is",
-    "now",
-    "**sorted**",
-    "by",
-    "the",
-    "days",
-    "that",
-    "are",
-    "left,",
-    "and",
-    "its",
-    "tests",
-    "pass",
-    "again.",
-]
+SENTENCE = "The `list` is now **sorted** by the days that are left, and its tests pass again."
+WORDS = SENTENCE.split()
 
 # Notes the time of the first frame after the one that shows the last task's end.
 WATCH_OPENING = """window.opened = new Promise(resolve => (function look() {
@@ -130,8 +114,8 @@ def main() -> None:
     files = [sys.executable, "-m", "http.server", "--bind", "127.0.0.1", str(static_port)]
     # The browser starts before the rig, which would keep it to one core.
     with sync_playwright() as playwright:
-        flags = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--no-proxy-server"]
-        flags += ["--disable-background-networking", "--disable-quic"]
+        flags = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE *.localhost"]
+        flags += ["--no-proxy-server", "--disable-background-networking", "--disable-quic"]
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=flags)
         with Rig() as rig, rig.server(files, static_port):
             rig.enter_context(rig.supervisor(port, AGENT, agent_settings='kind = "acp"'))
