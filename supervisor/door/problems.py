@@ -19,12 +19,14 @@ from supervisor.runtime.errors import Problem
 _RETRY_SECONDS = 1
 _LONGEST_PATH = 2000  # So much of the wanted path is handed on to the console.
 # It asks before it reloads, since a reload while we are down would leave the browser's own error.
+# So it reloads when the wait is over or has a new reason, unless we may not answer next time.
 # A refresh by <meta> does not load an address with a #fragment again, but only scrolls to it.
 _RELOAD_SCRIPT = """const timer = setInterval(async () => {
-  const path = document.documentElement.dataset.probe || location.href;
-  const asking = fetch(path, {method: "HEAD", redirect: "manual", cache: "no-store"});
+  const {probe, code} = document.documentElement.dataset;
+  const options = {method: "HEAD", redirect: "manual", cache: "no-store"};
+  const asking = fetch(probe || location.href, options);
   const {type, headers} = await asking.catch(() => new Response());
-  const waits = headers.has("retry-after") && /problem/.test(headers.get("content-type"));
+  const waits = [code, "draining", "overloaded"].includes(headers.get("supervisor-waiting"));
   if (type == "opaqueredirect" || (headers.has("supervisor-flow") && !waits)) {
     clearInterval(timer);
     location.reload();
@@ -49,7 +51,7 @@ def _policy(script: str) -> str:
 
 _POLICY = _policy(_RELOAD_SCRIPT)
 _PAGE = Template("""<!doctype html>
-<html lang="en" data-probe="$probe">
+<html lang="en" data-probe="$probe" data-code="$code">
 <meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
 $reload<title>$title</title>
@@ -101,7 +103,7 @@ def describe(problem: Problem, exchange: Exchange, visitor: Visitor | None = Non
     status, title, retryable = problem.kind
     headers = {"cache-control": "no-store", "x-content-type-options": "nosniff", **problem.headers}
     if retryable:
-        headers["retry-after"] = str(_RETRY_SECONDS)
+        headers |= {"retry-after": str(_RETRY_SECONDS), "supervisor-waiting": problem.code}
     asked = exchange.scope["headers"]
     if not any(name == b"accept" and b"text/html" in value for name, value in asked):
         body = {"status": status, "code": problem.code, "title": title, "detail": str(problem)}

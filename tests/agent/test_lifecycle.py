@@ -28,6 +28,7 @@ def test_while_loading_web_is_told_to_wait_and_calls_do_wait(launch, threads):
     loading = supervisor.http.get("/")
     assert (loading.status_code, loading.json()["code"]) == (503, "agent_loading")
     assert loading.headers["retry-after"] == "1"
+    assert loading.headers["supervisor-waiting"] == "agent_loading"
     assert 'http-equiv="refresh"' in supervisor.http.get("/", headers={"accept": "text/html"}).text
 
     assert not call.done()
