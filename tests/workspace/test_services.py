@@ -58,6 +58,8 @@ def test_stopping_ends_all_that_it_started(supervisor):
     stray = psutil.Process(int(eventually(lambda: logs(supervisor, "family"))[0]))
     supervisor.call("service_stop", name="family")
     assert is_gone(stray)
+    assert listed(supervisor)["family"]["state"] == "stopped"
+    supervisor.call("service_stop", name="family", remove=True)
     assert "family" not in listed(supervisor)
 
 
