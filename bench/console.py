@@ -7,14 +7,14 @@ the transcript's end is on the screen. Scrolling goes from there to its start.
 
 import contextlib
 import json
-import shutil
 import statistics
 import sys
 from collections.abc import Iterator
 from urllib.parse import urlsplit
 
-from playwright.sync_api import Browser, Page, sync_playwright
+from playwright.sync_api import Browser, Page
 
+from bench.browser import chromium
 from bench.rig import ROOT, Rig, call_tool, connect, free_port, made_token, require, table
 
 EVENTS = 10_000
@@ -113,26 +113,22 @@ def main() -> None:
     port, static_port, rows = free_port(), free_port(), []
     files = [sys.executable, "-m", "http.server", "--bind", "127.0.0.1", str(static_port)]
     # The browser starts before the rig, which would keep it to one core.
-    with sync_playwright() as playwright:
-        flags = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE *.localhost"]
-        flags += ["--no-proxy-server", "--disable-background-networking", "--disable-quic"]
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=flags)
-        with Rig() as rig, rig.server(files, static_port):
-            rig.enter_context(rig.supervisor(port, AGENT, agent_settings='kind = "acp"'))
-            for shape, tasks in transcripts():
-                with contextlib.closing(connect(port)) as control:
-                    conversation = call_tool(control, "conversation_new", {"title": shape})
-                    for steps in tasks:
-                        rig.write("scenes.json", json.dumps({PROMPT: steps}))
-                        task = {"input": PROMPT, **conversation}
-                        started = call_tool(control, "interaction_start", task)
-                        call_tool(control, "interaction_await", started)
-                place = f"/console#/c/{conversation['conversationId']}"
-                urls = (
-                    f"http://442.agent.localhost:{port}{place}",
-                    f"http://127.0.0.1:{static_port}/static.html",
-                )
-                rows += ([shape, *row] for row in compare(browser, rig, *urls))
+    with chromium("*.localhost") as browser, Rig() as rig, rig.server(files, static_port):
+        rig.enter_context(rig.supervisor(port, AGENT, agent_settings='kind = "acp"'))
+        for shape, tasks in transcripts():
+            with contextlib.closing(connect(port)) as control:
+                conversation = call_tool(control, "conversation_new", {"title": shape})
+                for steps in tasks:
+                    rig.write("scenes.json", json.dumps({PROMPT: steps}))
+                    task = {"input": PROMPT, **conversation}
+                    started = call_tool(control, "interaction_start", task)
+                    call_tool(control, "interaction_await", started)
+            place = f"/console#/c/{conversation['conversationId']}"
+            urls = (
+                f"http://442.agent.localhost:{port}{place}",
+                f"http://127.0.0.1:{static_port}/static.html",
+            )
+            rows += ([shape, *row] for row in compare(browser, rig, *urls))
     frames = ("Median frame, ms", "99th percentile", "Longest")
     table(["Transcript", "In", "Opens in, ms", "Ratio", *frames], rows)
 

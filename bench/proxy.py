@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable
 
 from bench import loads, vite_app
+from bench.browser import chromium
 from bench.proxies import NAMES, Proxy, nginx, proxies_to
 from bench.rig import ROOT, Rig, allow_many_files, free_port, require, resident_mb, table
 
@@ -69,7 +70,7 @@ def vite(rig: Rig, rounds: int, seconds: int, figures: Figures) -> None:
     require("chromium", "node")
     view = free_port()
     origin = rig.server(vite_app.write_app(rig, view), view, measured=False)
-    with origin, proxies_to(rig, view, shared=True) as proxies, vite_app.chromium() as browser:
+    with origin, proxies_to(rig, view, shared=True) as proxies, chromium() as browser:
         measure(proxies["nginx"])  # Vite transforms each module when it is first asked for it.
         alternate(proxies, _third(rounds), figures, measure)
 

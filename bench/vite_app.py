@@ -1,11 +1,8 @@
 """A Vite app of 500 modules, and a browser that loads it with an empty cache."""
 
-import contextlib
-import shutil
 import sys
-from collections.abc import Iterator
 
-from playwright.sync_api import Browser, sync_playwright
+from playwright.sync_api import Browser
 
 from bench.rig import ROOT, Rig
 
@@ -16,12 +13,6 @@ _PAGE = """<!doctype html><link rel="icon" href="data:,"><script type="module">
 import { modules } from "/module0.js";
 window.loaded = { modules, ms: performance.now() };
 </script>"""
-_FLAGS = [
-    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-    "--no-proxy-server",
-    "--disable-background-networking",
-    "--disable-quic",
-]
 
 
 def write_app(rig: Rig, port: int) -> list[str]:
@@ -40,14 +31,6 @@ def write_app(rig: Rig, port: int) -> list[str]:
         lines.append(f'export const text = "{"x" * 1000}";')
         rig.write(f"app/module{number}.js", "\n".join(lines))
     return [str(_VITE), "app", "--host", "127.0.0.1", "--port", str(port), "--strictPort"]
-
-
-@contextlib.contextmanager
-def chromium() -> Iterator[Browser]:
-    with sync_playwright() as playwright:
-        path = shutil.which("chromium")
-        with playwright.chromium.launch(executable_path=path, args=_FLAGS) as browser:
-            yield browser
 
 
 def cold_load(browser: Browser, port: int, cookie: str) -> float:
