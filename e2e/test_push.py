@@ -19,6 +19,12 @@ SUBSCRIBE = """keys => {
         return {toJSON: () => ({endpoint: "https://site.test/push/phone", keys})};
     };
 }"""
+# Chromium forgets a notification if it is asked for the list while that one is being shown.
+COUNT_SHOWN = """() => {
+    const show = registration.showNotification.bind(registration);
+    self.shownCount = 0;
+    registration.showNotification = (...given) => show(...given).then(() => self.shownCount++);
+}"""
 SHOWN = """async () => (await registration.getNotifications()).map(n => [n.title, n.body])"""
 TAP = """async () => {
     const [notification] = await registration.getNotifications();
@@ -71,10 +77,11 @@ def test_a_push_is_decrypted_elsewhere_and_opens_its_question(stack, browser, tm
     asked = puppet.question(supervisor)
     origin, ident = address(supervisor).removesuffix("/console"), registrations[0]["registrationId"]
     delivery = {"origin": origin, "registrationId": ident, "data": next_push()["message"]}
-    tools.send("ServiceWorker.deliverPushMessage", delivery)
     (worker,) = page.context.service_workers
-    shown = eventually(lambda: worker.evaluate(SHOWN))
-    assert shown == [["Paint the page with key…", "It has a question for you."]]
+    worker.evaluate(COUNT_SHOWN)
+    tools.send("ServiceWorker.deliverPushMessage", delivery)
+    eventually(lambda: worker.evaluate("shownCount"))
+    assert worker.evaluate(SHOWN) == [["Paint the page with key…", "It has a question for you."]]
     worker.evaluate(TAP)
     expect(page.locator(f'.question[data-question="{asked["id"]}"]')).to_be_in_viewport()
     assert puppet.questions(supervisor) == [asked]

@@ -72,9 +72,15 @@ def test_uv_finds_its_own_python_and_no_secret_beside_it(laptop):
 
 
 def test_npm_from_nvm_installs_and_git_clones(laptop):
-    install(laptop, Path(shutil.which("node")).resolve().parent.parent, ".nvm/versions/node/v22")
-    put_on_path(laptop, ".nvm/versions/node/v22/bin")
+    # Node alone, as nvm has it: other programs in its folder may not work from another place.
+    node, version = Path(shutil.which("node")).resolve(), ".nvm/versions/node/v22"
+    install(laptop, node.parent.parent / "lib", f"{version}/lib")
+    (programs := laptop.home / version / "bin").mkdir()
+    shutil.copy(node, programs)
+    (programs / "npm").symlink_to("../lib/node_modules/npm/bin/npm-cli.js")
+    put_on_path(laptop, programs)
     laptop.start(more=HOSTS, env={"npm_config_registry": "https://npm.test"})
+    assert laptop.exec("which node npm") == (f"{programs}/node\n{programs}/npm\n", 0)
     said, status = laptop.exec("npm install --no-audit demo; node -e 'require(\"demo\")'")
     assert (status, "installed by npm" in said) == (0, True), said
     assert laptop.exec("git clone -q https://git.test/demo.git; cat demo/README") == (
