@@ -257,6 +257,8 @@ def test_a_folder_of_dependencies_is_work_only_where_the_user_commits_it(dev, fo
 @pytest.mark.slow
 def test_commits_on_a_branch_that_the_agent_has_left_are_not_passed_over(dev, script, is_kept):
     which = dev.branch_off(f"echo 2 > a.txt; git commit -qam work; {script}")
+    diff = dev.call("workspace_diff", **which)
+    assert ("has left" not in str(diff.get("notes")), "+2" in diff["patch"]) == (is_kept, is_kept)
     said = str(dev.supervisor.result("conversation_keep", **which))
     assert ("has left agent/fix-it" not in said, dev.sh("cat a.txt") == "2") == (is_kept, is_kept)
 

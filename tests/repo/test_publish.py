@@ -199,6 +199,31 @@ def test_it_forces_over_its_own_commits_and_never_over_somebody_elses(dev, forge
     assert "somebody else" in refusal(dev, forge, which)
 
 
+@pytest.mark.parametrize("how", ["merge --no-ff --no-commit", "merge --squash", "cherry-pick -n"])
+@pytest.mark.parametrize("then", ["true", f"git push -q origin :{BRANCH}"])
+def test_work_that_was_merged_in_any_way_is_not_published_again(dev, forge, tmp_path, how, then):
+    which = dev.branch_off("echo 2 > a.txt")
+    publish(dev, which)
+    dev.sh(f"""git clone -q {forge.bare} {tmp_path}/other; cd {tmp_path}/other
+        echo 1 > theirs; git add theirs; git commit -qm theirs
+        git {how} origin/{BRANCH}; git commit -qm merged; git push -q origin main; {then}""")
+    forge.pulls[0].is_open = False
+    assert "nothing to publish" in refusal(dev, forge, which)
+    dev.task("touch more", which)
+    publish(dev, which)
+    assert [each.is_open for each in forge.pulls] == [False, True]
+
+
+@pytest.mark.parametrize("is_open", [True, False])
+def test_taking_every_change_back_still_reaches_the_published_branch(dev, forge, is_open):
+    which = dev.branch_off("echo 2 > a.txt")
+    publish(dev, which)
+    forge.pulls[0].is_open = is_open
+    dev.task("echo one > a.txt", which)
+    publish(dev, which)
+    assert forge.git("show", f"{BRANCH}:a.txt") == "one"
+
+
 def test_a_name_that_is_taken_on_the_remote_is_left_alone_even_at_the_last_moment(dev, forge):
     which = dev.branch_off("echo 2 > a.txt")
     theirs = add_as_somebody_else(forge, BRANCH, "main")

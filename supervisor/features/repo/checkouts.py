@@ -114,7 +114,8 @@ class GitCheckouts(Checkouts):
         if record.kept_at:  # The user may have taken that back.
             await repository.try_to_catch_up()
         async with repository.inside(record) as inside:
-            diff = await inside.call("diff", bases=await repository.bases_of(record))
+            bases = await repository.bases_of(record)
+            diff = await inside.call("diff", branch=record.branch, bases=bases)
         running = [file for file in diff["files"] if would_run(file["path"], record.hooks)]
         for file in running:
             file["runs"] = True

@@ -114,6 +114,12 @@ class Mirror:
     async def contains(self, newer: str, older: str) -> bool:
         return not (await self.attempt("merge-base", "--is-ancestor", older, newer)).status
 
+    async def has_changes_of(self, target: str, commit: str) -> bool:
+        """Whether a merge would change no file, as after a squash. Git before 2.38 says no."""
+        merged = await self.attempt("merge-tree", "--write-tree", target, commit)
+        tree = await self.git("rev-parse", f"{target}^{{tree}}")
+        return (merged.status, merged.output) == (0, tree)
+
     async def follow(self, source: Worker, survey: Json) -> None:
         """Take the user's refs, and the `commit` that a checkout is to start from."""
         await self.prepare(survey["hashing"])

@@ -18,6 +18,7 @@ from supervisor.runtime.textfile import name_some
 from supervisor.runtime.types import Json
 
 WORK = "refs/supervisor/work"  # The commit that the mirror is to fetch.
+_GO_BACK = "Ask its agent to go back to that branch, or to delete it."
 
 
 def fill(
@@ -59,7 +60,7 @@ def blobs_of(git: Git, paths: list[str]) -> Json:
     }
 
 
-def diff(git: Git, bases: list[str]) -> Json:
+def diff(git: Git, branch: str, bases: list[str]) -> Json:
     """From the newest commit that it shares with any of `bases`, of which the first is its own."""
     base = git.ask("merge-base", "HEAD", *bases) or bases[0]
     tree, nested = _tree_of_folder(git)
@@ -78,6 +79,8 @@ def diff(git: Git, bases: list[str]) -> Json:
 
     patch, lacks = make_patch(stream)
     notes = list(lacks)
+    if _has_left(git, branch, bases[0]):
+        notes.append(f"Its checkout has left {branch}, whose commits are not shown. {_GO_BACK}")
     if nested:
         notes.append(f"Left out, as a repository of its own: {name_some(nested)}.")
     if len(edits) > MAX_FILES:
@@ -114,11 +117,9 @@ def commit(
         raise SupervisorError(
             f"Its checkout is in the middle of {under_way}. Ask its agent to finish or abort that."
         )
-    own = git.commit_of(f"refs/heads/{branch}")
-    if own and own != base and not is_last and not git.contains(head, own):
+    if not is_last and _has_left(git, branch, base):
         raise SupervisorError(
-            f"Its checkout has left {branch}, whose commits would be left out. Ask its agent to "
-            "go back to that branch, or to delete it."
+            f"Its checkout has left {branch}, whose commits would be left out. {_GO_BACK}"
         )
     tree, nested = _tree_of_folder(git)
     nested += (edit.path for edit in git.edits(base, tree) if edit.new_mode == GITLINK)
@@ -160,6 +161,12 @@ def unsaved(git: Git, saved: list[str], included: Json) -> Json:
     now = blobs_of(git, list(included))
     more += (f"a change to {path!r}" for path, blob in now.items() if blob != included[path])
     return {"more": more}
+
+
+def _has_left(git: Git, branch: str, base: str) -> bool:
+    """Whether its own branch has work that HEAD lacks."""
+    own = git.commit_of(f"refs/heads/{branch}")
+    return own is not None and own != base and not git.contains("HEAD", own)
 
 
 def _patterns(paths: list[str]) -> list[str]:
