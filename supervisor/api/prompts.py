@@ -52,6 +52,10 @@ class _Said(ForAgent, Repeatable):
             raise ValueError(f"a prompt takes {MAX_ATTACHMENTS} at most. Put them into an archive")
         return files
 
+    def refuse_if_empty(self) -> None:
+        if not (self.input.strip() or self.attachments or self.comments):
+            raise SupervisorError("The input is empty. Say what the agent should do.")
+
 
 class _Start(_Said):
     conversation_id: str | None = Field(None, description=f"By default {MAIN}.")
@@ -93,6 +97,8 @@ def prompt_tools(agent: Agent, interactions: Interactions, requests: Requests) -
         """Start an interaction. In an ACP agent's conversation it waits for those before it."""
         named = MAIN if arguments.conversation_id is None else arguments.conversation_id
         conversation = await agent.conversations.find_open(named)
+        if agent.acp:  # A command may need no input.
+            arguments.refuse_if_empty()
         prompt = await prompt_of(arguments, conversation, call)
         return success({"interactionId": await interactions.start(prompt, conversation.id)})
 
@@ -103,8 +109,7 @@ def prompt_tools(agent: Agent, interactions: Interactions, requests: Requests) -
         conversation = await agent.conversations.find_open(
             await interactions.conversation_of(ident)
         )
-        if not (arguments.input.strip() or arguments.attachments or arguments.comments):
-            raise SupervisorError("The input is empty. Say what the agent should do differently.")
+        arguments.refuse_if_empty()
         prompt = await prompt_of(arguments, conversation, call)
         if (why_not := await interactions.steer(ident, prompt)) is None:
             return success({"steered": True})

@@ -156,11 +156,13 @@ def _said(text: str, options: dict[str, Any]) -> Json:
 
 
 def _quote(client: CommandClient, comments: list[Comment], conversation: str | None) -> None:
-    """Add each one's line, if this token may read the file."""
+    """Add each one's line. One on a file that was deleted, or that we may not read, still goes."""
     for comment in comments:
-        with contextlib.suppress(ClientError, IndexError):
-            file = client.call(
-                "file_read", given(path=comment["path"], conversationId=conversation)
-            )
-            if file["encoding"] == "utf-8":
-                comment["quote"] = file["content"].split("\n")[comment["line"] - 1][:2000]
+        path, line = comment["path"], comment["line"]
+        try:
+            file = client.call("file_read", given(path=path, conversationId=conversation))
+            lines = file["content"].split("\n") if file["encoding"] == "utf-8" else []
+            comment["quote"] = lines[line - 1][:2000]
+        except (ClientError, IndexError) as error:
+            why = error if isinstance(error, ClientError) else "The file has no such line."
+            say(f"The comment on {path}:{line} goes without a quote. {why}")

@@ -59,6 +59,24 @@ def test_files_comments_and_a_search(agent, tmp_path):
     assert row["excerpt"].startswith("Zebra")
 
 
+def test_a_comment_that_cannot_be_quoted_is_sent_and_the_user_is_told(agent):
+    (agent.folder / "a.py").write_text("one\n")
+    (agent.folder / "a.bin").write_bytes(b"\xff\0")
+    places = ("a.py:1", "a.py:9", "a.bin:1", "gone.py:1")
+    result = run("run", "x", *(f"--comment={each}: Why?" for each in places), against=agent)
+    assert [f"{each} goes without" in result.stderr for each in places] == [False, *[True] * 3]
+    assert (result.exit_code, result.stdout.count("Why?")) == (0, 4)
+
+
+def test_an_empty_prompt_is_refused_and_leaves_no_conversation(agent):
+    before = agent.call("interaction_list")
+    for words in (["run", ""], ["start", " \n"], ["run", "--new", ""]):
+        result = run(*words, against=agent)
+        assert (result.exit_code, "input is empty" in result.stderr) == (1, True), result.stderr
+    assert agent.call("interaction_list") == before
+    assert len(agent.call("conversation_list")["conversations"]) == 1
+
+
 def test_last_is_steered_asked_about_and_cancelled(agent):
     started = start(agent, ["say", "x"], ["gate", "never"])
     eventually(lambda: data(agent, "update", **started))
