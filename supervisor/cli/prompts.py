@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import io
 import re
 import sys
 from collections.abc import Callable
@@ -161,8 +162,8 @@ def _quote(client: CommandClient, comments: list[Comment], conversation: str | N
         path, line = comment["path"], comment["line"]
         try:
             file = client.call("file_read", given(path=path, conversationId=conversation))
-            lines = file["content"].split("\n") if file["encoding"] == "utf-8" else []
-            comment["quote"] = lines[line - 1][:2000]
+            text = file["content"] if file["encoding"] == "utf-8" else ""
+            comment["quote"] = list(io.StringIO(text))[line - 1].removesuffix("\n")[:2000]
         except (ClientError, IndexError) as error:
-            why = error if isinstance(error, ClientError) else "The file has no such line."
+            why = error if isinstance(error, ClientError) else "That is no line of UTF-8 text."
             say(f"The comment on {path}:{line} goes without a quote. {why}")

@@ -62,7 +62,7 @@ def test_files_comments_and_a_search(agent, tmp_path):
 def test_a_comment_that_cannot_be_quoted_is_sent_and_the_user_is_told(agent):
     (agent.folder / "a.py").write_text("one\n")
     (agent.folder / "a.bin").write_bytes(b"\xff\0")
-    places = ("a.py:1", "a.py:9", "a.bin:1", "gone.py:1")
+    places = ("a.py:1", "a.py:2", "a.bin:1", "gone.py:1")
     result = run("run", "x", *(f"--comment={each}: Why?" for each in places), against=agent)
     assert [f"{each} goes without" in result.stderr for each in places] == [False, *[True] * 3]
     assert (result.exit_code, result.stdout.count("Why?")) == (0, 4)

@@ -263,6 +263,15 @@ def test_commits_on_a_branch_that_the_agent_has_left_are_not_passed_over(dev, sc
     assert ("has left agent/fix-it" not in said, dev.sh("cat a.txt") == "2") == (is_kept, is_kept)
 
 
+@pytest.mark.parametrize("what", ["merge", "rebase", "cherry-pick"])
+@pytest.mark.slow
+def test_the_diff_of_work_that_stopped_at_a_conflict_says_so(dev, what):
+    which = dev.branch_off(f"""git switch -qc side; echo 2 > a.txt; git commit -qam side
+        git switch -q -; echo 3 > a.txt; git commit -qam work; ! git {what} side""")
+    (note,) = dev.call("workspace_diff", **which)["notes"]
+    assert f"in the middle of a {what}" in note
+
+
 @pytest.mark.parametrize(
     ("then", "is_told"),
     [("true", False), ("git reset -q --hard HEAD~", True), ("git switch -qc old HEAD~", True)],

@@ -209,19 +209,20 @@ def test_work_that_was_merged_in_any_way_is_not_published_again(dev, forge, tmp_
         git {how} origin/{BRANCH}; git commit -qm merged; git push -q origin main; {then}""")
     forge.pulls[0].is_open = False
     assert "nothing to publish" in refusal(dev, forge, which)
+    dev.sh(f"git pull -q {forge.bare} main")
+    dev.task("git fetch -q; git merge -q --no-edit origin/main; test -e theirs", which)
+    assert "nothing to publish" in refusal(dev, forge, which)
     dev.task("touch more", which)
     publish(dev, which)
     assert [each.is_open for each in forge.pulls] == [False, True]
 
 
-@pytest.mark.parametrize("is_open", [True, False])
-def test_taking_every_change_back_still_reaches_the_published_branch(dev, forge, is_open):
+def test_taking_every_change_back_still_reaches_the_published_branch(dev, forge):
     which = dev.branch_off("echo 2 > a.txt")
     publish(dev, which)
-    forge.pulls[0].is_open = is_open
     dev.task("echo one > a.txt", which)
     publish(dev, which)
-    assert forge.git("show", f"{BRANCH}:a.txt") == "one"
+    assert (forge.git("show", f"{BRANCH}:a.txt"), len(forge.pulls)) == ("one", 1)
 
 
 def test_a_name_that_is_taken_on_the_remote_is_left_alone_even_at_the_last_moment(dev, forge):

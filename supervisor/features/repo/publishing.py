@@ -85,9 +85,17 @@ async def prepare(
     theirs = [heads.commits[target]] if target else []
     leaving = as_lines([work.commit, *(f"^{each}" for each in theirs)])
     commits = (await mirror.git("log", "--stdin", "--format=%h %s", stdin=leaving)).splitlines()
-    nothing = f"There is nothing to publish: it has no change that {target or 'its base'} lacks."
     if not commits or work.commit == record.base:
-        raise SupervisorError(nothing)
+        raise SupervisorError(
+            f"There is nothing to publish: it has no change that {target or 'its base'} lacks."
+        )
+    # While the remote's branch still offers changes, taking them back is worth a push.
+    tips = filter(None, (work.commit, expected))
+    if theirs and all([await mirror.has_changes_of(theirs[0], tip) for tip in tips]):
+        raise SupervisorError(
+            f"There is nothing to publish: merging it would change no file of {target}. If it was "
+            "squashed into that, do further work in a new conversation."
+        )
     await repository.refuse_copied_files(record, work.commit, theirs)
     listed = await mirror.git(
         "log", "--stdin", "--format=", "--name-only", "--no-renames", "--cc", "-z", stdin=leaving
@@ -98,10 +106,6 @@ async def prepare(
         notes.append(f"It also carries commits of yours that {target} on the remote does not have.")
     forge = forge_of(await remote.address(), repository.settings.repo)
     pull = await _sign_in(forge, remote, branch) if forge and target else None
-    # A branch that is still under review must learn that its changes were taken back.
-    is_stale = expected not in (None, work.commit)
-    if theirs and not (pull or is_stale) and await mirror.has_changes_of(theirs[0], work.commit):
-        raise SupervisorError(nothing)
     return Publication(
         work, remote, branch, expected, target, commits, paths, title, body, forge, pull, notes
     )

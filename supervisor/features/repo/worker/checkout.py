@@ -79,7 +79,9 @@ def diff(git: Git, branch: str, bases: list[str]) -> Json:
 
     patch, lacks = make_patch(stream)
     notes = list(lacks)
-    if _has_left(git, branch, bases[0]):
+    if under_way := git.under_way():
+        notes.append(f"Its checkout is in the middle of {under_way}, so this may not be all.")
+    elif _has_left(git, branch, bases[0]):
         notes.append(f"Its checkout has left {branch}, whose commits are not shown. {_GO_BACK}")
     if nested:
         notes.append(f"Left out, as a repository of its own: {name_some(nested)}.")
