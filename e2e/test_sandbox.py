@@ -3,15 +3,18 @@
 import contextlib
 import json
 import resource
+import shutil
 import socket
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import psutil
 import pytest
 from playwright.sync_api import expect
 
+import supervisor as package
 from e2e.conftest import PATH
 from e2e.internet import MACHINE_4
 from e2e.laptop import KEY, TOKEN, WAYS, Laptop
@@ -312,6 +315,17 @@ def test_more_is_read_or_written_if_the_settings_say_so(laptop):
     assert laptop.exec(f"cd {laptop.home}; cat notes/a | tee shared/a") == ("read me", 0)
     assert "Read-only file system" in laptop.exec(f"touch {laptop.home}/notes/b")[0]
     assert (laptop.home / "shared/a").read_text() == "read me"
+
+
+@pytest.mark.parametrize("place", ["/tmp", "/var/tmp"])
+def test_we_may_be_installed_below_a_folder_that_is_the_sandboxs_own(laptop, place):
+    folder = Path(laptop.stack.enter_context(tempfile.TemporaryDirectory(dir=place)))
+    folder.chmod(0o755)
+    shutil.copytree(package.__path__[0], folder / "supervisor")
+    for _ in range(2):  # The second sandbox finds the way as the agent has left it.
+        laptop.start(AGENT, TABLES, env={"PYTHONPATH": folder})
+        assert laptop.exec(f"ls {folder}; chmod 700 {place} {folder}") == ("supervisor\n", 0)
+        laptop.supervisor.stop()
 
 
 def test_state_in_the_project_is_hidden_and_cannot_be_moved_into_view(laptop):

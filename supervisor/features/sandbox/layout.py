@@ -13,7 +13,7 @@ import supervisor
 from supervisor.agent.programs import programs_folder
 from supervisor.features.sandbox.availability import isolation
 from supervisor.features.sandbox.homes import FILES, PACKAGE_CACHES, AgentsFiles, Home
-from supervisor.features.sandbox.mounts import Mounts
+from supervisor.features.sandbox.mounts import PASSABLE, Mounts
 from supervisor.features.sandbox.repository import (
     SETTINGS_INSIDE,
     Repository,
@@ -201,7 +201,7 @@ class Layout:
     def _show_home(self, mounts: Mounts, occupant: Occupant, *, shares_caches: bool) -> None:
         kept = make_private(self._kept / "conversations" / occupant.conversation)
         for folder in (kept / "home", kept / "tmp"):
-            make_private(folder).chmod(0o700)
+            make_private(folder).chmod(PASSABLE)
             if self.user:
                 os.chown(folder, self.user.uid, self.user.gid)
         for at in ("/tmp", "/var/tmp"):

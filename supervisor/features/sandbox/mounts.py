@@ -20,6 +20,9 @@ _SYSTEM = (
 # Root could read these, and so could an agent that root has started.
 _ROOTS_SECRETS = ("/etc/*shadow*", "/etc/ssh/*_key", "/etc/ssl/private")
 _MAX_LINKS = 40
+# For folders inside our private one. With `[agent] user` they are that user's, and the first
+# process, a root who cannot override modes, may have to go through them to reach its script.
+PASSABLE = 0o711
 
 
 class _Mount(NamedTuple):
@@ -159,7 +162,7 @@ class Mounts:
             remove(place)
             place.mkdir() if is_folder else place.touch()
         if is_folder:
-            place.chmod(place.stat().st_mode | 0o700)
+            place.chmod(place.stat().st_mode | PASSABLE)
         if self._user:
             os.chown(place, self._user.uid, self._user.gid)
         return place
